@@ -1,0 +1,1 @@
+"""Facts about frameworks, CUDA and GPUs, and the rules that choose a stack from them."""

@@ -1,0 +1,33 @@
+"""A recipe with every choice made: what the resolvers are asked for."""
+
+from dataclasses import dataclass
+from datetime import date
+
+
+@dataclass(frozen=True)
+class Stack:
+    framework: str
+    """`tensorflow`, `torch`, `jax` or `onnxruntime`."""
+    distribution: str
+    """The Python distribution whose version is the framework's, such as `tensorflow-cpu`."""
+    python: str
+    cuda: str | None
+    cudnn: str | None
+    as_of: date | None
+    """The last day whose PyPI uploads count. None means today."""
+    conda: tuple[str, ...]
+    """Match specs: Python, pip, and whatever else comes from conda-forge."""
+    pip: tuple[str, ...]
+    """PEP 508 requirements: the framework, unless conda-forge supplies it."""
+    index: str | None = None
+    """An extra wheel index: the recipe's, or the framework's own."""
+    known_breaks: tuple[str, ...] = ()
+    """Constraints that the packages' own metadata lacks, such as `protobuf<3.21`."""
+    libraries: tuple[str, ...] = ()
+    """The sonames of the CUDA libraries that the framework asks for, less the driver's."""
+    pinned: tuple[str, ...] = ()
+    """Name patterns (`nvidia-*`) that pip inside the stack holds at the locked version."""
+    fragile: tuple[str, ...] = ()
+    """Names that pip inside the stack holds to the locked minor version, such as numpy."""
+    rivals: tuple[str, ...] = ()
+    """Other distributions of the same framework, which would overwrite its files."""

@@ -1,0 +1,19 @@
+"""The errors that users see."""
+
+
+class StackbuildError(Exception):
+    """An operation failed. `hint` is the next step, and `code` is stable for scripts."""
+
+    exit_code = 1
+
+    def __init__(self, code: str, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+
+class InputError(StackbuildError):
+    """The command line or an input file is wrong, so trying again unchanged cannot help."""
+
+    exit_code = 2

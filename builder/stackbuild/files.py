@@ -1,0 +1,62 @@
+"""Reading users' files, and writing ours so that an interruption leaves nothing half done."""
+
+import hashlib
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stackbuild.errors import InputError
+
+CHUNK = 1 << 20
+
+
+def read_text(path: Path, *, limit: int) -> str:
+    """A file that a person wrote or saved, of at most `limit` bytes."""
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(
+                "file-too-large",
+                f"{path} is over the limit of {limit // 1024} KiB.",
+                "Check that this is the file you meant.",
+            )
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(
+            "file-not-utf8",
+            f"{path} is not UTF-8 text.",
+            "Save it as UTF-8. Windows PowerShell's > writes UTF-16: use | Out-File -Encoding utf8.",
+        ) from None
+    except OSError as error:
+        raise InputError(
+            "file-unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
+        ) from None
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """An unused path in `folder`. Whatever has not been moved away from it is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".{uuid.uuid4().hex}.tmp"
+    try:
+        yield path
+    finally:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with scratch(path.parent) as draft:
+        draft.write_bytes(content)
+        draft.replace(path)

@@ -1,0 +1,1 @@
+"""Turn a lock into OCI layers, and keep the images."""

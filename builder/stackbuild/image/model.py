@@ -1,0 +1,41 @@
+"""Images and layers as the store knows them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
+LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+gzip"
+NAME_ANNOTATION = "org.opencontainers.image.ref.name"
+
+
+@dataclass(frozen=True)
+class Layer:
+    digest: str
+    """`sha256:…` of the stored, compressed bytes."""
+    diff_id: str
+    """`sha256:…` of the tar inside."""
+    size: int
+    """Compressed bytes."""
+    media_type: str = LAYER_TYPE
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    digest: str
+    """Of the manifest."""
+    config_digest: str
+    config: dict[str, Any]
+    """The whole OCI image configuration."""
+    layers: tuple[Layer, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.layers)
+
+    @property
+    def env(self) -> dict[str, str]:
+        pairs = (line.partition("=") for line in self.config.get("config", {}).get("Env") or ())
+        return {name: value for name, _, value in pairs}

@@ -1,0 +1,37 @@
+"""Where things are inside a stack. The assembler and the rendered files both follow this."""
+
+PREFIX = "/opt/stack"
+LOCK = f"{PREFIX}/share/stackbuild/lock.json"
+CONSTRAINTS = f"{PREFIX}/etc/constraints.txt"
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+SYSTEM_LIBRARIES = "/usr/lib/x86_64-linux-gnu"
+SYSTEM_COMMANDS = "/usr/local/bin"
+PATH = f"{PREFIX}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+COMMANDS = ("python", "python3", "pip", "pip3")
+"""Linked into SYSTEM_COMMANDS, since `wsl -e` and editors read no profile."""
+
+CUDA_LIBRARIES = (
+    "libcublas*.so*",
+    "libcud[an]*.so*",
+    "libcufft*.so*",
+    "libcufile*.so*",
+    "libcupti*.so*",
+    "libcurand*.so*",
+    "libcus[op]*.so*",
+    "libnccl*.so*",
+    "libnpp*.so*",
+    "libnv*.so*",
+)
+"""Linked into SYSTEM_LIBRARIES from the prefix's `lib` and from the `nvidia-*` wheels.
+
+The loader then finds them with no LD_LIBRARY_PATH and no ld.so.cache, while the prefix's other
+libraries stay out of the system's way.
+"""
+
+LIBDEVICE = f"{PREFIX}/nvvm/libdevice/libdevice.10.bc"
+"""Where XLA looks once it is told that CUDA is at PREFIX. conda-forge puts the file in `lib`."""
+
+
+def site_packages(python: str) -> str:
+    return f"{PREFIX}/lib/python{python}/site-packages"

@@ -1,0 +1,1 @@
+"""The lock, and a resolver for each source of packages."""

@@ -1,0 +1,1 @@
+"""Read and validate recipes, and find them in the catalogue."""

@@ -1,0 +1,86 @@
+"""A recipe, after `extends` and requirements files have been followed."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+from stackbuild.files import sha256_of
+
+NO_CUDA = "none"
+_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+
+
+@dataclass(frozen=True)
+class PipRequirement:
+    text: str
+    """A PEP 508 requirement, a URL (`git+…` too), or a path as the user wrote it."""
+    name: str | None = None
+    """Normalised. A bare URL or path does not tell it."""
+    path: Path | None = None
+    """Where a local wheel, sdist or project folder is."""
+    extras: tuple[str, ...] = ()
+    """Those of a local path; a PEP 508 requirement keeps its own in `text`."""
+
+    def identity(self) -> list[str]:
+        """What a lock depends on. A project folder counts through its metadata files alone."""
+        if self.path is None:
+            return [self.text]
+        files = [self.path / name for name in _PROJECT_FILES] if self.path.is_dir() else [self.path]
+        return [self.text, *(sha256_of(file) for file in files if file.is_file())]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    path: Path
+    framework: str
+    """As written, such as `tensorflow==2.7.*`."""
+    python: str | None = None
+    cuda: str | None = None
+    """A version, `NO_CUDA` for a CPU stack, or None to have it chosen."""
+    cudnn: str | None = None
+    as_of: date | None = None
+    pip: tuple[PipRequirement, ...] = ()
+    pip_constraints: tuple[str, ...] = ()
+    """From `-c` files."""
+    conda: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    index: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    run: tuple[str, ...] = ()
+    parent: "Recipe | None" = None
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path.with_name(f"{self.name}.lock.json")
+
+    @property
+    def wheels_folder(self) -> Path:
+        """Holds the wheels that `lock` built or was given, as no index serves them."""
+        return self.path.with_name(f"{self.name}.wheels")
+
+    def fingerprint(self) -> str:
+        """Changes with the recipe's meaning, and not with comments, order or line ends.
+
+        Locks store it, so a recipe's fingerprint must never change between releases. Unset keys
+        are left out for that reason: a key added later leaves the old fingerprints alone.
+        """
+        meaning = {
+            "name": self.name,
+            "framework": self.framework,
+            "python": self.python,
+            "cuda": self.cuda,
+            "cudnn": self.cudnn,
+            "as-of": self.as_of and self.as_of.isoformat(),
+            "pip": sorted(requirement.identity() for requirement in self.pip),
+            "pip-constraints": sorted(self.pip_constraints),
+            "conda": sorted(self.conda),
+            "apt": sorted(self.apt),
+            "index": self.index,
+            "env": self.env,
+            "run": self.run,
+        }
+        text = json.dumps({key: value for key, value in meaning.items() if value}, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Turn a lock into files that build the stack without stackbuild."""

@@ -1,0 +1,32 @@
+"""Where stackbuild keeps things on this machine, and where it finds its own data."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    """The store: images, and what users keep in their stacks."""
+    cache: Path
+    """Whatever can be downloaded again."""
+    offline: bool = False
+
+
+def load_settings(*, offline: bool = False) -> Settings:
+    if moved := os.environ.get("STACKBUILD_HOME"):
+        home = Path(moved).expanduser().resolve()
+        return Settings(home, home / "cache", offline)
+    folders = platformdirs.PlatformDirs("stackbuild", appauthor=False)
+    return Settings(folders.user_data_path, folders.user_cache_path, offline)
+
+
+def bundled(folder: str) -> Path:
+    """`recipes` or `templates`: inside the package in a wheel, at the top of a checkout."""
+    packaged = _PACKAGE / folder
+    return packaged if packaged.is_dir() else _PACKAGE.parents[1] / folder

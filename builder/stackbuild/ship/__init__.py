@@ -1,0 +1,1 @@
+"""Move images between the store and other tools."""

@@ -1,0 +1,1 @@
+"""Prove that a stack works."""
