@@ -13,12 +13,14 @@ COMMANDS = ("python", "python3", "pip", "pip3")
 
 CUDA_LIBRARIES = (
     "libcublas*.so*",
-    "libcud[an]*.so*",
+    "libcudart.so*",
+    "libcudnn*.so*",
     "libcufft*.so*",
     "libcufile*.so*",
     "libcupti*.so*",
     "libcurand*.so*",
-    "libcus[op]*.so*",
+    "libcusolver*.so*",
+    "libcusparse*.so*",
     "libnccl*.so*",
     "libnpp*.so*",
     "libnv*.so*",
