@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -60,3 +60,17 @@ def write_atomically(path: Path, content: bytes) -> None:
     with scratch(path.parent) as draft:
         draft.write_bytes(content)
         draft.replace(path)
+
+
+def made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """`folder`, which `fill` makes if it is not there. It appears whole or not at all."""
+    if not folder.is_dir():
+        with scratch(folder.parent) as draft:
+            draft.mkdir()
+            fill(draft)
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.is_dir():  # Otherwise another worker made the same one first.
+                    raise
+    return folder

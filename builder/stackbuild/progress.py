@@ -1,6 +1,7 @@
 """How a stage tells the user what it is doing, without printing."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 Advance = Callable[[int], None]
@@ -8,6 +9,8 @@ Advance = Callable[[int], None]
 
 class Reporter:
     """Hears progress, from any thread. This one drops it; the command line's shows it."""
+
+    cancelled = False
 
     def note(self, message: str) -> None:
         pass
@@ -22,5 +25,16 @@ class Reporter:
 
     @contextmanager
     def task(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
-        """A progress bar. Advancing it is also where a worker thread learns of Ctrl-C."""
+        """A long job. Advancing it is also where a worker thread learns that it should stop."""
+        with self.bar(label, total_bytes) as advance_bar:
+
+            def advance(byte_count: int) -> None:
+                if self.cancelled:
+                    raise CancelledError
+                advance_bar(byte_count)
+
+            yield advance
+
+    @contextmanager
+    def bar(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
         yield lambda byte_count: None

@@ -3,6 +3,7 @@
 PREFIX = "/opt/stack"
 LOCK = f"{PREFIX}/share/stackbuild/lock.json"
 CONSTRAINTS = f"{PREFIX}/etc/constraints.txt"
+LICENSES = f"{PREFIX}/share/licenses"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 SYSTEM_LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 SYSTEM_COMMANDS = "/usr/local/bin"
@@ -37,3 +38,7 @@ LIBDEVICE = f"{PREFIX}/nvvm/libdevice/libdevice.10.bc"
 
 def site_packages(python: str) -> str:
     return f"{PREFIX}/lib/python{python}/site-packages"
+
+
+def interpreter(python: str) -> str:
+    return f"{PREFIX}/bin/python{python}"

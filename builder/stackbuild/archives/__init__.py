@@ -1,0 +1,1 @@
+"""Read package archives as streams, without unpacking them."""

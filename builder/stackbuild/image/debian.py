@@ -1,0 +1,124 @@
+"""Unpack Debian packages into a layer, and stand in for the scripts that we cannot run.
+
+The packages are left as dpkg's `unpacked`, so a later `apt-get install` configures them all.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, cast
+
+from debian.arfile import ArFile
+
+from stackbuild.archives.tar import Member, inside, read_tar
+from stackbuild.image import places
+from stackbuild.image.dpkg import Installed, alternatives, database
+from stackbuild.image.writer import LayerWriter
+
+# A `lib` folder in any layer would replace the link beneath it, so paths are rewritten instead.
+_LINKS = {
+    "/bin": "usr/bin",
+    "/lib": "usr/lib",
+    "/lib64": "usr/lib64",
+    "/sbin": "usr/sbin",
+    "/var/lock": "../run/lock",
+    "/var/run": "../run",
+}
+_FOLDERS = ("/media", "/mnt", "/opt", "/srv", "/usr/local/bin", "/usr/local/lib", "/usr/local/sbin")
+_FROM_TEMPLATES = {
+    "/etc/passwd": "/usr/share/base-passwd/passwd.master",
+    "/etc/group": "/usr/share/base-passwd/group.master",
+    "/etc/nsswitch.conf": "/usr/share/libc-bin/nsswitch.conf",
+    "/etc/profile": "/usr/share/base-files/profile",
+    "/root/.bashrc": "/usr/share/base-files/dot.bashrc",
+    "/root/.profile": "/usr/share/base-files/dot.profile",
+}
+_APT_SOURCES = "/usr/share/doc/apt/examples/sources.list"
+_CERTIFICATES = "/usr/share/ca-certificates/"
+_UNWANTED = re.compile(r"/usr/share/(man/|info/|locale/|lintian/|doc/(?![^/]+(/copyright)?$))")
+
+
+def add_base(writer: LayerWriter, debs: Sequence[Path]) -> None:
+    for path, target in _LINKS.items():
+        writer.symlink(path, target)
+    packages = [_unpack(writer, deb) for deb in debs]
+    for folder in _FOLDERS:
+        writer.folder(folder)
+    writer.folder("/run/lock", 0o1777)
+    kept = {path: content for package in packages for path, content in package.kept.items()}
+    for path, content in _system_files(kept):
+        writer.small_file(path, content)
+    _register(writer, packages, beneath=[])
+
+
+def add_to_base(writer: LayerWriter, debs: Sequence[Path], base: Sequence[Path]) -> None:
+    # dpkg keeps one status file, so this layer's has to cover the base's packages too.
+    discard = LayerWriter(_Discard(), lambda byte_count: None)
+    beneath = [_unpack(discard, deb) for deb in base]
+    _register(writer, [_unpack(writer, deb) for deb in debs], beneath)
+
+
+class _Discard:
+    def write(self, data: bytes, /) -> None:
+        pass
+
+
+def _register(writer: LayerWriter, packages: list[Installed], beneath: list[Installed]) -> None:
+    for path, content, mode in database(packages, beneath):
+        writer.small_file(path, content, mode)
+    for link, target in alternatives(packages, beneath):
+        writer.symlink(_merged(link), target)
+
+
+def _system_files(kept: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
+    yield from ((path, kept[source]) for path, source in _FROM_TEMPLATES.items() if source in kept)
+    certificates = (kept[path] for path in sorted(kept) if path.startswith(_CERTIFICATES))
+    yield places.CA_BUNDLE, b"".join(pem.rstrip() + b"\n" for pem in certificates)
+    # apt's own example names Debian's default mirror. The host's mirror would change the digest.
+    sources = re.findall(rb"(?m)^deb \S+ \S+ main", kept.get(_APT_SOURCES, b""))
+    yield "/etc/apt/sources.list", b"".join(line + b"\n" for line in sources)
+
+
+def _unpack(writer: LayerWriter, deb: Path) -> Installed:
+    control = {
+        posixpath.basename(member.name): b"".join(content)
+        for member, content in _members(deb, "control.tar")
+        if member.isfile()
+    }
+    package = Installed(control)
+    for member, content in _members(deb, "data.tar"):
+        listed = inside("/", member.name)
+        package.paths.append(listed)
+        path = _merged(listed)
+        if member.isfile() and (listed in package.conffiles or _is_template(listed)):
+            whole = package.kept[listed] = b"".join(content)
+            content = iter([whole])
+        if member.isdir():
+            writer.folder(path, member.mode, (member.uid, member.gid))
+        elif _UNWANTED.match(path):
+            continue
+        elif member.isfile():
+            writer.file(path, member.size, content, member.mode, (member.uid, member.gid))
+        elif member.issym() or member.islnk():
+            writer.copy_link(member, path, lambda name: _merged(inside("/", name)))
+    return package
+
+
+def _is_template(path: str) -> bool:
+    return path.startswith((_CERTIFICATES, _APT_SOURCES, *_FROM_TEMPLATES.values()))
+
+
+def _merged(path: str) -> str:
+    for link, target in _LINKS.items():
+        if path == link or path.startswith(f"{link}/"):
+            folder = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
+            return folder + path.removeprefix(link)
+    return path
+
+
+def _members(deb: Path, part: str) -> Iterator[Member]:
+    with deb.open("rb") as file:
+        for packed in ArFile(fileobj=file):
+            if packed.name.startswith(part):
+                yield from read_tar(cast(IO[bytes], packed))

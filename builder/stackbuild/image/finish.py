@@ -1,0 +1,75 @@
+"""What turns installed packages into a stack that works in an empty environment."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+from stackbuild.image import places
+from stackbuild.lock.file import lock_to_json
+from stackbuild.lock.model import Lock
+
+_PIP_CONFIG = f"""\
+[install]
+constraint = {places.CONSTRAINTS}
+"""
+_CONSTRAINTS_HEADER = """\
+# These keep `pip install` from replacing the framework or breaking it.
+# To lift them for one command:  PIP_CONSTRAINT=/dev/null pip install ...
+"""
+_ENV_MODULE = """\
+# Imported by stackbuild.pth, as editors and `wsl -e` start Python without the image's variables.
+import os
+
+for name, value in {variables}.items():
+    os.environ.setdefault(name, value)
+"""
+
+
+def stack_files(lock: Lock) -> dict[str, bytes]:
+    site = places.site_packages(lock.python)
+    texts = {
+        f"{places.PREFIX}/pip.conf": _PIP_CONFIG,
+        places.CONSTRAINTS: _CONSTRAINTS_HEADER + "".join(f"{c}\n" for c in lock.constraints),
+        f"{site}/stackbuild.pth": "import _stackbuild_env\n",
+        f"{site}/_stackbuild_env.py": _ENV_MODULE.format(variables=ascii(_python_env(lock))),
+        places.LOCK: lock_to_json(lock),
+    }
+    return {path: text.encode() for path, text in texts.items()}
+
+
+def image_env(lock: Lock) -> dict[str, str]:
+    env = {"PATH": places.PATH, "LANG": "C.UTF-8"}
+    if lock.cuda:
+        env |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+    return env | _python_env(lock)
+
+
+def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each link and its target, given the paths that the packages hold."""
+    nvidia_wheels = f"{places.site_packages(lock.python)}/nvidia/"
+    for path in sorted(installed):
+        folder, name = posixpath.split(path)
+        if folder == f"{places.PREFIX}/bin" and name in places.COMMANDS:
+            yield f"{places.SYSTEM_COMMANDS}/{name}", path
+        elif folder == f"{places.PREFIX}/lib" or (
+            folder.startswith(nvidia_wheels) and folder.endswith("/lib")
+        ):
+            if any(fnmatchcase(name, pattern) for pattern in places.CUDA_LIBRARIES):
+                yield f"{places.SYSTEM_LIBRARIES}/{name}", path
+            elif name == posixpath.basename(places.LIBDEVICE):
+                yield places.LIBDEVICE, path
+
+
+def _python_env(lock: Lock) -> dict[str, str]:
+    env = {}
+    if folder := _libdevice_home(lock):
+        env["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={folder}"
+    return env | dict(sorted(lock.env.items()))
+
+
+def _libdevice_home(lock: Lock) -> str | None:
+    if any(file.name == "cudatoolkit" for file in lock.conda):
+        return places.PREFIX
+    if any(file.name.startswith("nvidia-cuda-nvcc-cu") for file in lock.wheels):
+        return f"{places.site_packages(lock.python)}/nvidia/cuda_nvcc"
+    return None

@@ -1,0 +1,55 @@
+"""Remember which layer a set of inputs gave, so that no stack makes it again."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from importlib.metadata import version
+
+from stackbuild.files import write_atomically
+from stackbuild.image.model import Layer
+from stackbuild.image.plan import BuiltLayer
+from stackbuild.image.store import Store
+from stackbuild.image.writer import LayerWriter, Listed, Sink
+from stackbuild.progress import Advance
+
+ASSEMBLER_VERSION = 1
+"""Raise this with any change to the bytes that given inputs produce."""
+_TOOLS = ASSEMBLER_VERSION, version("isal"), version("installer")
+
+
+def layer_key(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps([_TOOLS, inputs]).encode()).hexdigest()
+
+
+def recall(store: Store, key: str) -> BuiltLayer | None:
+    try:
+        record = json.loads((store.layer_records / f"{key}.json").read_bytes())
+        layer = Layer(**record["layer"])
+        if store.blob_path(layer.digest).stat().st_size != layer.size:
+            return None
+    except (FileNotFoundError, ValueError):
+        return None
+    listing = {path: Listed(*listed) for path, listed in record["listing"].items()}
+    return BuiltLayer(layer, listing, [(path, Listed(*by)) for path, by in record["left_out"]])
+
+
+def remember(store: Store, key: str, built: BuiltLayer) -> None:
+    record = {"layer": asdict(built.layer), "listing": built.listing, "left_out": built.left_out}
+    write_atomically(store.layer_records / f"{key}.json", json.dumps(record).encode())
+
+
+def write_layer(
+    store: Store, fill: Callable[[LayerWriter], None], advance: Advance, omit: Collection[str] = ()
+) -> BuiltLayer:
+    listing: dict[str, Listed] = {}
+    left_out: list[tuple[str, Listed]] = []
+
+    def write(sink: Sink) -> None:
+        writer = LayerWriter(sink, advance, omit)
+        fill(writer)
+        writer.close()
+        listing.update(writer.listing)
+        left_out.extend(writer.left_out)
+
+    return BuiltLayer(store.add_layer(write), listing, left_out)

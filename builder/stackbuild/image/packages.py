@@ -1,0 +1,107 @@
+"""Make the layers that hold packages: only the new ones, each as soon as its files are here."""
+
+import lzma
+import tarfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import zstandard
+from debian.arfile import ArError
+from installer.exceptions import InstallerError
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image import debian, places
+from stackbuild.image.conda import add_conda_package
+from stackbuild.image.layer_cache import layer_key, recall, remember, write_layer
+from stackbuild.image.plan import BuiltLayer, LayerPlan, owner_name
+from stackbuild.image.store import Store
+from stackbuild.image.wheel import add_wheel
+from stackbuild.image.writer import LayerWriter
+from stackbuild.lock.model import LockedFile
+from stackbuild.net.downloads import Downloads
+from stackbuild.progress import Reporter
+from stackbuild.workers import CORES, run_all
+
+_CONNECTIONS = 6
+_MALFORMED = (
+    *(ValueError, KeyError, EOFError, AssertionError, InstallerError, ArError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+)
+
+
+def package_layers(
+    plans: Sequence[LayerPlan], python: str, store: Store, downloads: Downloads, reporter: Reporter
+) -> list[BuiltLayer]:
+    built = {
+        plan: layer
+        for plan in plans
+        if (layer := recall(store, _key(plan, None)) or recall(store, _key(plan, python)))
+    }
+    missing = [plan for plan in plans if plan not in built]
+    needed = {file for plan in missing for file in (*plan.files, *plan.beneath)}
+    if size := sum(file.size for file in needed if not downloads.has(file)):
+        reporter.note(f"Downloading {size / 1e6:,.1f} MB")
+
+    arrivals: dict[LockedFile, Future[Path]] = {}
+    cores = threading.Semaphore(CORES)
+
+    def make(plan: LayerPlan) -> BuiltLayer:
+        paths = {file: arrivals[file].result() for file in (*plan.files, *plan.beneath)}
+        with cores, reporter.task(f"packing {plan.label}", None) as advance:
+            layer = write_layer(store, partial(_fill, plan, paths, python), advance, plan.omit)
+        site = places.site_packages(python)
+        uses_python = any(path.startswith(site) for path in layer.listing)
+        remember(store, _key(plan, python if uses_python else None), layer)
+        return layer
+
+    network = ThreadPoolExecutor(_CONNECTIONS)
+    try:
+        for file in sorted(needed, key=lambda file: -file.size):
+            arrivals[file] = network.submit(downloads.get, file)
+        made = run_all([partial(make, plan) for plan in missing], len(missing), reporter)
+    finally:
+        network.shutdown(cancel_futures=True)
+    built.update(zip(missing, made, strict=True))
+    return [built[plan] for plan in plans]
+
+
+def _key(plan: LayerPlan, python: str | None) -> str:
+    """`python` is None for a layer such as CUDA's, which stacks of any Python then share."""
+    files = [(owner_name(file), file.filename, file.sha256) for file in plan.files]
+    beneath = [file.sha256 for file in plan.beneath]
+    return layer_key(plan.kind, files, beneath, sorted(plan.omit), python)
+
+
+def _fill(plan: LayerPlan, paths: dict[LockedFile, Path], python: str, writer: LayerWriter) -> None:
+    if plan.kind == "debian":
+        debs = [paths[file] for file in plan.files]
+        with _blaming("A Debian package"):
+            if plan.beneath:
+                debian.add_to_base(writer, debs, [paths[file] for file in plan.beneath])
+            else:
+                debian.add_base(writer, debs)
+        return
+    add = add_conda_package if plan.kind == "conda" else add_wheel
+    # Backwards, since the writer keeps a path's first entry and the later package should win.
+    for file in reversed(plan.files):
+        writer.owner = owner_name(file)
+        with _blaming(file.filename):
+            add(writer, file, paths[file], python)
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        raise StackbuildError(
+            "bad-archive",
+            f"{culprit} cannot be installed: {error}.",
+            "It has the hash that the lock records, so choose another version in the recipe.",
+        ) from error

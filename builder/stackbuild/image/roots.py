@@ -1,0 +1,101 @@
+"""Unpack layers for running. Each is unpacked once, and a root is hard links into them."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from stackbuild.archives.tar import UnsafeArchiveError, inside, read_tar
+from stackbuild.errors import StackbuildError
+from stackbuild.files import made_once
+from stackbuild.image.model import Layer
+from stackbuild.image.store import Store, chain_id, hex_of
+from stackbuild.workers import CORES
+
+_WHITEOUT = ".wh."
+_OPAQUE = ".wh..wh..opq"
+
+
+def root_of(store: Store, layers: Sequence[Layer]) -> Path:
+    """The file system of `layers`. It shares its files with other roots: never write to it."""
+
+    def compose(root: Path) -> None:
+        with ThreadPoolExecutor(CORES) as pool:
+            for folder in pool.map(lambda layer: unpacked(store, layer), layers):
+                _overlay(folder, root)
+
+    return made_once(store.roots / chain_id(layers), compose)
+
+
+def unpacked(store: Store, layer: Layer) -> Path:
+    """One layer's files, with its whiteouts left as they are."""
+    return made_once(store.unpacked / hex_of(layer.diff_id), lambda to: extract(store, layer, to))
+
+
+def extract(store: Store, layer: Layer, destination: Path) -> None:
+    folders = {destination}
+
+    def make_folder(path: Path) -> None:
+        # Only folders made here are ever entered, so no link can lead a write elsewhere.
+        if path not in folders:
+            make_folder(path.parent)
+            path.mkdir()
+            folders.add(path)
+
+    try:
+        with store.open_layer(layer) as stream:
+            for member, content in read_tar(stream):
+                path = destination / inside("", member.name)
+                make_folder(path if member.isdir() else path.parent)
+                if member.issym():
+                    path.symlink_to(member.linkname)
+                elif member.islnk():
+                    original = destination / inside("", member.linkname)
+                    make_folder(original.parent)
+                    os.link(original, path, follow_symlinks=False)
+                elif member.isfile():
+                    with path.open("xb") as file:
+                        file.writelines(content)
+                    # No setuid bit reaches the host, and the owner can always read.
+                    path.chmod(member.mode & 0o755 | 0o400)
+                    os.utime(path, (member.mtime, member.mtime))
+    except (UnsafeArchiveError, FileExistsError) as error:
+        raise StackbuildError(
+            "bad-archive",
+            f"The layer {layer.digest} cannot be unpacked safely: {error}.",
+            "Remove the image with `stackbuild rm`, and build it again.",
+        ) from error
+
+
+def _overlay(layer: Path, root: Path) -> None:
+    entries = list(os.scandir(layer))
+    present = {path.name for path in root.iterdir()}
+    whiteouts = {entry.name for entry in entries if entry.name.startswith(_WHITEOUT)}
+    hidden = {name.removeprefix(_WHITEOUT) for name in whiteouts}
+    for name in present.copy() if _OPAQUE in whiteouts else present & hidden:
+        _remove(root / name)
+        present.remove(name)
+    for entry in entries:
+        if entry.name in whiteouts:
+            continue
+        target = root / entry.name
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if entry.name in present and not (is_folder and _is_folder(target)):
+            _remove(target)
+        if is_folder:
+            target.mkdir(exist_ok=True)
+            _overlay(Path(entry.path), target)
+        else:
+            os.link(entry.path, target, follow_symlinks=False)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _remove(path: Path) -> None:
+    if _is_folder(path):
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -1,0 +1,113 @@
+"""Write a layer's tar, with everything that could vary between machines held fixed."""
+
+import posixpath
+import tarfile
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, Protocol
+
+from isal import isal_zlib
+
+from stackbuild.archives.tar import UnsafeArchiveError
+from stackbuild.progress import Advance
+
+MTIME = 946_684_800
+"""2000-01-01. Not 0, since zip, and so `pip wheel`, refuses dates before 1980."""
+
+
+class Sink(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+class Listed(NamedTuple):
+    """Who put a file or link in a layer, and enough to tell whether another's is the same."""
+
+    owner: str
+    checksum: int
+
+
+class LayerWriter:
+    """Takes absolute paths, adds their parents, and keeps the first entry for each path."""
+
+    def __init__(self, sink: Sink, advance: Advance, omit: Collection[str] = ()) -> None:
+        self.owner = ""
+        self.listing: dict[str, Listed] = {}
+        self.left_out: list[tuple[str, Listed]] = []
+        self._sink = sink
+        self._advance = advance
+        self._omit = omit
+        self._folders = {"/"}
+
+    def folder(self, path: str, mode: int = 0o755, ids: tuple[int, int] = (0, 0)) -> None:
+        if path in self.listing:
+            raise UnsafeArchiveError(f"it uses {path} as a folder, which is a link or a file")
+        if path not in self._folders:
+            self._header(path, tarfile.DIRTYPE, mode, ids)
+            self._folders.add(path)
+
+    def symlink(self, path: str, target: str) -> None:
+        keep = self._is_free(path)
+        if keep:
+            self._header(path, tarfile.SYMTYPE, 0o777, target=target)
+        self._record(path, isal_zlib.crc32(target.encode(errors="surrogateescape")), keep)
+
+    def file(
+        self,
+        path: str,
+        size: int,
+        chunks: Iterable[bytes],
+        mode: int = 0o644,
+        ids: tuple[int, int] = (0, 0),
+    ) -> None:
+        keep = self._is_free(path)
+        if keep:
+            self._header(path, tarfile.REGTYPE, mode, ids, size=size)
+        checksum = written = 0
+        for chunk in chunks:
+            checksum = isal_zlib.crc32(chunk, checksum)
+            written += len(chunk)
+            self._advance(len(chunk))
+            if keep:
+                self._sink.write(chunk)
+        if written != size:
+            raise EOFError(f"{path} holds {written} bytes where {size} were announced")
+        if keep:
+            self._sink.write(bytes(-size % tarfile.BLOCKSIZE))
+        self._record(path, checksum, keep)
+
+    def small_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        self.file(path, len(content), [content], mode)
+
+    def copy_link(self, member: tarfile.TarInfo, path: str, place: Callable[[str], str]) -> None:
+        """Hard links become symbolic, so that they survive their target losing a collision."""
+        if member.issym():
+            self.symlink(path, member.linkname)
+        else:
+            self.symlink(path, posixpath.relpath(place(member.linkname), posixpath.dirname(path)))
+
+    def close(self) -> None:
+        self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
+
+    def _is_free(self, path: str) -> bool:
+        return path not in self.listing and path not in self._folders and path not in self._omit
+
+    def _record(self, path: str, checksum: int, kept: bool) -> None:
+        if kept:
+            self.listing[path] = Listed(self.owner, checksum)
+        else:
+            self.left_out.append((path, Listed(self.owner, checksum)))
+
+    def _header(
+        self,
+        path: str,
+        kind: bytes,
+        mode: int,
+        ids: tuple[int, int] = (0, 0),
+        *,
+        size: int = 0,
+        target: str = "",
+    ) -> None:
+        self.folder(posixpath.dirname(path))
+        info = tarfile.TarInfo(path[1:])
+        info.type, info.mode, info.size, info.linkname, info.mtime = kind, mode, size, target, MTIME
+        info.uid, info.gid = ids
+        self._sink.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))

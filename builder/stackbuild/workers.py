@@ -1,0 +1,32 @@
+"""Threads that stop together."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from stackbuild.progress import Reporter
+
+CORES = min(os.cpu_count() or 1, 6)
+"""Capped, since each busy thread holds buffers and memory should not grow with the machine."""
+
+T = TypeVar("T")
+
+
+def run_all(jobs: Sequence[Callable[[], T]], threads: int, reporter: Reporter) -> list[T]:
+    """The jobs' results, in order. The first failure, or Ctrl-C, stops the rest at once."""
+    pool = ThreadPoolExecutor(max(threads, 1))
+    futures = [pool.submit(job) for job in jobs]
+    try:
+        pending = set(futures)
+        while pending:
+            # With a timeout, as Windows delivers no Ctrl-C during an endless wait.
+            done, pending = wait(pending, timeout=0.5, return_when=FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+        return [future.result() for future in futures]
+    except BaseException:
+        reporter.cancelled = True
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
