@@ -1,0 +1,123 @@
+"""Reach the Docker engine, and put a stored image into it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image import places
+from stackbuild.image.model import Image
+from stackbuild.image.store import Store
+from stackbuild.progress import Advance, Reporter
+from stackbuild.ship.archive import archive_chunks
+
+_GREETING_SECONDS = 20
+_RUN_SETTINGS = ("Cmd", "Entrypoint", "Env", "Labels", "User", "WorkingDir")
+_FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
+
+
+def connect() -> docker.DockerClient:
+    """A client whose calls have no time limit: unpacking a large image is silent for minutes."""
+    try:
+        client = docker.from_env(timeout=_GREETING_SECONDS)
+        system = client.version()["Os"]
+    except _FAILURES as error:
+        cause = _root_cause(error)
+        raise StackbuildError(
+            "no-docker",
+            f"Cannot reach the Docker engine: {cause}.",
+            "Add your user to the `docker` group, and log in again."
+            if isinstance(cause, PermissionError)
+            else "Start Docker, and check that `docker version` shows a server.",
+        ) from error
+    if system != "linux":
+        raise StackbuildError(
+            "no-docker",
+            f"The Docker engine runs {system} containers, and a stack is a Linux image.",
+            "Choose `Switch to Linux containers` in Docker Desktop's menu.",
+        )
+    client.api.timeout = None  # type: ignore[assignment]
+    return client
+
+
+@contextmanager
+def session(purpose: str) -> Iterator[docker.APIClient]:
+    """The engine's API, with its failures worded as `Docker could not {purpose}`."""
+    with closing(connect()) as client:
+        try:
+            yield client.api
+        except _FAILURES as error:
+            cause = error.explanation if isinstance(error, APIError) else _root_cause(error)
+            raise StackbuildError(
+                "docker-failed",
+                f"Docker could not {purpose}: {cause}",
+                "Check that the engine is running and has disk space (`docker system df`).",
+            ) from error
+
+
+def load(store: Store, image: Image, reporter: Reporter) -> str:
+    """The engine's tag for `image`, which is sent unless the engine has it."""
+    with session(f"load {image.name}") as api:
+        tag = tag_for(api, image.name, reporter)
+        send(api, store, image, tag, reporter)
+    return tag
+
+
+def tag_for(api: docker.APIClient, name: str, reporter: Reporter) -> str:
+    """`NAME:latest`, unless that would take the tag from an image that is not a stack."""
+    holder = _inspect(api, f"{name}:latest")
+    if holder is None or _is_stack(holder):
+        return f"{name}:latest"
+    reporter.warn(f"Docker's {name}:latest is not a stack, so this one is {name}:stackbuild.")
+    return f"{name}:stackbuild"
+
+
+def send(api: docker.APIClient, store: Store, image: Image, tag: str, reporter: Reporter) -> None:
+    if _holds(_inspect(api, tag), image):
+        return
+    with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
+        for event in api.load_image(_counted(archive_chunks(store, image, tag), advance)):
+            # The containerd store only prints a failure to unpack, and then reports success.
+            printed = event.get("stream", "")
+            if "error" in event or printed.startswith("Error"):
+                raise DockerException(event.get("error", printed).strip())
+
+
+def _counted(chunks: Iterator[bytes], advance: Advance) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+        advance(len(chunk))
+
+
+def _inspect(api: docker.APIClient, tag: str) -> dict[str, Any] | None:
+    try:
+        return api.inspect_image(tag)
+    except NotFound:
+        return None
+
+
+def _is_stack(details: dict[str, Any]) -> bool:
+    variables = (details.get("Config") or {}).get("Env") or ()
+    return any(f"{places.PREFIX}/bin" in variable for variable in variables)
+
+
+def _holds(details: dict[str, Any] | None, image: Image) -> bool:
+    """By content, as an ID is the config's digest in one store and the manifest's in the other."""
+    if details is None:
+        return False
+    theirs, ours = details.get("Config") or {}, image.config.get("config", {})
+    return details["RootFS"].get("Layers") == [layer.diff_id for layer in image.layers] and all(
+        (theirs.get(key) or None) == (ours.get(key) or None) for key in _RUN_SETTINGS
+    )
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The socket's own error, which three libraries have each wrapped."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return error
