@@ -10,6 +10,8 @@ class Stack:
     """`tensorflow`, `torch`, `jax` or `onnxruntime`."""
     distribution: str
     """The Python distribution whose version is the framework's, such as `tensorflow-cpu`."""
+    version: str
+    """The release that the recipe's spec selects, such as `2.7.4`."""
     python: str
     cuda: str | None
     cudnn: str | None

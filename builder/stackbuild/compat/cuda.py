@@ -1,0 +1,95 @@
+"""What each CUDA calls its libraries, and which CUDA and cuDNN a build can be given."""
+
+from datetime import date
+
+from stackbuild.compat.frameworks import Build
+from stackbuild.compat.tables import table
+from stackbuild.compat.versions import major, numbers, within
+
+# Only the profiler needs CUPTI, and before CUDA 12 its soname changed with every toolkit.
+_OPTIONAL = "cupti"
+
+
+def known_toolkit(cuda: str) -> bool:
+    return cuda in table("cuda")["toolkits"]
+
+
+def soname(library: str, cuda: str) -> str:
+    suffixes = table("cuda")["sonames"][library]
+    suffix = next(suffix for spans, suffix in suffixes.items() if within(cuda, spans))
+    return f"lib{library}.so.{suffix.format(major=major(cuda), version=cuda)}"
+
+
+def missing_sonames(build: Build, cuda: str) -> list[str]:
+    """What the build cannot do without, and that toolkit does not have."""
+    return [asked for library, asked in _unmet(build, cuda).items() if library != _OPTIONAL]
+
+
+def sonames(build: Build, cuda: str) -> tuple[str, ...]:
+    """What the build asks for and must find when it is given that toolkit."""
+    unmet = _unmet(build, cuda)
+    return tuple(asked for library, asked in _asked(build).items() if library not in unmet)
+
+
+def cuda_choices(build: Build, day: date) -> list[str]:
+    """The toolkits that the build runs on and that can be had, best first."""
+    if build.cuda is None:
+        return []
+    if build.cuda_from == "wheels":
+        return _of_the_period(table("cuda")["wheels"]["cuda"], build.cuda, day)
+    if build.cuda_from == "itself" or build.source == "conda-forge":
+        return [build.cuda]
+    toolkits = [c for c in table("cuda")["conda-forge"]["cuda"] if not missing_sonames(build, c)]
+    older = [cuda for cuda in toolkits if numbers(cuda) < numbers(build.cuda)]
+    return toolkits[len(older) :] + older[::-1]
+
+
+def cudnn_choices(build: Build, cuda: str, day: date) -> list[str]:
+    """Likewise for cuDNN, which must have the build's major version and at least its minor."""
+    if build.cudnn is None:
+        return []
+    if build.cuda_from == "itself":
+        return [build.cudnn]
+    if build.cuda_from == "wheels":
+        return _of_the_period(table("cuda")["wheels"]["cudnn"][major(cuda)], build.cudnn, day)
+    offered = table("cuda")["conda-forge"]["cudnn"]
+    return [c for c, spans in offered.items() if within(cuda, spans) and _serves(c, build.cudnn)]
+
+
+def wheel_requirements(cuda: str, cudnn: str) -> tuple[str, ...]:
+    """What holds a build that accepts a range of `nvidia-*` wheels to these versions."""
+    runtime = table("cuda")["wheels"]["runtime"][major(cuda)]
+    return f"{runtime}=={cuda}.*", f"nvidia-cudnn-cu{major(cuda)}=={cudnn}.*"
+
+
+def wheel_limits(cuda: str) -> tuple[str, ...]:
+    """Constraints that keep the other `nvidia-*` wheels from being of a later toolkit."""
+    limits = table("cuda")["wheels"]["limits"][major(cuda)]
+    pairs = zip(limits["names"], limits[cuda].split(), strict=True)
+    return tuple(f"{name}<={version}" for name, version in pairs)
+
+
+def _asked(build: Build) -> dict[str, str]:
+    if build.cuda is None or build.cudnn is None:
+        return {}
+    cudnn = f"libcudnn.so.{major(build.cudnn)}"
+    return {
+        name: cudnn if name == "cudnn" else soname(name, build.cuda) for name in build.libraries
+    }
+
+
+def _unmet(build: Build, cuda: str) -> dict[str, str]:
+    return {
+        library: asked
+        for library, asked in _asked(build).items()
+        if library != "cudnn" and soname(library, cuda) != asked
+    }
+
+
+def _serves(version: str, least: str) -> bool:
+    return major(version) == major(least) and numbers(version) >= numbers(least)
+
+
+def _of_the_period(released: dict[str, date], least: str, day: date) -> list[str]:
+    """Those out by that day, newest first: what pip would have installed then."""
+    return [v for v in reversed(released) if _serves(v, least) and released[v] <= day]

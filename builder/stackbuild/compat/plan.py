@@ -1,0 +1,61 @@
+"""Turn a recipe into a stack. Nothing here looks at the network, the date or this machine's GPU."""
+
+from stackbuild.compat import refusals
+from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
+from stackbuild.compat.selection import Selection, select
+from stackbuild.compat.stack import Stack
+from stackbuild.compat.versions import numbers
+from stackbuild.recipe.model import Recipe
+
+
+def plan(recipe: Recipe) -> Stack:
+    chosen = select(recipe)
+    framework, option = chosen.framework, chosen.option
+    build, cuda = option.build, option.cuda
+    if build.source == "index" and not chosen.index:
+        raise refusals.no_index(framework, option)
+
+    # A recipe may name Python's patch level, which only the conda solver needs to know.
+    python = max(chosen.python, recipe.python or "", key=numbers)
+    conda = [f"python {python}.*", "pip"]
+    pip: list[str] = []
+    limits: list[str] = []
+    from_conda = build.source == "conda-forge"
+    (conda if from_conda else pip).extend([_requirement(chosen), *build.requires])
+    if build.cuda_from == "conda-forge":
+        conda += [f"cudatoolkit {cuda}.*", f"cudnn {chosen.cudnn}.*"]
+    elif build.cuda_from == "wheels" and cuda and chosen.cudnn:
+        pip += wheel_requirements(cuda, chosen.cudnn)
+        limits += wheel_limits(cuda)
+    for known in framework.breaks_of(option.release):
+        conda += known.conda
+        limits += known.pip
+
+    distribution = framework.name if from_conda else build.package
+    return Stack(
+        framework=framework.name,
+        distribution=distribution,
+        version=option.release.version,
+        python=chosen.python,
+        cuda=cuda,
+        cudnn=chosen.cudnn,
+        as_of=option.as_of,
+        conda=tuple(conda),
+        pip=tuple(pip),
+        index=chosen.index,
+        known_breaks=tuple(limits),
+        libraries=sonames(build, cuda) if cuda else (),
+        pinned=(distribution, *framework.pinned),
+        fragile=tuple(framework.fragile),
+        rivals=tuple(name for name in framework.distributions if name != distribution),
+    )
+
+
+def _requirement(chosen: Selection) -> str:
+    build, version = chosen.option.build, chosen.option.release.version
+    if build.source == "conda-forge":
+        variant = f"cuda{build.tag.removeprefix('cu')}" if build.cuda else "cpu"
+        return f"{build.package} =={version} {variant}*"
+    extras = f"[{','.join(build.extras)}]" if build.extras else ""
+    tag = f"+{build.tag}" if build.source == "index" else ""
+    return f"{build.package}{extras}=={version}{tag}"

@@ -1,0 +1,25 @@
+"""The Pythons that a stack can have, and which one suits a period."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from functools import cache
+
+from stackbuild.compat.tables import table
+from stackbuild.compat.versions import within
+
+# By this age nearly every package has wheels for a Python, and none has dropped it yet.
+_SETTLED = timedelta(days=2 * 365)
+
+
+@cache
+def pythons_in(spans: str) -> tuple[str, ...]:
+    """Oldest first."""
+    return tuple(python for python in table("python")["released"] if within(python, spans))
+
+
+def default_python(offered: Sequence[str], day: date) -> str:
+    """The newest that had settled by that day, or else the oldest."""
+    facts = table("python")
+    usual = [python for python in offered if python not in facts["last_resort"]] or offered
+    settled = [python for python in usual if facts["released"][python] + _SETTLED <= day]
+    return settled[-1] if settled else usual[0]
