@@ -1,0 +1,163 @@
+"""A lock's files, fetched once from whichever mirror has them and kept by hash."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import filelock
+
+from stackbuild.errors import InputError, StackbuildError
+from stackbuild.files import sha256_of
+from stackbuild.lock.model import LockedFile
+from stackbuild.net.client import Client, FetchError, every_mirror_failed
+from stackbuild.net.mirrors import SNAPSHOT_VARIABLE, VARIABLES, Mirrors, checked_address
+from stackbuild.net.simple_index import find_file
+from stackbuild.net.transfer import Transfer
+from stackbuild.progress import Advance, Reporter
+from stackbuild.settings import Settings
+
+_POLL_SECONDS = 0.1
+
+
+class Downloads:
+    """Safe to share between threads, and to run beside other processes on one cache."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        mirrors: Mirrors,
+        reporter: Reporter,
+        *,
+        index: str | None = None,
+        wheels_folder: Path | None = None,
+        debian_snapshot: str | None = None,
+    ) -> None:
+        self._client = Client(settings)
+        self._folder = settings.cache / "downloads"
+        self._unfinished = settings.cache / "unfinished"
+        self._mirrors = mirrors
+        self._reporter = reporter
+        self._index = index
+        self._wheels_folder = wheels_folder
+        self._debian_snapshot = debian_snapshot
+        self._checked: set[str] = set()
+
+    def has(self, file: LockedFile) -> bool:
+        """Whether the cache holds it. This is cheap: the hash is left to `get`."""
+        path = self._folder / file.sha256
+        return path.is_file() and path.stat().st_size == file.size
+
+    def get(self, file: LockedFile) -> Path:
+        """The file, with its hash checked. The path's name is that hash."""
+        try:
+            if not self._has_intact(file):
+                self._add(file)
+        except OSError as error:
+            raise StackbuildError(
+                "cache-unwritable",
+                f"Cannot save {file.filename} in {self._folder}: {error.strerror}.",
+                "Free some space there, or move the store with STACKBUILD_HOME.",
+            ) from None
+        return self._folder / file.sha256
+
+    def _has_intact(self, file: LockedFile) -> bool:
+        if not self.has(file):
+            return False
+        if file.sha256 not in self._checked:
+            if sha256_of(self._folder / file.sha256) != file.sha256:
+                return False
+            self._checked.add(file.sha256)
+        return True
+
+    def _add(self, file: LockedFile) -> None:
+        if file.source != "local" and self._client.settings.offline:
+            raise StackbuildError(
+                "offline",
+                f"{file.filename} is not in the download cache.",
+                "Run this once without --offline.",
+            )
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._unfinished.mkdir(exist_ok=True)
+        draft = self._unfinished / file.sha256
+        with self._reporter.task(file.filename, file.size) as advance, _sole_use(draft, advance):
+            if self._has_intact(file):  # Whoever we waited for has fetched it.
+                advance(file.size)
+                return
+            if file.source == "local":
+                self._copy_local(file, draft)
+                advance(file.size)
+            else:
+                self._download(file, Transfer(self._client, file, draft, advance))
+            draft.replace(self._folder / file.sha256)
+            self._checked.add(file.sha256)
+
+    def _copy_local(self, file: LockedFile, draft: Path) -> None:
+        hint = "Keep the .wheels folder beside its lock, or lock the recipe again."
+        if not self._wheels_folder or not (self._wheels_folder / file.filename).is_file():
+            place = self._wheels_folder or "the stack's .wheels folder"
+            raise InputError("not-found", f"{file.filename} is missing from {place}.", hint)
+        wheel = self._wheels_folder / file.filename
+        shutil.copyfile(wheel, draft)
+        if sha256_of(draft) != file.sha256:
+            draft.unlink()
+            raise InputError("hash-mismatch", f"{wheel} has changed since it was locked.", hint)
+
+    def _download(self, file: LockedFile, transfer: Transfer) -> None:
+        failures = []
+        for root in self._roots(file):
+            try:
+                transfer.complete_from(self._address(file, root))
+            except FetchError as failure:
+                failures.append(failure)
+            else:
+                return
+        raise every_mirror_failed(file.filename, failures, _hint_when_missing(file))
+
+    def _roots(self, file: LockedFile) -> tuple[str, ...]:
+        match file.source:
+            case "debian" | "debian-security":
+                return self._mirrors.debian_roots(file.source, self._debian_snapshot)
+            case "conda":
+                return self._mirrors.conda
+            case "pypi":
+                return self._mirrors.pypi
+        if not self._index:
+            raise InputError(
+                "no-index",
+                f"{file.filename} comes from an extra wheel index, and none is named.",
+                "Build from the recipe that has the `index:` key.",
+            )
+        return (checked_address(self._index, "The recipe's `index:`"),)
+
+    def _address(self, file: LockedFile, root: str) -> str:
+        if file.source in ("pypi", "index"):
+            return find_file(self._client, root, file.name, file.filename)
+        return f"{root}/{quote(file.path)}"
+
+
+@contextmanager
+def _sole_use(draft: Path, advance: Advance) -> Iterator[None]:
+    lock = filelock.FileLock(draft.with_suffix(".lock"))
+    while True:
+        try:
+            lock.acquire(blocking=False)
+            break
+        except filelock.Timeout:
+            advance(0)  # Lets Ctrl-C through while someone else downloads.
+            time.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _hint_when_missing(file: LockedFile) -> str:
+    if file.source == "index":
+        return "Check the recipe's `index:`, or lock the recipe again."
+    hint = f"Lock the recipe again, or name a mirror that has the file in {VARIABLES[file.source]}."
+    if file.source.startswith("debian"):
+        hint += f" Files that Debian has replaced stay on a snapshot service ({SNAPSHOT_VARIABLE})."
+    return hint

@@ -1,0 +1,127 @@
+"""Where packages come from on this machine. A lock names no host, so this is asked each time."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from stackbuild.errors import InputError, StackbuildError
+from stackbuild.net import machine
+
+Archive = Literal["debian", "debian-security"]
+
+VARIABLES = {
+    "pypi": "STACKBUILD_PYPI_MIRROR",
+    "conda": "STACKBUILD_CONDA_MIRROR",
+    "debian": "STACKBUILD_DEBIAN_MIRROR",
+    "debian-security": "STACKBUILD_DEBIAN_SECURITY_MIRROR",
+}
+SNAPSHOT_VARIABLE = "STACKBUILD_DEBIAN_SNAPSHOT"
+SNAPSHOT_STAMP = "%Y%m%dT%H%M%SZ"
+_SNAPSHOT_SERVICE = "https://snapshot.debian.org/archive"
+
+# The first branch is for a password with a bare slash in it.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@\[]*:(?!\d+/)[^\s@]*/[^\s@]*|[^\s/]*)@")
+_CONDA_TOKEN = re.compile(r"(://[^\s/]+(?:/conda)?)/t/[^\s/]+")
+_QUERY = re.compile(r"(://[^\s?]+)\?[^\s'\"`)]*[^\s'\"`).,:;]")
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    """Each source's addresses, best first. Found on first use, as a warm build needs none."""
+
+    environ: Mapping[str, str] = field(repr=False)
+    etc: Path = Path("/etc")
+
+    @cached_property
+    def pypi(self) -> tuple[str, ...]:
+        return self._choose("pypi", lambda: machine.pip_index(self.environ, self.etc))
+
+    @cached_property
+    def conda(self) -> tuple[str, ...]:
+        """Addresses of the conda-forge channel."""
+        return self._choose("conda", lambda: machine.conda_forge(self.environ, self.etc))
+
+    @cached_property
+    def debian(self) -> tuple[str, ...]:
+        """Empty on a machine without Debian sources, which the snapshot service then serves."""
+        return self._choose("debian", lambda: machine.apt_archives(self.etc, security=False))
+
+    @cached_property
+    def debian_security(self) -> tuple[str, ...]:
+        return self._choose(
+            "debian-security", lambda: machine.apt_archives(self.etc, security=True)
+        )
+
+    def snapshot(self, archive: Archive, stamp: str) -> str | None:
+        """The archive as it was at `stamp`. Naming mirrors turns the public service off."""
+        if service := self._setting(SNAPSHOT_VARIABLE):
+            return f"{checked_address(service, SNAPSHOT_VARIABLE)}/{archive}/{stamp}"
+        if self._setting(VARIABLES[archive]):
+            return None
+        return f"{_SNAPSHOT_SERVICE}/{archive}/{stamp}"
+
+    def debian_roots(self, archive: Archive, stamp: str | None) -> tuple[str, ...]:
+        """The archive's mirrors, and then its snapshot."""
+        mirrors = self.debian if archive == "debian" else self.debian_security
+        snapshot = self.snapshot(archive, stamp) if stamp else None
+        return (*mirrors, snapshot) if snapshot else mirrors
+
+    def _setting(self, variable: str) -> str:
+        return self.environ.get(variable, "").strip()
+
+    def _choose(self, source: str, from_machine: Callable[[], Iterable[str]]) -> tuple[str, ...]:
+        variable = VARIABLES[source]
+        named = self._setting(variable).split()
+        origin = variable if named else f"This machine's configuration ({variable} overrides it)"
+        return tuple(dict.fromkeys(checked_address(url, origin) for url in named or from_machine()))
+
+
+def load_mirrors() -> Mirrors:
+    return Mirrors(dict(os.environ))
+
+
+def checked_address(url: str, origin: str) -> str:
+    """`url` without its trailing slash, if it is a web address."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        # Without a scheme, redact() would not see the credentials.
+        shown = redact(url) if "://" in url else url.rpartition("@")[2]
+        raise InputError(
+            "bad-mirror",
+            f"{origin} names {shown}, which is not an http:// or https:// address.",
+            "Write it like https://example.org/path, with any password percent-encoded.",
+        )
+    return url.rstrip("/")
+
+
+def redact(text: str) -> str:
+    """`text` with no user, password, conda token or query left in its URLs."""
+    return _QUERY.sub(r"\1", _CONDA_TOKEN.sub(r"\1", _USERINFO.sub("", text)))
+
+
+def require_trusted(url: str) -> None:
+    """Refuses an address whose hashes anyone on the way could rewrite."""
+    parts = urlsplit(url)
+    if parts.scheme != "https" and not _is_loopback(parts.hostname or ""):
+        raise StackbuildError(
+            "insecure-mirror",
+            f"{redact(url)} is plain HTTP, so its hashes cannot be trusted for a lock.",
+            "Use the mirror's https:// address. Existing locks still build over HTTP.",
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
