@@ -1,0 +1,158 @@
+"""Fetching a Debian suite's package list, by a chain of hashes from TLS or a signature."""
+
+import lzma
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+import requests
+from debian.deb822 import Release
+
+from stackbuild.files import scratch, sha256_of
+from stackbuild.lock.model import LockedFile
+from stackbuild.net.client import Client, FetchError, StatusError, every_mirror_failed
+from stackbuild.net.mirrors import SNAPSHOT_STAMP, VARIABLES, Archive, Mirrors, redact
+from stackbuild.net.transfer import Transfer
+from stackbuild.progress import Reporter
+
+RELEASE = "bookworm"
+KEYRING_VARIABLE = "STACKBUILD_DEBIAN_KEYRING"
+
+_SUITES = {"debian": RELEASE, "debian-security": f"{RELEASE}-security"}
+_FOLDER = "main/binary-amd64"
+_SYSTEM_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+@dataclass(frozen=True)
+class Suite:
+    archive: Archive
+    signed: datetime
+    packages: bytes
+    """The Packages file."""
+
+
+@dataclass(frozen=True)
+class _Release:
+    signed: datetime
+    expires: datetime | None
+    listing: LockedFile
+    by_hash: bool
+
+
+def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter) -> Suite:
+    now = datetime.now(timezone.utc)
+    keyring = Path(mirrors.environ.get(KEYRING_VARIABLE) or _SYSTEM_KEYRING)
+    failures = []
+    for root in mirrors.debian_roots(archive, now.strftime(SNAPSHOT_STAMP)):
+        for address in _with_https(f"{root}/dists/{_SUITES[archive]}"):
+            try:
+                release = _parse(_trusted_release(client, address, keyring), archive, address)
+                packages = _packages(client, address, release, reporter)
+            except FetchError as failure:
+                failures.append(failure)
+                if failure.code == "unverified-archive":
+                    continue
+                break
+            if release.expires and release.expires < now:
+                reporter.warn(
+                    f"{redact(address)} expired on {release.expires:%Y-%m-%d},"
+                    " so this lock may lack newer fixes."
+                )
+            return Suite(archive, release.signed, packages)
+    raise every_mirror_failed(
+        f"the package list of Debian {_SUITES[archive]}",
+        failures,
+        f"Name a mirror that has it in {VARIABLES[archive]}.",
+    )
+
+
+def _with_https(address: str) -> Iterator[str]:
+    yield address
+    scheme, _, rest = address.partition("://")
+    if scheme.lower() == "http":
+        yield f"https://{rest}"
+
+
+def _trusted_release(client: Client, address: str, keyring: Path) -> bytes:
+    def body_and_route(response: requests.Response) -> tuple[bytes, list[str]]:
+        return response.content, [hop.url for hop in (*response.history, response)]
+
+    document, route = client.read(f"{address}/InRelease", body_and_route)
+    if all(url.startswith("https://") for url in route):
+        return document
+    return _signed_text(document, keyring, address)
+
+
+def _signed_text(document: bytes, keyring: Path, address: str) -> bytes:
+    """Only what the signature covers: anyone can add text around it."""
+    gpgv = shutil.which("gpgv")
+    if not gpgv:
+        raise _unverified(address, "gpgv is not installed")
+    if not keyring.is_file():
+        raise _unverified(address, f"there is no keyring at {keyring}")
+    result = subprocess.run(
+        [gpgv, "--status-fd", "2", "--keyring", str(keyring.resolve()), "--output", "-", "-"],
+        input=document,
+        capture_output=True,
+        check=False,
+    )
+    # The exit status is no guide: Debian signs with several keys, and one unknown key fails it.
+    lines = result.stderr.splitlines()
+    statuses = [line.split()[1] for line in lines if line.startswith(b"[GNUPG:] ")]
+    if b"GOODSIG" not in statuses or b"BADSIG" in statuses or statuses.count(b"PLAINTEXT") != 1:
+        raise _unverified(address, f"it has no good signature by a key in {keyring}")
+    return result.stdout
+
+
+def _unverified(address: str, reason: str) -> FetchError:
+    return FetchError(
+        "unverified-archive",
+        f"{redact(address)} came over plain HTTP, and {reason}.",
+        f"Name an https:// mirror in {VARIABLES['debian']}, or install gpgv and"
+        f" debian-archive-keyring ({KEYRING_VARIABLE} names another keyring).",
+    )
+
+
+def _parse(text: bytes, archive: Archive, address: str) -> _Release:
+    path = f"{_FOLDER}/Packages.xz"
+    with suppress(KeyError, TypeError, ValueError):
+        fields = Release(text)
+        entry = {entry["name"]: entry for entry in fields["SHA256"]}[path]
+        # A signature holds for any suite, so a mirror could pass off an older one.
+        if fields["Codename"] == _SUITES[archive] and entry["sha256"].isalnum():
+            return _Release(
+                parsedate_to_datetime(fields["Date"]),
+                parsedate_to_datetime(fields["Valid-Until"]) if "Valid-Until" in fields else None,
+                LockedFile(archive, "Packages", "", path, int(entry["size"]), entry["sha256"]),
+                fields.get("Acquire-By-Hash") == "yes",
+            )
+    raise FetchError(
+        "bad-archive",
+        f"{redact(address)} is not Debian's {_SUITES[archive]} suite with amd64 packages.",
+        f"Name a Debian mirror in {VARIABLES[archive]}.",
+    )
+
+
+def _packages(client: Client, address: str, release: _Release, reporter: Reporter) -> bytes:
+    listing = release.listing
+    cached = client.settings.cache / "debian" / listing.sha256
+    if not cached.is_file() or sha256_of(cached) != listing.sha256:
+        label = f"Debian {_SUITES[listing.source]} package list"
+        with scratch(cached.parent) as draft, reporter.task(label, listing.size) as advance:
+            _download(Transfer(client, listing, draft, advance), address, release)
+            draft.replace(cached)
+    return lzma.decompress(cached.read_bytes())
+
+
+def _download(transfer: Transfer, address: str, release: _Release) -> None:
+    """By hash where that is offered, as it stays right while the mirror updates."""
+    if release.by_hash:
+        with suppress(StatusError):
+            transfer.complete_from(f"{address}/{_FOLDER}/by-hash/SHA256/{release.listing.sha256}")
+            return
+    transfer.complete_from(f"{address}/{release.listing.path}")
