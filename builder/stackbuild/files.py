@@ -26,7 +26,7 @@ def read_text(path: Path, *, limit: int) -> str:
         raise InputError(
             "file-not-utf8",
             f"{path} is not UTF-8 text.",
-            "Save it as UTF-8. Windows PowerShell's > writes UTF-16: use | Out-File -Encoding utf8.",
+            "Save it as UTF-8. In PowerShell, > writes UTF-16: use | Out-File -Encoding utf8.",
         ) from None
     except OSError as error:
         raise InputError(

@@ -1,0 +1,35 @@
+"""The recipes that ship with stackbuild, and which file a STACK argument means."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from stackbuild.errors import InputError
+from stackbuild.settings import bundled
+
+
+def catalogue() -> dict[str, Path]:
+    """By name, with 2.7 before 2.10."""
+    paths = sorted(bundled("recipes").glob("*.yaml"), key=lambda path: _natural(path.stem))
+    return {path.stem: path for path in paths}
+
+
+def locate(stack: str, folder: Path) -> Path | None:
+    """A recipe's path, relative to `folder`, comes before a catalogue name."""
+    path = folder / stack
+    return path if path.is_file() else catalogue().get(stack.lower())
+
+
+def unknown_stack(stack: str, images: Iterable[str] = ()) -> InputError:
+    nearest = difflib.get_close_matches(stack.lower(), sorted({*catalogue(), *images}), n=1)
+    guess = f"Did you mean {nearest[0]}? " if nearest else ""
+    return InputError(
+        "unknown-stack",
+        f"`{stack}` is neither a recipe's file nor the name of a stack.",
+        f"{guess}`stackbuild list` shows the catalogue, and `stackbuild images` what is built.",
+    )
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(8) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

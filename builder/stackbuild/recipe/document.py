@@ -1,0 +1,100 @@
+"""A recipe file's keys and values as text, each with its line."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from stackbuild.errors import InputError
+from stackbuild.files import read_text
+
+SIZE_LIMIT = 256 << 10
+KEYS = (
+    *("name", "framework", "python", "cuda", "cudnn", "extends", "as-of"),
+    *("pip", "conda", "apt", "index", "env", "run"),
+)
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str
+    path: Path
+    line: int
+
+    def error(self, problem: str, hint: str, code: str = "bad-recipe") -> InputError:
+        return InputError(code, f"{self.path}, line {self.line}: {problem}", hint)
+
+
+class Document:
+    """Built on YAML's nodes and not its values, so that `python: 3.10` stays 3.10."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._nodes: dict[str, yaml.Node] = {}
+        self._characters = 0
+        root = _compose(path)
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(
+                "bad-recipe",
+                f"{path} is not a recipe: it holds no `key: value` lines.",
+                "The shortest recipe is `framework: tensorflow==2.7.*`.",
+            )
+        for key_node, node in root.value:
+            written = self._text(key_node, "a key")
+            key = written.value.lower().replace("_", "-")
+            if key not in KEYS:
+                nearest = difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
+                hint = f"Did you mean `{nearest}`? The keys are {', '.join(KEYS)}."
+                raise written.error(f"unknown key `{written.value}`.", hint, "unknown-key")
+            if key in self._nodes:
+                raise written.error(f"`{key}` is given twice.", "Merge the two.")
+            self._nodes[key] = node
+
+    def scalar(self, key: str) -> Text | None:
+        text = self._text(self._nodes[key], f"`{key}`") if key in self._nodes else None
+        return text if text and text.value else None
+
+    def items(self, key: str) -> list[Text]:
+        """A list. One item may stand without brackets."""
+        node = self._nodes.get(key)
+        nodes = node.value if isinstance(node, yaml.SequenceNode) else [node] if node else []
+        return [text for item in nodes if (text := self._text(item, f"an item of `{key}`")).value]
+
+    def pairs(self, key: str) -> list[tuple[Text, Text]]:
+        node = self._nodes.get(key)
+        if node is None or node.value == "":
+            return []
+        if not isinstance(node, yaml.MappingNode):
+            raise self._at(node).error(f"`{key}` must be a mapping.", f"Write {key}: {{NAME: 1}}.")
+        return [(self._text(k, "a name"), self._text(v, "a value")) for k, v in node.value]
+
+    def _text(self, node: yaml.Node, what: str) -> Text:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self._at(node).error(
+                f"{what} must be plain text, not a list or a mapping.",
+                "Put quotes around text that holds `: `, brackets or braces.",
+            )
+        self._characters += len(node.value)
+        if self._characters > SIZE_LIMIT:
+            problem = f"with its aliases expanded, the recipe is over {SIZE_LIMIT >> 10} KiB."
+            raise self._at(node).error(problem, "Use fewer aliases.")
+        if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in node.value):
+            raise self._at(node).error(f"{what} holds an escape that is not text.", "Remove it.")
+        return self._at(node, node.value.strip())
+
+    def _at(self, node: yaml.Node, value: str = "") -> Text:
+        return Text(value, self.path, node.start_mark.line + 1)
+
+
+def _compose(path: Path) -> yaml.Node | None:
+    hint = "Indent with spaces, put a space after each colon, and close brackets and quotes."
+    try:
+        node: yaml.Node | None = yaml.compose(read_text(path, limit=SIZE_LIMIT), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Text("", path, line).error(f"this is not YAML: {error.problem}.", hint) from None
+    except (yaml.YAMLError, RecursionError) as error:
+        problem = str(error).splitlines()[0]
+        raise InputError("bad-recipe", f"{path} is not YAML: {problem}.", hint) from None
+    return node

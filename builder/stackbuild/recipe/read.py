@@ -1,0 +1,150 @@
+"""Read a recipe: check each key, and lay it over the recipe that it extends."""
+
+import re
+from datetime import date
+from pathlib import Path
+
+from stackbuild.errors import InputError
+from stackbuild.recipe.catalogue import locate, unknown_stack
+from stackbuild.recipe.document import Document, Text
+from stackbuild.recipe.model import NO_CUDA, Recipe
+from stackbuild.recipe.requirements import Requirements, read_requirements
+
+_NAME = r"[a-z0-9]+([._-][a-z0-9]+)*"
+_LONGEST_NAME = 64
+_VERSION = r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}"
+
+
+def find_recipe(stack: str) -> Recipe:
+    """`stack` is a recipe's path or a catalogue name."""
+    if path := locate(stack, Path()):
+        return read_recipe(path)
+    raise unknown_stack(stack)
+
+
+def read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Recipe:
+    document = Document(path)
+    parent = _parent(document, children)
+    inherited = parent or Recipe(name="", path=path, framework="")
+    framework = document.scalar("framework")
+    if not (framework or parent):
+        raise InputError(
+            "bad-recipe",
+            f"{path} names no framework.",
+            "Add a line such as `framework: tensorflow==2.7.*`.",
+        )
+    pip = read_requirements(document.items("pip"))
+    named_again = {requirement.name for requirement in pip.wanted} - {None}
+    conda = [_conda_spec(text) for text in document.items("conda")]
+    cuda = _cuda(document.scalar("cuda")) or inherited.cuda
+    cudnn = _version(document.scalar("cudnn"), "8.1")
+    return Recipe(
+        name=_name(document),
+        path=path.absolute(),
+        framework=framework.value if framework else inherited.framework,
+        python=_version(document.scalar("python"), "3.8") or inherited.python,
+        cuda=cuda,
+        cudnn=cudnn or (None if cuda == NO_CUDA else inherited.cudnn),
+        as_of=_date(document.scalar("as-of")) or inherited.as_of,
+        pip=(*(old for old in inherited.pip if old.name not in named_again), *pip.wanted),
+        pip_constraints=(*inherited.pip_constraints, *pip.constraints),
+        conda=tuple({_conda_name(spec): spec for spec in (*inherited.conda, *conda)}.values()),
+        apt=tuple(dict.fromkeys((*inherited.apt, *map(_apt_name, document.items("apt"))))),
+        index=_index(document.scalar("index"), pip) or inherited.index,
+        env=inherited.env | dict(_variable(*pair) for pair in document.pairs("env")),
+        run=(*inherited.run, *(step.value for step in document.items("run"))),
+        parent=parent,
+    )
+
+
+def _parent(document: Document, children: tuple[Path, ...]) -> Recipe | None:
+    if not (extends := document.scalar("extends")):
+        return None
+    children = (*children, document.path.resolve())
+    if not (path := locate(extends.value, document.path.parent)):
+        unknown = unknown_stack(extends.value)
+        raise extends.error(unknown.message, unknown.hint, unknown.code)
+    if path.resolve() in children:
+        raise extends.error("the recipe ends up extending itself.", "Remove one `extends`.")
+    return read_recipe(path, children)
+
+
+def _name(document: Document) -> str:
+    from_file = "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", document.path.stem.lower()))
+    text = document.scalar("name") or Text(from_file, document.path, 1)
+    if len(text.value) > _LONGEST_NAME or not re.fullmatch(_NAME, text.value.lower()):
+        raise text.error(
+            f"`{text.value or document.path.stem}` cannot name an image.",
+            f"Give a `name:` of up to {_LONGEST_NAME} letters and digits, joined by . _ or -.",
+        )
+    return text.value.lower()
+
+
+def _cuda(text: Text | None) -> str | None:
+    if text and text.value.lower() in (NO_CUDA, "cpu"):
+        return NO_CUDA
+    return _version(text, f"11.2, or {NO_CUDA} for a CPU stack")
+
+
+def _version(text: Text | None, example: str) -> str | None:
+    if text is None:
+        return None
+    if not re.fullmatch(_VERSION, version := text.value.removesuffix(".*")):
+        raise text.error(f"`{text.value}` is not a version.", f"Write it as {example}.")
+    return version
+
+
+def _date(text: Text | None) -> date | None:
+    if text is None:
+        return None
+    try:
+        year, month, day = map(int, re.split(r"[-/.]", text.value))
+        if year < 1000:
+            raise ValueError("the year must come first")
+        return date(year, month, day)
+    except (ValueError, OverflowError):
+        hint = "Write year, month and day, as 2022-02-01."
+        raise text.error(f"`{text.value}` is not a date.", hint) from None
+
+
+def _conda_spec(text: Text) -> str:
+    spec = text.value.removeprefix("conda-forge::")
+    if not re.fullmatch(r"\w[\w .*+!<>=~,|-]*", spec, re.ASCII):
+        hint = "Write it as ffmpeg or ffmpeg=4.4. The one channel is conda-forge."
+        raise text.error(f"`{text.value}` is not a conda package.", hint)
+    name = _conda_name(spec)
+    return name + spec[len(name) :]
+
+
+def _conda_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec)[0].lower()
+
+
+def _apt_name(text: Text) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", text.value.lower()):
+        hint = "Give each package's bare name as an item of its own, as [libgl1, git]."
+        raise text.error(f"`{text.value}` is not a Debian package's name.", hint)
+    return text.value.lower()
+
+
+def _index(written: Text | None, pip: Requirements) -> str | None:
+    addresses = [written] if written else []
+    for flag, value in pip.options:
+        if flag != "--extra-index-url":
+            hint = "Remove it. `index:` adds a wheel index; mirrors are set as for pip itself."
+            raise value.error(f"pip's option {flag} has no meaning in a recipe.", hint)
+        addresses.append(value)
+    for address in addresses:
+        if not re.fullmatch(r"https?://[!-~]+", address.value):
+            raise address.error("this is not an index's address.", "Start it with https://.")
+        if address.value.rstrip("/") != addresses[0].value.rstrip("/"):
+            raise address.error("this is a second extra index.", "A recipe takes one.")
+    return addresses[0].value.rstrip("/") if addresses else None
+
+
+def _variable(name: Text, value: Text) -> tuple[str, str]:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name.value):
+        raise name.error(f"`{name.value}` cannot name a variable.", "Use letters, digits and _.")
+    if re.search(r"[\r\n]", value.value):
+        raise value.error(f"{name.value} spans lines, which no Dockerfile can hold.", "Join them.")
+    return name.value, value.value

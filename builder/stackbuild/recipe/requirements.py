@@ -1,0 +1,101 @@
+"""pip's requirement lines, from a recipe's `pip:` list and from the files that it includes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from stackbuild.files import read_text
+from stackbuild.recipe.document import Text
+from stackbuild.recipe.model import PipRequirement
+
+SIZE_LIMIT = 2 << 20
+_OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)", re.DOTALL)
+_URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_PATH = re.compile(r"(?P<path>.+?)(\[(?P<extras>[\w ,.-]*)\])?", re.DOTALL)
+_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
+
+
+@dataclass
+class Requirements:
+    wanted: list[PipRequirement] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    options: list[tuple[str, Text]] = field(default_factory=list)
+    """pip's other flags, each with its value."""
+
+
+def read_requirements(lines: Iterable[Text]) -> Requirements:
+    found = Requirements()
+    included: set[tuple[Path, bool]] = set()
+
+    def take(line: Text, constraining: bool) -> None:
+        option = _OPTION.fullmatch(line.value)
+        flag, value = option.groups() if option else ("", line.value)
+        argument = Text(value.strip("\"'") if option else value, line.path, line.line)
+        if flag in ("-r", "--requirement", "-c", "--constraint"):
+            path = _existing(argument, argument.value)
+            constraining = constraining or flag in ("-c", "--constraint")
+            if (path, constraining) not in included:
+                included.add((path, constraining))
+                for inner in lines_of(path):
+                    take(inner, constraining)
+        elif flag not in ("", "-e", "--editable"):
+            found.options.append((flag, argument))
+        elif constraining:
+            found.constraints.append(parse_requirement(argument).text)
+        else:
+            found.wanted.append(parse_requirement(argument))
+
+    for line in lines:
+        take(line, constraining=False)
+    return found
+
+
+def lines_of(path: Path) -> Iterator[Text]:
+    """A requirements file's logical lines, without comments and without `--hash` options."""
+    pending, start = "", 1
+    for number, line in enumerate([*read_text(path, limit=SIZE_LIMIT).splitlines(), ""], start=1):
+        start = start if pending else number
+        pending += re.sub(r"(^|\s)#.*", "", line).rstrip()
+        if pending.endswith("\\"):
+            pending = pending[:-1]
+            continue
+        if value := re.sub(r"\s--hash[= ]\S+", "", pending).strip():
+            yield Text(value, path, start)
+        pending = ""
+
+
+def parse_requirement(line: Text) -> PipRequirement:
+    text = line.value
+    if _URL.match(text) and not re.search(r"\s", text):
+        return PipRequirement(text)
+    local = _PATH.fullmatch(text)
+    if local and "://" not in text and _looks_like_a_path(local["path"]):
+        extras = tuple(re.findall(r"[\w.-]+", local["extras"] or ""))
+        return PipRequirement(text, path=_existing(line, local["path"]), extras=extras)
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise line.error(
+            f"`{text}` is not a pip requirement.",
+            "Write it as pandas, pandas==1.3.5 or ./folder. Inside [ ], quote one with a comma.",
+        ) from None
+    requirement.name = canonicalize_name(requirement.name)
+    return PipRequirement(str(requirement), requirement.name)
+
+
+def _looks_like_a_path(text: str) -> bool:
+    return (
+        text.startswith(".") or text.lower().endswith(_ARCHIVES) or bool(re.search(r"[/\\]", text))
+    )
+
+
+def _existing(line: Text, written: str) -> Path:
+    # Backslashes too, so that a recipe written on Windows builds in CI.
+    path = (line.path.parent / written.replace("\\", "/")).resolve()
+    if not path.exists():
+        raise line.error(f"{path} does not exist.", f"Paths are relative to {line.path.name}.")
+    return path
