@@ -1,0 +1,64 @@
+"""The command line: options in, tables and JSON out. Nothing outside this package prints."""
+
+import errno
+import sys
+from collections.abc import Sequence
+from itertools import takewhile
+
+import click
+
+from stackbuild import __version__
+from stackbuild.cli import build, recipes, store, work
+from stackbuild.cli.output import print_error
+from stackbuild.errors import InputError, StackbuildError
+
+__all__ = ["main"]
+
+_INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="stackbuild")
+def _stackbuild() -> None:
+    """Build locked, smoke-tested TensorFlow and PyTorch stacks with the right CUDA.
+
+    STACK is a recipe's path, a name from `stackbuild list`, or a built image's name.
+    """
+
+
+for _module in (recipes, build, work, store):
+    for _command in _module.COMMANDS:
+        _stackbuild.add_command(_command)
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's, and return its exit code."""
+    args = list(sys.argv[1:] if args is None else args)
+    try:
+        return _stackbuild.main(args, "stackbuild", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as usage:
+        usage.show()
+        return usage.exit_code
+    except click.Abort:
+        error = StackbuildError(
+            "interrupted", "Interrupted.", "Finished work is kept for next time."
+        )
+        error.exit_code = _INTERRUPTED
+    except click.UsageError as usage:
+        command = usage.ctx.command_path if usage.ctx else "stackbuild"
+        error = InputError("usage", usage.format_message(), f"See `{command} --help`.")
+    except OSError as failure:
+        error = _explained(failure)
+    except StackbuildError as failure:
+        error = failure
+    print_error(error, as_json="--json" in takewhile(lambda arg: arg != "--", args))
+    return error.exit_code
+
+
+def _explained(failure: OSError) -> StackbuildError:
+    if failure.errno == errno.ENOSPC:
+        hint = "Free some space (`stackbuild rm` may help), or set STACKBUILD_HOME to another disk."
+        return StackbuildError("disk-full", "The disk is full.", hint)
+    message = f"{failure.filename}: {failure.strerror}." if failure.filename else f"{failure}."
+    hint = "Check the path and its permissions. STACKBUILD_HOME moves the store."
+    return StackbuildError("os-error", message, hint)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from stackbuild.errors import InputError
 from stackbuild.image import finish, places
 from stackbuild.image.bytecode import bytecode_layers
 from stackbuild.image.layer_cache import write_layer
@@ -29,6 +30,12 @@ class Assembler:
         self._reporter = reporter
 
     def image(self, lock: Lock) -> Image:
+        if lock.run:
+            raise InputError(
+                "needs-docker",
+                f"{lock.name} has `run:` steps, and the assembler runs nothing.",
+                "Build it with `--with docker`, or use `stackbuild render`.",
+            )
         plans = plan_layers(lock)
         with self._reporter.stage("packages"):
             built = self._packages(lock, plans)

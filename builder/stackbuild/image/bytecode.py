@@ -8,8 +8,10 @@ import posixpath
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import IO, cast
 
 from stackbuild.errors import StackbuildError
 from stackbuild.image import places
@@ -31,9 +33,9 @@ def bytecode_layers(
     built: dict[str, BuiltLayer], python: str, store: Store, reporter: Reporter
 ) -> dict[str, BuiltLayer]:
     """By label, as `built` is. There are none where the stack's Python cannot run."""
-    base = next((b.layer for b in built.values() if _LOADER in b.listing), None)
-    prefix = next(
-        (b.layer for b in built.values() if places.interpreter(python) in b.listing), None
+    base, prefix = (
+        next((layer.layer for layer in built.values() if path in layer.listing), None)
+        for path in (_LOADER, places.interpreter(python))
     )
     if not (_HOST_RUNS_STACKS and base and prefix):
         return {}
@@ -42,7 +44,7 @@ def bytecode_layers(
         key = layer_key("bytecode", layer.diff_id, prefix.diff_id)
         if not (compiled := recall(store, key)):
             with reporter.task(f"compiling {label}", None) as advance:
-                folders = [unpacked(store, needed) for needed in (layer, base, prefix)]
+                folders = unpacked(store, layer), unpacked(store, base), unpacked(store, prefix)
                 compiled = write_layer(store, partial(_compile, sources, python, *folders), advance)
             remember(store, key, compiled)
         return compiled
@@ -73,13 +75,13 @@ def _compile(
     env = {"PYTHONHOME": str(prefix / places.PREFIX[1:]), "PYTHONHASHSEED": "0"}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, cwd=layer, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as run:
-        assert run.stdin and run.stdout and run.stderr
-        with run.stdin:
-            run.stdin.write("".join(f"{path[1:]}\0" for path in sources).encode())
+        questions, answers, errors = cast(list[IO[bytes]], [run.stdin, run.stdout, run.stderr])
+        with suppress(BrokenPipeError), questions:  # Its status and stderr then say why it left.
+            questions.write("".join(f"{path[1:]}\0" for path in sources).encode())
         for path in sources:
-            if compiled := run.stdout.read(int.from_bytes(run.stdout.read(4), "little")):
+            if compiled := answers.read(int.from_bytes(answers.read(4), "little")):
                 writer.small_file(_cache_path(path, python), compiled)
-        complaint = run.stderr.read().decode(errors="replace").strip()
+        complaint = errors.read().decode(errors="replace").strip()
     if run.returncode:
         raise StackbuildError(
             "python-does-not-run",

@@ -32,15 +32,17 @@ def bytecode(path: str) -> bytes:
         return b""
     if hasattr(importlib.util, "source_hash"):
         # Checked against the source's hash (PEP 552), so that editing a file still has effect.
-        stamp = (0b11).to_bytes(4, "little") + importlib.util.source_hash(source)
+        stamp = _little(0b11) + importlib.util.source_hash(source)
     else:
-        stamp = b"".join(
-            n.to_bytes(4, "little") for n in (int(os.stat(path).st_mtime), len(source))
-        )
+        stamp = _little(int(os.stat(path).st_mtime)) + _little(len(source))
     return importlib.util.MAGIC_NUMBER + stamp + marshal.dumps(code)
+
+
+def _little(number: int) -> bytes:
+    return number.to_bytes(4, "little")
 
 
 if __name__ == "__main__":
     for name in sys.stdin.buffer.read().decode("ascii").split("\0")[:-1]:
         compiled = bytecode(name)
-        sys.stdout.buffer.write(len(compiled).to_bytes(4, "little") + compiled)
+        sys.stdout.buffer.write(_little(len(compiled)) + compiled)

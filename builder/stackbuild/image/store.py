@@ -32,6 +32,7 @@ from stackbuild.settings import Settings
 FORMAT = 1
 GZIP_LEVEL = 2
 """Within 4% of zlib's level 6 on CUDA's libraries, at 18 times its speed."""
+_InflateError = cast(type[Exception], isal_zlib.error)  # Its type stub calls it an instance.
 
 
 class Store:
@@ -105,7 +106,7 @@ class Store:
         try:
             with opener(path, "rb") as stream:
                 yield stream
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error, tarfile.TarError) as error:
+        except (EOFError, igzip.BadGzipFile, _InflateError, tarfile.TarError) as error:
             # Without the blob, the next build makes the layer again.
             path.unlink(missing_ok=True)
             raise _damaged(path, error) from error
@@ -175,11 +176,10 @@ class Store:
     def _image(self, entry: dict[str, Any]) -> Image:
         manifest = _read_json(self.blob_path(entry["digest"]))
         config = _read_json(self.blob_path(manifest["config"]["digest"]))
+        diff_ids = config["rootfs"]["diff_ids"]
         layers = tuple(
             Layer(stored["digest"], diff_id, stored["size"], stored["mediaType"])
-            for stored, diff_id in zip(
-                manifest["layers"], config["rootfs"]["diff_ids"], strict=True
-            )
+            for stored, diff_id in zip(manifest["layers"], diff_ids, strict=True)
         )
         return Image(_name_of(entry), entry["digest"], manifest["config"]["digest"], config, layers)
 

@@ -1,0 +1,3 @@
+from stackbuild.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,122 @@
+"""build and test."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from stackbuild.cli.checks import exit_code, print_checks
+from stackbuild.cli.output import in_bytes, json_option, print_json
+from stackbuild.cli.terminal import Terminal
+from stackbuild.cli.work import runtime_option
+from stackbuild.errors import StackbuildError
+from stackbuild.progress import Reporter
+from stackbuild.settings import Settings, load_settings
+from stackbuild.verify.check import Check
+
+if TYPE_CHECKING:
+    from stackbuild.cli.stacks import Locked
+    from stackbuild.image.model import Image
+    from stackbuild.image.store import Store
+
+
+@click.command()
+@click.argument("stack")
+@click.option(
+    "--with",
+    "builder",
+    type=click.Choice(["docker"], case_sensitive=False),
+    help="Build the rendered Dockerfile in the Docker engine, as `run:` steps need.",
+)
+@click.option("--no-test", is_flag=True, help="Leave out the smoke test.")
+@click.option("--offline", is_flag=True, help="Use only files that are already downloaded.")
+@json_option
+def build(stack: str, builder: str | None, no_test: bool, offline: bool, as_json: bool) -> int:
+    """Lock a stack if needed, build its image, and smoke-test it."""
+    from stackbuild.cli.stacks import locked_stack
+    from stackbuild.image.store import Store
+
+    if builder and offline:
+        raise click.UsageError("--with docker downloads in the engine, so it cannot be --offline.")
+    settings, terminal = load_settings(offline=offline), Terminal()
+    locked = locked_stack(stack, settings, terminal)
+    store = Store(settings)
+    with store.in_use():
+        image = _build_image(locked, builder, store, settings, terminal)
+        try:
+            checks = [] if no_test else _smoke_test(image, builder, store, settings, terminal)
+        except StackbuildError as error:
+            if error.code != "no-runtime":
+                raise
+            checks = [Check("smoke test", "skipped", f"{error.message}\n{error.hint}")]
+    if as_json:
+        built = {"name": image.name, "digest": image.digest, "size": image.size}
+        print_json(built | {"layout": str(store.layout), "checks": [asdict(c) for c in checks]})
+    else:
+        if checks:
+            print_checks(checks)
+        verdict = ", but it FAILED its test" if exit_code(checks) else ""
+        click.echo(f"Built {image.name} ({in_bytes(image.size)}, {image.digest[:19]}){verdict}.")
+    return exit_code(checks)
+
+
+@click.command()
+@click.argument("stack")
+@runtime_option
+@json_option
+def test(stack: str, runtime: str | None, as_json: bool) -> int:
+    """Check a built stack's versions, libraries and arithmetic."""
+    from stackbuild.cli.stacks import built_image
+    from stackbuild.image.store import Store
+
+    settings, terminal = load_settings(), Terminal()
+    store = Store(settings)
+    with store.in_use():
+        image = built_image(stack, store, terminal)
+        checks = _smoke_test(image, runtime, store, settings, terminal)
+    if as_json:
+        print_json({"name": image.name, "checks": [asdict(check) for check in checks]})
+    else:
+        print_checks(checks)
+    return exit_code(checks)
+
+
+def _build_image(
+    locked: "Locked", builder: str | None, store: "Store", settings: Settings, reporter: Reporter
+) -> "Image":
+    from stackbuild.image.assemble import Assembler
+    from stackbuild.net.downloads import Downloads
+    from stackbuild.net.mirrors import load_mirrors
+
+    lock, index, wheels, mirrors = locked.lock, locked.index, locked.wheels_folder, load_mirrors()
+    downloads = Downloads(
+        settings,
+        mirrors,
+        reporter,
+        index=index,
+        wheels_folder=wheels,
+        debian_snapshot=lock.debian_snapshot,
+    )
+    assembler = Assembler(store, downloads, reporter)
+    if not builder:
+        return assembler.image(lock)
+
+    from stackbuild.ship.docker_build import build_with_docker
+
+    return build_with_docker(
+        lock, store, assembler, reporter, mirrors=mirrors, index=index, wheels_folder=wheels
+    )
+
+
+def _smoke_test(
+    image: "Image", runtime: str | None, store: "Store", settings: Settings, reporter: Reporter
+) -> list[Check]:
+    from stackbuild.runtime.select import open_runtime
+    from stackbuild.verify.smoke import smoke_test
+
+    with reporter.stage("runtime"):
+        opened = open_runtime(runtime, store, image, settings, reporter)
+    return smoke_test(opened, store.lock_of(image), reporter)
+
+
+COMMANDS = (build, test)

@@ -1,0 +1,42 @@
+"""Results: JSON for programs, and plain tables that read the same in a log as in a terminal."""
+
+import json
+from collections.abc import Sequence
+
+import click
+
+from stackbuild.errors import StackbuildError
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def print_result(document: object, sentence: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        click.echo(sentence)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
+    lines = [[cell or "-" for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        click.secho(text.rstrip(), bold=line is lines[0])
+
+
+def print_error(error: StackbuildError, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"error": {"code": error.code, "message": error.message, "hint": error.hint}})
+        return
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {error.message}", err=True)
+    for line in error.hint.splitlines():
+        click.echo(f"{click.style('hint:', fg='cyan')} {line}", err=True)
+
+
+def in_bytes(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

@@ -1,0 +1,83 @@
+"""Progress on stderr: lines anywhere, and bars too in a terminal."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from stackbuild.progress import Advance, Reporter
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class Terminal(Reporter):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._bars: Progress | None = None
+
+    def note(self, message: str) -> None:
+        with self._lock:
+            if self._bars:
+                from rich.text import Text
+
+                self._bars.console.print(Text.from_ansi(message), soft_wrap=True)
+            else:
+                click.echo(message, err=True)
+
+    def warn(self, message: str) -> None:
+        self.note(f"{click.style('warning:', fg='yellow', bold=True)} {message}")
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        with self.bar(name, None):
+            yield
+        self.note(click.style(f"{name}: done in {time.monotonic() - started:.1f} s", dim=True))
+
+    @contextmanager
+    def bar(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
+        if not sys.stderr.isatty():
+            yield lambda byte_count: None
+            return
+        with self._lock:
+            bars = self._bars = self._bars or _started_bars()
+            task = bars.add_task(label, total=total_bytes)
+        try:
+            yield lambda byte_count: bars.advance(task, byte_count)
+        finally:
+            with self._lock:
+                bars.remove_task(task)
+                if not bars.tasks:  # The terminal is given back, as a stack's command may be next.
+                    bars.stop()
+                    self._bars = None
+
+
+def _started_bars() -> "Progress":
+    from rich import filesize, progress
+    from rich.console import Console
+    from rich.text import Text
+
+    class Amount(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            sizes = [filesize.decimal(int(n)) for n in (task.completed, task.total) if n]
+            speed = f"  {filesize.decimal(int(task.speed))}/s" if task.speed else ""
+            return Text(" / ".join(sizes) + speed if task.completed else "", style="dim")
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=24),
+        progress.TimeElapsedColumn(),
+        Amount(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bars.start()
+    return bars

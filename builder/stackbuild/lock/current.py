@@ -1,0 +1,67 @@
+"""Keep a recipe's lock in step with it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stackbuild.errors import StackbuildError
+from stackbuild.lock.file import read_lock, write_lock
+from stackbuild.lock.model import Lock
+from stackbuild.progress import Reporter
+from stackbuild.recipe.model import Recipe
+from stackbuild.settings import Settings
+
+
+def matching_lock(recipe: Recipe) -> Lock | None:
+    """The lock beside the recipe, unless the recipe has changed since."""
+    lock = read_lock(recipe.lock_path) if recipe.lock_path.exists() else None
+    return lock if lock and lock.recipe_fingerprint == recipe.fingerprint() else None
+
+
+def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False) -> Recipe:
+    """A recipe in a read-only folder, as an installed catalogue may be, is locked in the store."""
+    if os.access(recipe.path.parent, os.W_OK):
+        return recipe
+    moved = replace(recipe, path=settings.home / "locks" / recipe.path.name)
+    return moved if anew or matching_lock(moved) or not matching_lock(recipe) else recipe
+
+
+def lock_if_needed(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock:
+    if lock := matching_lock(recipe):
+        return lock
+    is_stale = recipe.lock_path.exists()
+    state = "no longer matches" if is_stale else "does not exist yet for"
+    problem = f"{recipe.lock_path.name} {state} {recipe.path.name}."
+    if settings.offline:
+        hint = f"Locking needs the network: run `stackbuild lock {recipe.path}` while online."
+        raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
+    if is_stale:
+        reporter.warn(f"{problem} Locking again, with its versions kept where they can be.")
+    return relock(recipe, settings, reporter)
+
+
+def relock(
+    recipe: Recipe,
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    security: bool = False,
+    upgrade: bool = False,
+) -> Lock:
+    # Imported here, since the solvers are slow to load and most commands have a lock already.
+    from stackbuild.compat.plan import plan
+    from stackbuild.lock.resolve import resolve
+
+    stack = plan(recipe)
+    keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
+    with reporter.stage("lock"):
+        lock = resolve(recipe, stack, settings, reporter, keep=keep, security=security)
+    write_lock(recipe.lock_path, lock)
+    return lock
+
+
+def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
+    while recipe:
+        if recipe.lock_path.exists():
+            yield read_lock(recipe.lock_path)
+        recipe = recipe.parent
