@@ -29,14 +29,14 @@ _ONE_LINE_SOURCE = re.compile(
 
 
 def pip_index(environ: Mapping[str, str], etc: Path) -> list[str]:
-    if url := environ.get("PIP_INDEX_URL", "").strip() or _configured_pip_index(environ, etc):
+    if url := environ.get("PIP_INDEX_URL", "").strip() or configured_pip_index(environ, etc):
         return [url]
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     return [PYPI_SIMPLE_ENDPOINT]
 
 
-def _configured_pip_index(environ: Mapping[str, str], etc: Path) -> str | None:
+def configured_pip_index(environ: Mapping[str, str], etc: Path) -> str | None:
     config = configparser.RawConfigParser(strict=False)
     config.optionxform = lambda optionstr: optionstr.lower().replace("_", "-")  # type: ignore[method-assign]
     for path in _pip_files(environ, etc):

@@ -1,0 +1,47 @@
+"""What is asked of a runtime, and what every runtime does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    command: tuple[str, ...]
+    cwd: Path | None = None
+    """The user's folder. Without one the command sees the bare image: no home, no pip installs."""
+    mounts: tuple[Mount, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Captured:
+    exit_code: int | None
+    """None if the command ran out of time and was killed."""
+    stdout: str
+    stderr: str
+
+
+class Runtime(ABC):
+    """Runs commands in one image. As in a shell, signal N gives the exit code 128 + N."""
+
+    name: str
+
+    @abstractmethod
+    def attach(self, request: Request) -> int:
+        """Run with this process's standard streams, passing on its signals."""
+
+    @abstractmethod
+    def capture(self, request: Request, timeout: float) -> Captured:
+        """Run with no input, for at most `timeout` seconds."""
+
+    def run(self, command: Sequence[str], cwd: Path) -> int:
+        return self.attach(Request(tuple(command), cwd))

@@ -1,0 +1,180 @@
+"""The embedded runtime: bubblewrap over the unpacked image. It needs no root and no daemon.
+
+There is no PID or network namespace, so the command is an ordinary process of the user's session:
+the terminal, job control and loopback servers work as they do outside.
+"""
+
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image.model import Image
+from stackbuild.image.roots import root_of
+from stackbuild.image.store import Store
+from stackbuild.progress import Reporter
+from stackbuild.runtime.bubblewrap import image_options, working_command
+from stackbuild.runtime.embedded import sandbox_folder
+from stackbuild.runtime.host_files import amended_files
+from stackbuild.runtime.launch import Launch, plan_launch
+from stackbuild.runtime.protocol import Captured, Request, Runtime
+from stackbuild.runtime.signals import passable_signals, passing_signals
+from stackbuild.settings import Settings
+
+_HOST_NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
+_FRESH_FOLDERS = {
+    "/proc": ("--proc",),
+    "/dev": ("--dev",),
+    "/sys": ("--ro-bind-try", "/sys"),
+    "/tmp": ("--perms", "1777", "--tmpfs"),
+}
+
+
+def open_sandbox(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Sandbox":
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise StackbuildError(
+            "no-sandbox",
+            f"It needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}.",
+            "Use a Linux machine with an Intel or AMD processor. On Windows, WSL2 is one.",
+        )
+    lock = store.lock_of(image)
+    try:
+        folder = sandbox_folder(store, lock, settings, reporter)
+    except StackbuildError as error:
+        message = f"Cannot get bubblewrap. {error.message}"
+        raise StackbuildError("no-sandbox", message, error.hint) from None
+    # Tried before the image is unpacked, which takes gigabytes.
+    bwrap = working_command(folder / "bin" / "bwrap")
+    root = root_of(store, image.layers)
+    return Sandbox(bwrap, root, image, store.stack_folder(image.name), settings)
+
+
+@dataclass(frozen=True)
+class Sandbox(Runtime):
+    bwrap: tuple[str, ...]
+    root: Path
+    image: Image
+    stack_folder: Path
+    settings: Settings
+    name = "sandbox"
+
+    def attach(self, request: Request) -> int:
+        # bwrap passes no signals on, and its death would kill the command. So it starts with
+        # them blocked, and `env` unblocks them for the command alone.
+        signals = passable_signals()
+        unblock = ["/usr/bin/env", *(f"--default-signal={number.name}" for number in signals)]
+        with ExitStack() as cleanup:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+            try:
+                bwrap, pid = cleanup.enter_context(self._started(request, unblock))
+                cleanup.enter_context(passing_signals(lambda number: _pass_on(number, pid)))
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            return _exit_code(bwrap.wait())
+
+    def capture(self, request: Request, timeout: float) -> Captured:
+        # Files, unlike pipes, cannot be held open by a process that the command left behind.
+        with (
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
+        ):
+            streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+            with self._started(request, [], start_new_session=True, **streams) as (bwrap, _):
+                try:
+                    exit_code = _exit_code(bwrap.wait(timeout))
+                except subprocess.TimeoutExpired:
+                    exit_code = None
+                finally:
+                    with suppress(ProcessLookupError):
+                        os.killpg(bwrap.pid, signal.SIGKILL)
+            stdout.seek(0)
+            stderr.seek(0)
+            return Captured(exit_code, stdout.read(), stderr.read())
+
+    @contextmanager
+    def _started(
+        self, request: Request, prefix: Sequence[str], **popen: Any
+    ) -> Iterator[tuple["subprocess.Popen[bytes]", int]]:
+        """bwrap, and the process id of the command in it."""
+        launch = plan_launch(request, self.image, self.stack_folder, self.settings)
+        files = amended_files(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
+        for path in _HOST_NETWORK_FILES:
+            with suppress(OSError):
+                files[path] = Path(path).read_bytes()
+        descriptors = {path: _in_memory(content) for path, content in files.items()}
+        # Not on the command line, where other users could read a proxy's password.
+        options = _in_memory(
+            b"".join(os.fsencode(word) + b"\0" for word in self._options(launch, descriptors))
+        )
+        info_reader, info_writer = os.pipe()
+        inherited = [*descriptors.values(), options, info_writer]
+        arguments = ["--args", str(options), "--info-fd", str(info_writer), "--", *prefix]
+        with os.fdopen(info_reader, "rb") as info:
+            try:
+                bwrap = subprocess.Popen(
+                    [*self.bwrap, *arguments, *launch.command], env={}, pass_fds=inherited, **popen
+                )
+            finally:
+                for descriptor in inherited:
+                    os.close(descriptor)
+            # Empty if bwrap gave up first, in which case it has said why.
+            report = info.read()
+        with bwrap:
+            yield bwrap, json.loads(report)["child-pid"] if report else bwrap.pid
+
+    def _options(self, launch: Launch, files: dict[str, int]) -> Iterator[str]:
+        targets = [*_FRESH_FOLDERS, *files, *(mount.target for mount in launch.mounts)]
+        yield from image_options(self.root, {PurePosixPath(target) for target in targets})
+        for folder, option in _FRESH_FOLDERS.items():
+            yield from (*option, folder)
+        for path, descriptor in files.items():
+            yield from ("--perms", "0644", "--ro-bind-data", str(descriptor), path)
+        for mount in launch.mounts:
+            yield from (
+                "--bind" if mount.writable else "--ro-bind",
+                str(mount.source),
+                mount.target,
+            )
+        # A file written anywhere else would be lost, so the write had better fail.
+        yield from ("--remount-ro", "/", "--chdir", launch.workdir, "--die-with-parent")
+        for name, value in launch.env.items():
+            yield from ("--setenv", name, value)
+
+    def _read(self, path: str) -> bytes:
+        file = self.root / path.lstrip("/")
+        return file.read_bytes() if file.is_file() and not file.is_symlink() else b""
+
+
+def _in_memory(content: bytes) -> int:
+    descriptor = os.memfd_create("stackbuild")
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
+def _exit_code(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
+
+
+def _pass_on(number: signal.Signals, pid: int) -> None:
+    # The terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
+    if number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground():
+        return
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+def _in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,46 @@
+"""Picks the first runtime that works on this machine."""
+
+from stackbuild.errors import InputError, StackbuildError
+from stackbuild.image.model import Image
+from stackbuild.image.store import Store
+from stackbuild.progress import Reporter
+from stackbuild.runtime.protocol import Runtime
+from stackbuild.settings import Settings
+
+RUNTIMES = ("sandbox", "docker")
+
+
+def open_runtime(
+    name: str | None, store: Store, image: Image, settings: Settings, reporter: Reporter
+) -> Runtime:
+    """The named runtime, or with no name the first of RUNTIMES that starts."""
+    if name not in (None, *RUNTIMES):
+        raise InputError(
+            "unknown-runtime", f"There is no runtime '{name}'.", f"Use {' or '.join(RUNTIMES)}."
+        )
+    refusals: dict[str, StackbuildError] = {}
+    for candidate in (name,) if name else RUNTIMES:
+        try:
+            return _open(candidate, store, image, settings, reporter)
+        except StackbuildError as error:
+            # Any other error, such as a damaged image, is not cured by another runtime.
+            if error.code != f"no-{candidate}":
+                raise
+            refusals[candidate] = error
+    reasons = "".join(f"\n  {runtime}: {error.message}" for runtime, error in refusals.items())
+    raise StackbuildError(
+        "no-runtime",
+        f"Cannot run {image.name} on this machine.{reasons}",
+        "\n".join(f"For {runtime}: {error.hint}" for runtime, error in refusals.items()),
+    )
+
+
+def _open(name: str, store: Store, image: Image, settings: Settings, reporter: Reporter) -> Runtime:
+    # Imported late: the Docker SDK alone takes longer to load than the sandbox takes to start.
+    if name == "sandbox":
+        from stackbuild.runtime.sandbox import open_sandbox
+
+        return open_sandbox(store, image, settings, reporter)
+    from stackbuild.runtime.docker import open_docker
+
+    return open_docker(store, image, settings, reporter)

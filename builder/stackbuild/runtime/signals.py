@@ -1,0 +1,27 @@
+"""Passing the signals that reach stackbuild on to the command that it runs."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# Schedulers such as Slurm send SIGUSR1 to ask for a checkpoint.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+
+
+def passable_signals() -> list[signal.Signals]:
+    """Those that this system has, less any that are ignored, as SIGHUP is under nohup."""
+    known = (signal.Signals[name] for name in _NAMES if hasattr(signal, name))
+    return [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
+
+
+@contextmanager
+def passing_signals(send: Callable[[signal.Signals], None]) -> Iterator[None]:
+    previous = {
+        number: signal.signal(number, lambda received, _: send(signal.Signals(received)))
+        for number in passable_signals()
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

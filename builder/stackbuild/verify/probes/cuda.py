@@ -1,0 +1,126 @@
+"""Checks that the CUDA libraries load by name, and are the locked versions. No driver is needed."""
+
+import ctypes
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import List, Optional
+
+from .harness import Checks, Expected, FailedError, SkippedError, require_version
+
+# libcudnn opens these only at the first convolution, so it loads happily without them.
+CUDNN_PARTS = {
+    "8": ("ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"),
+    "9": (
+        *("graph", "ops", "cnn", "adv", "heuristic"),
+        *("engines_precompiled", "engines_runtime_compiled"),
+    ),
+}
+_LOAD = """import ctypes, sys
+try:
+    ctypes.CDLL(sys.argv[1])
+except OSError as error:
+    sys.exit(str(error))"""
+
+
+def checks(expected: Expected) -> Checks:
+    libraries = expected["libraries"]
+    found: Checks = []
+    if expected["cuda"] or libraries:
+        found.append(("cuda libraries", lambda: all_load(with_cudnn_parts(libraries))))
+    if expected["cuda"]:
+        found.append(("cuda", lambda: cuda_version(libraries, expected["cuda"])))
+    if expected["cudnn"]:
+        found.append(("cudnn", lambda: cudnn_version(libraries, expected["cudnn"])))
+    return found
+
+
+def with_cudnn_parts(libraries: List[str]) -> List[str]:
+    parts = [
+        f"libcudnn_{part}.so.{major}"
+        for major, names in CUDNN_PARTS.items()
+        if f"libcudnn.so.{major}" in libraries
+        for part in names
+    ]
+    return libraries + [part for part in parts if part not in libraries]
+
+
+def all_load(sonames: List[str]) -> str:
+    if not sonames:
+        raise SkippedError("the lock names none: this framework carries its own")
+    errors = {soname: _load_error(soname) for soname in sonames}
+    need_driver = [name for name, error in errors.items() if error and "libcuda.so" in error]
+    failures = [
+        f"{name} does not load: {error}"
+        for name, error in errors.items()
+        if error and name not in need_driver
+    ]
+    if failures:
+        raise FailedError("\n".join(failures))
+    if need_driver:
+        raise SkippedError(
+            f"all were found, but {', '.join(need_driver)} cannot load with no driver"
+        )
+    return f"all {len(sonames)} load by name"
+
+
+def _load_error(soname: str) -> Optional[str]:
+    # A process each: a library that another has pulled in would load whatever the search path.
+    result = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", _LOAD, soname],
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if result.returncode == 0:
+        return None
+    return result.stderr.strip() or f"loading it ended Python with status {result.returncode}"
+
+
+def _open(libraries: List[str], stem: str) -> ctypes.CDLL:
+    for soname in libraries:
+        if soname.startswith(stem + ".so"):
+            return ctypes.CDLL(soname)
+    raise SkippedError(f"the framework uses no shared {stem} that could be asked")
+
+
+def cuda_version(libraries: List[str], locked: str) -> str:
+    number = ctypes.c_int()
+    if _open(libraries, "libcudart").cudaRuntimeGetVersion(ctypes.byref(number)) == 0:
+        return require_version(
+            "CUDA", f"{number.value // 1000}.{number.value % 1000 // 10}", locked
+        )
+    # Older runtimes answer only with a driver, but their file names carry the full version.
+    mapped = re.search(rb"/libcudart\.so\.(\d+\.\d+\.\d+)", Path("/proc/self/maps").read_bytes())
+    if mapped is None:
+        raise SkippedError("this CUDA runtime tells its version only when there is a driver")
+    version = require_version("CUDA", mapped.group(1).decode(), locked)
+    return f"{version}, by the name of the file that loaded"
+
+
+def cudnn_version(libraries: List[str], locked: str) -> str:
+    ask = _open(libraries, "libcudnn").cudnnGetVersion
+    ask.restype = ctypes.c_size_t
+    number = ask()
+    # 8.1.0 is 8100, but 9.1.0 is 90100.
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    version = f"{major}.{rest // 100}.{rest % 100}"
+    # Packages add a build number, which the library does not report.
+    return require_version("cuDNN", version, ".".join(locked.split(".")[:3]))
+
+
+def driver_gpus() -> List[str]:
+    """The GPUs that the driver offers, for frameworks that cannot list them."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return []
+    count, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    if driver.cuInit(0) != 0 or driver.cuDeviceGetCount(ctypes.byref(count)) != 0:
+        return []
+    return [
+        name.value.decode()
+        for device in range(count.value)
+        if driver.cuDeviceGetName(name, len(name), device) == 0
+    ]

@@ -1,0 +1,56 @@
+"""Runs one probe's checks, and reports each on a line of JSON as soon as it ends."""
+
+import importlib
+import json
+import os
+import sys
+from typing import Any, Callable, Dict, List, Tuple
+
+Expected = Dict[str, Any]
+Checks = List[Tuple[str, Callable[[], str]]]
+"""Each function returns what it found, or raises."""
+
+
+class FailedError(Exception):
+    pass
+
+
+class SkippedError(Exception):
+    pass
+
+
+def main() -> None:
+    """The arguments are the probe's name and the expectations, as JSON."""
+    probe, expected = sys.argv[1:]
+    # Frameworks print freely, from C++ too. All of that goes to stderr.
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+    def report(**fields: Any) -> None:
+        print("\n" + json.dumps(fields), file=results, flush=True)
+
+    checks = importlib.import_module("." + probe, __package__).checks(json.loads(expected))
+    report(plan=[name for name, _ in checks])
+    for name, check in checks:
+        status, detail = outcome(check)
+        report(name=name, status=status, detail=detail)
+
+
+def outcome(check: Callable[[], str]) -> Tuple[str, str]:
+    try:
+        return "passed", check()
+    except SkippedError as reason:
+        return "skipped", str(reason)
+    except FailedError as reason:
+        return "failed", str(reason)
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {str(error).strip()}"
+
+
+def require_version(what: str, found: str, locked: str) -> str:
+    """8.1.0 satisfies 8.1, and 2.1.0+cu121 satisfies 2.1.0, but 8.10 does not satisfy 8.1."""
+    wanted = locked.partition("+")[0].split(".")
+    if found.partition("+")[0].split(".")[: len(wanted)] != wanted:
+        raise FailedError(f"{what} is {found}, but the lock has {locked}")
+    return f"{what} {found}"

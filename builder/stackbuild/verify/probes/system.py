@@ -1,0 +1,92 @@
+"""Checks of what is installed. None of them imports the framework."""
+
+import json
+import platform
+import re
+import subprocess
+import sys
+import sysconfig
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import Dict, Iterator, Set, Tuple
+
+from . import cuda
+from .harness import Checks, Expected, FailedError, require_version
+
+
+def checks(expected: Expected) -> Checks:
+    return [
+        (
+            "python",
+            lambda: require_version("Python", platform.python_version(), expected["python"]),
+        ),
+        ("packages", lambda: packages_match(expected)),
+        ("pip check", pip_check),
+        *cuda.checks(expected),
+    ]
+
+
+def packages_match(expected: Expected) -> str:
+    prefix = Path(sys.prefix)
+    records = [json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")]
+    conda = {record["name"]: record["version"] for record in records}
+    conda_files = {file for record in records for file in record.get("files", ())}
+    wheels = dict(_distributions(prefix, conda_files))
+    locked_wheels = {_canonical(name): version for name, version in expected["wheels"].items()}
+    # A recipe's `run:` steps may install more, but must leave the locked packages alone.
+    allow_more = expected["has_run_steps"]
+    problems = [
+        *_differences(conda, expected["conda"], allow_more),
+        *_differences(wheels, locked_wheels, allow_more),
+    ]
+    if problems:
+        raise FailedError("; ".join(problems))
+    return f"{len(expected['conda'])} conda packages and {len(locked_wheels)} wheels, as locked"
+
+
+def _distributions(prefix: Path, conda_files: Set[str]) -> Iterator[Tuple[str, str]]:
+    """The name and version of each Python distribution that conda did not install."""
+    for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info/METADATA"):
+        if str(path.relative_to(prefix)) not in conda_files:
+            metadata = BytesHeaderParser().parsebytes(path.read_bytes())
+            yield _canonical(metadata["Name"]), metadata["Version"]
+
+
+def _differences(found: Dict[str, str], locked: Dict[str, str], allow_more: bool) -> Iterator[str]:
+    for name, version in sorted(locked.items()):
+        if name not in found:
+            yield f"{name} {version} is not installed"
+        elif not _same_version(found[name], version):
+            yield f"{name} is {found[name]}, but the lock has {version}"
+    if not allow_more:
+        for name in sorted(found.keys() - locked.keys()):
+            yield f"{name} {found[name]} is not in the lock"
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _same_version(found: str, locked: str) -> bool:
+    if found == locked:
+        return True
+    # A wheel's metadata may spell 2022.1.5 as 2022.01.05. pip is in every stack.
+    from pip._vendor.packaging.version import InvalidVersion, Version
+
+    try:
+        return bool(Version(found) == Version(locked))
+    except InvalidVersion:
+        return False
+
+
+def pip_check() -> str:
+    result = subprocess.run(
+        [sys.executable, "-I", "-B", "-m", "pip", "check", "--disable-pip-version-check"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if result.returncode != 0:
+        raise FailedError(result.stdout.strip())
+    return "every package's requirements are met"
