@@ -9,14 +9,20 @@ import hashlib
 import html
 import json
 import lzma
+import shutil
+import socket
+import ssl
+import subprocess
 import tempfile
 import threading
 from collections import defaultdict
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+import pytest
 from packaging.utils import canonicalize_name
 
 from stackbuild.lock.debian import BASE
@@ -27,12 +33,36 @@ from support.packages import deb, stanza
 KEY = "archive"
 _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 _SUITES = {"debian": "bookworm", "debian-security": "bookworm-security"}
+_TLS_HANDSHAKE = b"\x16"
 _PACKAGES = "main/binary-amd64/Packages.xz"
 
 
 def debian_base():
     """Empty packages under the names that a Debian base must have."""
     return [deb("base-files", essential=True), *(deb(name) for name in BASE)]
+
+
+@contextmanager
+def dead_address(*, silent=False):
+    """A port of our own that refuses connections, or takes them and never answers."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        if silent:
+            held.listen()
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def self_signed(folder):
+    """A context for Mirror's `tls`, and the certificate that a client must trust."""
+    if not shutil.which("openssl"):
+        pytest.skip("making a certificate needs openssl")
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    command = ["openssl", *request.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context, certificate
 
 
 @dataclass(frozen=True)
@@ -59,8 +89,7 @@ class Mirror:
         self._keyring = Path(self._folder.name, "keyring.gpg")
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.mirror = self
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self._server.tls = tls
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         self.index = f"{self.url}/index"
         """The extra wheel index."""
@@ -189,6 +218,14 @@ def _link(file):
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
+
+    def finish_request(self, request, client_address):
+        """With TLS it still answers plain HTTP, as a real mirror does at the same address."""
+        with suppress(OSError):  # Clients hang up early, and refuse certificates.
+            if self.tls and request.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
+                request = self.tls.wrap_socket(request, server_side=True)
+            with request:
+                super().finish_request(request, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):

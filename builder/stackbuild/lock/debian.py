@@ -38,7 +38,10 @@ def resolve_debian(
     selection = _Selection(index)
     selection.add(_base_package(index, name) for name in (*index.essential_names(), *BASE))
     base = dict(selection.packages)
-    selection.add(_named_package(index, selection, name) for name in sorted(apt))
+    selection.add(index.versions(name)[0] for name in sorted(apt) if index.versions(name))
+    for name in sorted(apt):
+        if not selection.satisfier(Relation(name)):
+            selection.add([_sole_provider(index, name)])
     extra = [package for name, package in selection.packages.items() if name not in base]
 
     published = max(suite.signed for suite in suites) + _PUBLICATION_DELAY
@@ -70,7 +73,7 @@ class _Selection:
                 is_open = len(choice) > 1 or not self._index.versions(choice[0].name)
                 (choices if is_open else needs).append((package, choice))
 
-        for package in list(wanted):
+        for package in wanted:
             take(package)
         # Choices wait, since a package that is needed anyway often settles them.
         while needs or choices:
@@ -88,7 +91,7 @@ class _Selection:
             raise StackbuildError(
                 "apt-unsatisfiable",
                 f"Debian's {needed_by.name} needs {' | '.join(map(str, choice))},"
-                f" which the archive cannot supply beside the other packages.",
+                " which the archive cannot supply beside the other packages.",
                 "The mirror may be part-way through an update: try again, or use another.",
             )
         return next((option for option in options if not self._rival(option)), options[0])
@@ -116,13 +119,8 @@ def _base_package(index: Index, name: str) -> Package:
     return index.versions(name)[0]
 
 
-def _named_package(index: Index, selection: _Selection, name: str) -> Package:
-    if versions := index.versions(name):
-        return versions[0]
-    virtual = Relation(name)
-    if chosen := selection.satisfier(virtual):
-        return chosen
-    providers = index.candidates(virtual)
+def _sole_provider(index: Index, name: str) -> Package:
+    providers = index.candidates(Relation(name))
     names = sorted({provider.name for provider in providers})
     if len(names) == 1:
         return providers[0]
