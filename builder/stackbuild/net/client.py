@@ -170,13 +170,13 @@ class _SystemAdapter(HTTPAdapter):
 def _new_session() -> requests.Session:
     session = requests.Session()
     session.headers["User-Agent"] = f"stackbuild/{__version__}"
-    session.verify = _named_bundle() or True
+    session.verify = named_bundle() or True
     for scheme in ("http://", "https://"):
         session.mount(scheme, _SystemAdapter())
     return session
 
 
-def _named_bundle() -> str | None:
+def named_bundle() -> str | None:
     for variable in _BUNDLE_VARIABLES:
         if bundle := os.environ.get(variable):
             if not Path(bundle).exists():

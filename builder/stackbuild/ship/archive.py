@@ -8,10 +8,11 @@ import json
 import tarfile
 from collections.abc import Iterable, Iterator
 
+from stackbuild.archives.tar import chunks_of
 from stackbuild.errors import StackbuildError
 from stackbuild.image.model import INDEX_TYPE, MANIFEST_TYPE, NAME_ANNOTATION, Image
 from stackbuild.image.store import Store, hex_of
-from stackbuild.image.tar import MTIME, chunks_of
+from stackbuild.image.writer import MTIME
 
 
 def archive_chunks(store: Store, image: Image, tag: str) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """Reach the Docker engine, and put a stored image into it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -64,39 +64,39 @@ def load(store: Store, image: Image, reporter: Reporter) -> str:
     """The engine's tag for `image`, which is sent unless the engine has it."""
     with session(f"load {image.name}") as api:
         tag = tag_for(api, image.name, reporter)
-        send(api, store, image, tag, reporter)
+        if not _holds(inspect(api, tag), image):
+            with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
+                check_events(api.load_image(counted(archive_chunks(store, image, tag), advance)))
     return tag
 
 
 def tag_for(api: docker.APIClient, name: str, reporter: Reporter) -> str:
     """`NAME:latest`, unless that would take the tag from an image that is not a stack."""
-    holder = _inspect(api, f"{name}:latest")
+    holder = inspect(api, f"{name}:latest")
     if holder is None or _is_stack(holder):
         return f"{name}:latest"
     reporter.warn(f"Docker's {name}:latest is not a stack, so this one is {name}:stackbuild.")
     return f"{name}:stackbuild"
 
 
-def send(api: docker.APIClient, store: Store, image: Image, tag: str, reporter: Reporter) -> None:
-    if _holds(_inspect(api, tag), image):
-        return
-    with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
-        for event in api.load_image(_counted(archive_chunks(store, image, tag), advance)):
-            # The containerd store only prints a failure to unpack, and then reports success.
-            printed = event.get("stream", "")
-            if "error" in event or printed.startswith("Error"):
-                raise DockerException(event.get("error", printed).strip())
+def check_events(events: Iterable[dict[str, Any]]) -> None:
+    """The engine answers 200 before it starts, so a failure is only a line of its reply."""
+    for event in events:
+        # The containerd store even prints a failure to unpack as ordinary output.
+        printed = event.get("stream", "")
+        if "error" in event or printed.startswith("Error"):
+            raise DockerException(event.get("error", printed).strip())
 
 
-def _counted(chunks: Iterator[bytes], advance: Advance) -> Iterator[bytes]:
+def counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
     for chunk in chunks:
         yield chunk
         advance(len(chunk))
 
 
-def _inspect(api: docker.APIClient, tag: str) -> dict[str, Any] | None:
+def inspect(api: docker.APIClient, tag: str) -> dict[str, Any] | None:
     try:
-        return api.inspect_image(tag)
+        return dict(api.inspect_image(tag))
     except NotFound:
         return None
 

@@ -1,0 +1,126 @@
+"""Build a stack's Dockerfile in the Docker engine, and bring the result into the store."""
+
+import json
+import re
+import ssl
+import tempfile
+import urllib.request
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image.assemble import Assembler
+from stackbuild.image.model import Image, Layer
+from stackbuild.image.store import Store, hex_of
+from stackbuild.lock.model import Lock
+from stackbuild.net.client import named_bundle
+from stackbuild.net.mirrors import Mirrors, redact
+from stackbuild.progress import Reporter
+from stackbuild.render.dockerfile import CERTIFICATES, build_arguments, render
+from stackbuild.ship import engine
+from stackbuild.ship.saved import store_saved
+
+BASE_REPOSITORY = "stackbuild-base"
+
+_TAIL_CHARACTERS = 16_000
+_TAIL_LINES = 20
+_STEP = re.compile(r"Step \d+/\d+ : (\w+).*", re.DOTALL)
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_BOOKKEEPING = (" ---> ", "Removing intermediate container")
+
+
+def build_with_docker(
+    lock: Lock,
+    store: Store,
+    assembler: Assembler,
+    reporter: Reporter,
+    *,
+    mirrors: Mirrors,
+    index: str | None,
+    wheels_folder: Path,
+) -> Image:
+    with (
+        engine.session(f"build {lock.name}") as api,
+        tempfile.TemporaryDirectory(prefix="stackbuild-") as context,
+        store.in_use(),
+    ):
+        render(lock, Path(context), mirrors=mirrors, index=index, wheels_folder=wheels_folder)
+        Path(context, CERTIFICATES, "host.crt").write_bytes(_host_certificates())
+        with reporter.stage("base"):
+            base = _import_base(api, store, assembler.base_layer(lock))
+        tag = engine.tag_for(api, lock.name, reporter)
+        with reporter.stage("docker build"):
+            events = api.build(
+                path=context,
+                tag=tag,
+                buildargs={"BASE": base, **build_arguments(lock, mirrors, index), **_proxies()},
+                network_mode="host",
+                platform="linux/amd64",
+                rm=True,
+                forcerm=True,
+                decode=True,
+            )
+            follow_build(events, reporter)
+        size = api.inspect_image(tag)["Size"]
+        with reporter.stage("docker save"), reporter.task(f"Storing {tag}", size) as advance:
+            return store_saved(store, lock.name, engine.counted(api.get_image(tag), advance))
+
+
+def follow_build(events: Iterable[dict[str, Any]], reporter: Reporter) -> None:
+    """Report each step that does work, and raise with the last output of one that fails."""
+    step = output = ""
+    for event in events:
+        text = event.get("stream", "")
+        if started := _STEP.fullmatch(text):
+            step, output = _shortened(text), ""
+            if started[1] in ("RUN", "COPY"):
+                reporter.note(step)
+        elif not text.startswith(_BOOKKEEPING):
+            output += text
+            if len(output) > _TAIL_CHARACTERS:
+                # From the start of a line, since redact() needs the start of a URL.
+                output = output[-_TAIL_CHARACTERS:].partition("\n")[2]
+        if "error" in event:
+            # The engine's own message repeats the whole command before the exit code.
+            reason = re.sub(r"(?s)^The command '.*' returned", "It returned", event["error"])
+            lines = redact(_COLOUR.sub("", f"{output}\n{reason}")).splitlines()
+            tail = [f"  {line}" for line in lines if line.strip()][-_TAIL_LINES:]
+            raise StackbuildError(
+                "docker-build-failed",
+                "\n".join([f"Docker's build failed. {step}", *tail]),
+                "Mend the cause and build again: Docker keeps the steps that succeeded.",
+            )
+
+
+def _shortened(step: str) -> str:
+    line = " ".join(redact(step).split())
+    return line if len(line) <= 100 else f"{line[:97]}..."
+
+
+def _import_base(api: docker.APIClient, store: Store, layer: Layer) -> str:
+    """The locked Debian base needs no registry. It keeps its tag, so Docker's cache stays warm."""
+    version = hex_of(layer.diff_id)[:12]
+    tag = f"{BASE_REPOSITORY}:{version}"
+    if engine.inspect(api, tag) is None:
+        with store.blob_path(layer.digest).open("rb") as blob:
+            reply = api.import_image_from_data(blob, BASE_REPOSITORY, version)
+        engine.check_events(map(json.loads, reply.splitlines()))
+    return tag
+
+
+def _proxies() -> dict[str, str]:
+    """Docker passes these to every step. apt reads the lower case, and other tools the upper."""
+    found = urllib.request.getproxies()
+    lower = {f"{kind}_proxy": found[kind] for kind in ("http", "https", "no") if kind in found}
+    return lower | {name.upper(): value for name, value in lower.items()}
+
+
+def _host_certificates() -> bytes:
+    """The authorities that this machine trusts, a company's among them."""
+    context = ssl.create_default_context()
+    if (bundle := named_bundle()) and Path(bundle).is_file():
+        context.load_verify_locations(bundle)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()
