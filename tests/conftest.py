@@ -1,0 +1,86 @@
+import json
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from stackbuild.image.model import Image
+from stackbuild.image.store import Store
+from stackbuild.lock.model import Lock
+from stackbuild.settings import Settings, load_settings
+from support.mirror import Mirror
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+REAL_STACK = "tf-2.8-cpu"
+
+
+@dataclass(frozen=True)
+class Finished:
+    returncode: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+def run_stackbuild(*args, home, cwd=None, env=None, stdin=""):
+    process = subprocess.run(
+        [sys.executable, "-m", "stackbuild", *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, "STACKBUILD_HOME": str(home), "PYTHONUTF8": "1", **(env or {})},
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert 'stackbuild/cli/__init__.py", line' not in process.stderr, process.stderr
+    return Finished(process.returncode, process.stdout, process.stderr)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in `tmp_path`, with a store of its own unless `home` names one."""
+
+    def run(*args, home=tmp_path / "home", cwd=tmp_path, **options):
+        return run_stackbuild(*args, home=home, cwd=cwd, **options)
+
+    return run
+
+
+@pytest.fixture
+def mirror():
+    with Mirror() as serving:
+        yield serving
+
+
+@dataclass(frozen=True)
+class RealStack:
+    settings: Settings
+    store: Store
+    image: Image
+    lock: Lock
+
+
+@pytest.fixture(scope="session")
+def real_stack(pytestconfig):
+    """Kept in pytest's cache between runs; `pytest --cache-clear` builds it anew."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("stacks run on Linux x86-64 only")
+    home = pytestconfig.cache.mkdir("real-stack")
+    if not (home / "cache").is_symlink():
+        downloads = load_settings().cache
+        downloads.mkdir(parents=True, exist_ok=True)
+        (home / "cache").symlink_to(downloads)
+    built = run_stackbuild("build", REAL_STACK, "--no-test", home=home)
+    assert built.returncode == 0, built.stderr
+    settings = Settings(home, home / "cache")
+    store = Store(settings)
+    image = store.get(REAL_STACK)
+    return RealStack(settings, store, image, store.lock_of(image))

@@ -1,0 +1,117 @@
+import io
+import tarfile
+
+import pytest
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image.roots import root_of
+from stackbuild.image.store import Store
+from support.locks import lock_of
+from support.packages import wheel
+from support.tools import posix_only
+
+
+def foreign_layer(store, *entries):
+    """Each entry is a name, or a name with attributes for its header."""
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as tar:
+        for name, attributes in ((e, {}) if isinstance(e, str) else e for e in entries):
+            member = tarfile.TarInfo(name)
+            for attribute, value in attributes.items():
+                setattr(member, attribute, value)
+            tar.addfile(member)
+    return store.add_layer(lambda sink: sink.write(stream.getvalue()))
+
+
+def link(target, kind=tarfile.SYMTYPE):
+    return {"type": kind, "linkname": str(target)}
+
+
+def test_an_image_carries_its_lock(site, mirror):
+    lock = lock_of(mirror, wheel("six"), env={"A": "1"})
+    assert site.store.lock_of(site.assemble(lock)) == lock
+
+
+def test_an_image_without_a_lock_is_not_a_stack(site):
+    image = site.store.save("other", {}, [foreign_layer(site.store, "file")])
+    with pytest.raises(StackbuildError, match="not a stack"):
+        site.store.lock_of(image)
+
+
+@posix_only
+def test_garbage_is_what_no_image_needs(site, mirror):
+    store = site.store
+
+    def contents():
+        folders = store.layout / "blobs/sha256", store.unpacked, store.roots, store.layer_records
+        return {path for folder in folders for path in folder.iterdir()}
+
+    root_of(store, site.assemble(lock_of(mirror, wheel("six"), name="kept")).layers)
+    needed = contents()
+    root_of(store, site.assemble(lock_of(mirror, wheel("idna"), name="gone")).layers)
+    store.remove("gone")
+
+    assert contents() > needed
+    assert store.collect_garbage()
+    assert contents() == needed
+
+
+def test_nothing_is_collected_while_the_store_is_in_use(site, mirror, cli):
+    image = site.assemble(lock_of(mirror, wheel("six")))
+    with site.store.in_use():
+        removed = cli("rm", "tiny", home=site.settings.home)
+    assert removed.returncode == 0
+    assert "the next `rm` will free the space" in removed.stderr
+    assert all(site.store.blob_path(layer.digest).exists() for layer in image.layers)
+
+
+def test_a_newer_store_is_left_alone(site, mirror):
+    site.assemble(lock_of(mirror))
+    (site.store.home / "format").write_text("2\n")
+    with pytest.raises(StackbuildError, match="newer stackbuild"):
+        Store(site.settings)
+
+
+@posix_only
+def test_a_corrupt_layer_is_reported_and_the_next_build_mends_it(site, mirror):
+    lock = lock_of(mirror, wheel("six"))
+    image = site.assemble(lock)
+    blob = site.store.blob_path(image.layers[1].digest)
+    blob.write_bytes(bytes(image.layers[1].size))
+    with pytest.raises(StackbuildError, match="is damaged"):
+        root_of(site.store, image.layers)
+    assert list(root_of(site.store, site.assemble(lock).layers).rglob("six.py"))
+
+
+@posix_only
+def test_upper_layers_hide_and_replace_lower_ones(site):
+    lower = foreign_layer(site.store, "a/gone", "a/kept", "opaque/old", "was-folder/x", "was-file")
+    upper = foreign_layer(
+        site.store, "a/.wh.gone", "opaque/.wh..wh..opq", "opaque/new", "was-folder", "was-file/y"
+    )
+    root = root_of(site.store, [lower, upper])
+    files = {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()}
+    assert files == {"a/kept", "opaque/new", "was-folder", "was-file/y"}
+    assert (root_of(site.store, [lower]) / "a/gone").exists()
+
+
+@posix_only
+def test_no_setuid_bit_reaches_the_host(site):
+    root = root_of(site.store, [foreign_layer(site.store, ("sudo", {"mode": 0o4755}))])
+    assert (root / "sudo").stat().st_mode & 0o7777 == 0o755
+
+
+@posix_only
+def test_no_layer_writes_outside_its_root(site, tmp_path):
+    (tmp_path / "mine").write_text("mine")
+    for entries in (
+        ["../../escaped"],
+        [("out", link(tmp_path)), "out/escaped"],
+        [("out", link(tmp_path / "mine")), "out"],
+        [("out", link(tmp_path)), ("copy", link("out/mine", tarfile.LNKTYPE))],
+    ):
+        with pytest.raises(StackbuildError, match="cannot be unpacked safely"):
+            root_of(site.store, [foreign_layer(site.store, *entries)])
+    lower = foreign_layer(site.store, ("out", link(tmp_path)))
+    root_of(site.store, [lower, foreign_layer(site.store, "out/escaped", "out/.wh.mine")])
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"mine": "mine"}
