@@ -1,6 +1,7 @@
 """What each CUDA calls its libraries, and which CUDA and cuDNN a build can be given."""
 
 from datetime import date
+from functools import cache
 
 from stackbuild.compat.frameworks import Build
 from stackbuild.compat.tables import table
@@ -14,6 +15,7 @@ def known_toolkit(cuda: str) -> bool:
     return cuda in table("cuda")["toolkits"]
 
 
+@cache
 def soname(library: str, cuda: str) -> str:
     suffixes = table("cuda")["sonames"][library]
     suffix = next(suffix for spans, suffix in suffixes.items() if within(cuda, spans))

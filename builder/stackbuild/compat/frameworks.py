@@ -41,7 +41,7 @@ class Build:
     cuda_from: Literal["itself", "conda-forge", "wheels"] = "itself"
     """`itself`: it bundles CUDA or pins its `nvidia-*` wheels, which leaves nothing to choose."""
     libraries: Sequence[str] = ()
-    """The CUDA libraries that it asks for by soname, such as `cublas`."""
+    """Which of `cudnn` and the libraries in facts/cuda.toml it asks for by soname."""
     extras: Sequence[str] = ()
     requires: Sequence[str] = ()
     """Further requirements, for the same source."""

@@ -11,6 +11,7 @@ from stackbuild.errors import InputError
 
 # A version further ahead of the facts than this many minors is taken for a slip.
 _MINORS_AHEAD = 6
+_NO_FLOOR = ("<", "<=", "!=")
 
 
 class NewerReleaseError(InputError):
@@ -37,24 +38,24 @@ def _no_such_release(spec: Spec) -> InputError:
     title = spec.framework.title
     known = [release.version for release in spec.framework.releases]
     oldest, newest = known[0], known[-1]
-    named = [clause.version for clause in spec.versions if clause.operator != "!="] or [newest]
-    asked = max(named, key=numbers)
+    floors = [clause.version for clause in spec.versions if clause.operator not in _NO_FLOOR]
+    ceilings = [clause.version for clause in spec.versions if clause.operator in ("<", "<=")]
+    asked = max(floors, key=numbers) if floors else min(ceilings, key=numbers, default="")
 
-    if _is_just_after(numbers(asked), numbers(newest)) and len(named) == 1:
+    above = (1,) if any(clause.operator == ">" for clause in spec.versions) else ()
+    if floors and _is_just_after(numbers(asked) + above, numbers(newest)):
         return NewerReleaseError(
             "newer-release",
             f"{spec.text} is newer than {title} {newest}, the last that stackbuild has facts on.",
             f"Ask for {newest}, or upgrade stackbuild.",
         )
-    same_minor = [version for version in known if minor(version) == minor(asked)]
-    below = any(clause.operator == "<" and clause.version == asked for clause in spec.versions)
-    if (not same_minor or below or asked.startswith("0.")) and numbers(asked) < numbers(oldest):
+    if numbers(asked) and numbers(asked) <= numbers(oldest):
         return InputError(
             "old-release",
-            f"{spec.text} is older than any release on offer. {spec.framework.too_old}",
+            f"{spec.text} is before {oldest}, the first release on offer. {spec.framework.too_old}",
             f"Ask for {title} {oldest} or later.",
         )
-    if same_minor:
+    if same_minor := [version for version in known if minor(version) == minor(asked)]:
         existing = f"{title} {minor(asked)} has the releases {listed(same_minor)}"
     else:
         existing = f"{title} has the releases {listed(map(minor, known))}"
@@ -66,4 +67,4 @@ def _no_such_release(spec: Spec) -> InputError:
 def _is_just_after(asked: tuple[int, ...], newest: tuple[int, ...]) -> bool:
     if asked[:1] == (newest[0] + 1,):
         return asked[1:2] <= (_MINORS_AHEAD,)
-    return newest[: len(asked)] <= asked and asked[:2] <= (newest[0], newest[1] + _MINORS_AHEAD)
+    return newest < asked and asked[:2] <= (newest[0], newest[1] + _MINORS_AHEAD)

@@ -14,10 +14,11 @@ from stackbuild.recipe.model import NO_CUDA
 _LONGEST = 200
 _SPEC = re.compile(
     r"(?P<name>[a-z]+(?:[-_ ](?!v\d)[a-z]+)*) ?(?:\[(?P<extras>[^]]*)\])?"
-    r"(?P<versions>[^+]*)(?:\+(?P<tag>cpu|cu\d{2,3}))?"
+    r"(?P<versions>[^+]*)(?:\+(?P<tag>cpu|cu\d{2,3}))?",
+    re.ASCII,
 )
 # No operator, or conda's single `=`: the version and everything that starts with it.
-_SERIES = re.compile(r"[-=@]?v?(\d+(?:\.\d+)*)(?:\.?\*|\.x)?")
+_SERIES = re.compile(r"[-=@]?v?(\d+(?:\.\d+)*)(?:\.?\*|\.x)?", re.ASCII)
 _EXAMPLES = "Write it like tensorflow==2.7.*, torch==1.9.1+cu111, tf 2.7 or jax."
 
 

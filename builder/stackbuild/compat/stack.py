@@ -15,6 +15,7 @@ class Stack:
     python: str
     cuda: str | None
     cudnn: str | None
+    """None only for a CPU stack. Where a wheel bundles cuDNN, this may be just the major."""
     as_of: date | None
     """The last day whose PyPI uploads count. None means today."""
     conda: tuple[str, ...]
