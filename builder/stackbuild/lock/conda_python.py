@@ -1,0 +1,113 @@
+"""The Python distributions inside conda packages, under the names that pip knows them by."""
+
+import json
+import re
+import tarfile
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import zstandard
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from stackbuild.archives.conda import conda_info, conda_members
+from stackbuild.errors import StackbuildError
+from stackbuild.files import write_atomically
+from stackbuild.lock.model import LockedFile
+from stackbuild.net.downloads import Downloads
+
+# Top level only, as packages vendor others. An .egg-info may be one file in place of a folder.
+_METADATA = re.compile(
+    r"(?:lib/python[\d.]+/)?site-packages/(?P<folder>[^/]+\.(?:dist|egg)-info)"
+    r"(?:/(?P<file>METADATA|PKG-INFO|requires\.txt))?"
+)
+
+
+@dataclass(frozen=True)
+class CondaDistribution:
+    name: str
+    version: Version
+    requires: tuple[str, ...]
+    extras: tuple[str, ...]
+    package: LockedFile
+
+
+def distributions_in(
+    package: LockedFile, downloads: Downloads, cache: Path
+) -> list[CondaDistribution]:
+    """What was read is cached, since a framework's package takes a minute to decode."""
+    cached = cache / "conda-python" / f"{package.sha256}.json"
+    if not cached.is_file():
+        write_atomically(cached, json.dumps(_metadata_files(package, downloads)).encode())
+    found = []
+    for files in json.loads(cached.read_bytes()).values():
+        read = _Metadata(files)
+        if "Name" not in read.metadata or "Version" not in read.metadata:
+            continue
+        with suppress(InvalidVersion):  # pip ignores such a distribution too
+            found.append(
+                CondaDistribution(
+                    name=canonicalize_name(read.name),
+                    version=Version(read.version),
+                    requires=tuple(_usable(read.requires or [])),
+                    extras=tuple(read.metadata.get_all("Provides-Extra") or ()),
+                    package=package,
+                )
+            )
+    return found
+
+
+def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, dict[str, str]]:
+    path = downloads.get(package)
+    folders: dict[str, dict[str, str]] = {}
+    try:
+        paths = (entry["_path"] for entry in conda_info(path, package.filename).paths)
+        unread = {name: match for name in paths if (match := _METADATA.fullmatch(name))}
+        for member, content in conda_members(path, package.filename):
+            if match := unread.pop(member.name.removeprefix("./"), None):
+                text = b"".join(content).decode(errors="replace")
+                folders.setdefault(match["folder"], {})[match["file"] or "PKG-INFO"] = text
+            if not unread:
+                break
+    except (
+        ValueError,
+        OSError,
+        EOFError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zstandard.ZstdError,
+    ) as error:
+        raise StackbuildError(
+            "bad-package",
+            f"Cannot read {package.filename}: {error}.",
+            "Ask for another version of the package.",
+        ) from None
+    return folders
+
+
+def _usable(requirements: list[str]) -> list[str]:
+    usable = []
+    for text in requirements:
+        with suppress(InvalidRequirement):
+            requirement = Requirement(text)
+            requirement.url = None  # `pip check` is content with any copy
+            usable.append(str(requirement))
+    return usable
+
+
+class _Metadata(metadata.Distribution):
+    """Lets the standard library read both the wheel and the egg form."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = {"PKG-INFO": "\n", **files}
+
+    def read_text(self, filename: str) -> str | None:
+        return self._files.get(filename)
+
+    def locate_file(self, path: Any) -> Any:
+        raise FileNotFoundError(path)

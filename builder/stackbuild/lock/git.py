@@ -1,0 +1,79 @@
+"""pip's `git+URL@REF#subdirectory=PATH` requirements."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from stackbuild.errors import InputError, StackbuildError
+from stackbuild.net.mirrors import redact
+
+
+@dataclass(frozen=True)
+class GitSource:
+    address: str
+    ref: str
+    subdirectory: str
+
+    @classmethod
+    def parse(cls, url: str) -> "GitSource":
+        parts = urlsplit(url.removeprefix("git+"))
+        path, _, ref = parts.path.partition("@")
+        subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0].strip("/")
+        ref = unquote(ref) or "HEAD"
+        if ref.startswith("-") or ".." in subdirectory.split("/"):
+            raise InputError(
+                "bad-requirement",
+                f"{redact(url)} names a revision or subdirectory that cannot be.",
+                "Write it like git+https://example.org/project.git@v1.0#subdirectory=python.",
+            )
+        return cls(f"{parts.scheme}://{parts.netloc}{path}", ref, subdirectory)
+
+    @property
+    def label(self) -> str:
+        """Tells the source without its host, or a local repository's place on this machine."""
+        parts = urlsplit(self.address)
+        path = parts.path.strip("/")
+        repository = path.rpartition("/")[2] if parts.scheme == "file" else path
+        return f"{repository}@{self.ref}" + (f"#{self.subdirectory}" if self.subdirectory else "")
+
+    def check_out(self, folder: Path) -> str:
+        """Returns the commit. The whole history comes too, as versions are often made from tags."""
+        self._git(folder, "clone", "--quiet", "--no-checkout", "--", redact(self.address), ".")
+        known = self._git(folder, "rev-list", "--ignore-missing", "-1", self.ref, "--")
+        if not known:  # a branch, or a ref that a clone leaves out
+            self._git(folder, "fetch", "--quiet", "origin", self.ref)
+        self._git(folder, "checkout", "--quiet", "--detach", known or "FETCH_HEAD")
+        self._git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
+        return self._git(folder, "rev-parse", "HEAD")
+
+    def _git(self, folder: Path, *arguments: str) -> str:
+        # Through the environment, credentials stay off the command line.
+        count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        environment = os.environ | {
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_CONFIG_COUNT": str(count + 1),
+            f"GIT_CONFIG_KEY_{count}": f"url.{self.address}.insteadOf",
+            f"GIT_CONFIG_VALUE_{count}": redact(self.address),
+        }
+        try:
+            finished = subprocess.run(
+                ["git", "-c", "core.autocrlf=false", *arguments],
+                cwd=folder,
+                env=environment,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except FileNotFoundError:
+            raise StackbuildError(
+                "no-git", f"Locking {self.label} needs git.", "Install git, and run this again."
+            ) from None
+        if finished.returncode:
+            raise StackbuildError(
+                "git-failed",
+                f"Cannot check out {self.label}: {redact(finished.stderr.strip())}",
+                "Check the address, the revision and your access to the repository.",
+            )
+        return finished.stdout.strip()

@@ -1,0 +1,125 @@
+"""From a recipe to its lock. Conda is solved first, and the wheels are fitted around it."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from stackbuild.compat.stack import Stack
+from stackbuild.errors import StackbuildError
+from stackbuild.lock.conda import CondaSolver
+from stackbuild.lock.constraints import pip_constraints
+from stackbuild.lock.debian import DebianFiles, resolve_debian
+from stackbuild.lock.index_files import IndexFiles
+from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.model import Lock
+from stackbuild.lock.pypi import WheelSolver
+from stackbuild.lock.repodata import open_repodata
+from stackbuild.lock.requirements import prepare
+from stackbuild.lock.together import CondaSide, solve_together
+from stackbuild.lock.uv import Uv
+from stackbuild.lock.wheelhouse import Wheelhouse
+from stackbuild.net.client import Client
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.progress import Reporter
+from stackbuild.recipe.model import PipRequirement, Recipe
+from stackbuild.settings import Settings
+
+
+def resolve(
+    recipe: Recipe,
+    stack: Stack,
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    keep: Sequence[Lock] = (),
+    security: bool = False,
+) -> Lock:
+    """Also fills the recipe's wheels folder. Where `keep` locks disagree, the first one wins."""
+    client, mirrors = Client(settings), load_mirrors()
+    downloads = Downloads(settings, mirrors, reporter, index=stack.index)
+    indexes = Indexes(client, mirrors, stack.index, reporter)
+    debian = resolve_debian(
+        recipe.apt, security=security, client=client, mirrors=mirrors, reporter=reporter
+    )
+    with (
+        open_repodata(client, mirrors, reporter) as repodata,
+        tempfile.TemporaryDirectory(prefix="stackbuild-", ignore_cleanup_errors=True) as folder,
+    ):
+        conda = CondaSolver(repodata)
+        sandbox = conda.tool("bubblewrap", [file for lock in keep for file in lock.sandbox])
+        installer = conda.tool("micromamba", [lock.micromamba for lock in keep])
+        pip = _wheel_solver(recipe, stack, keep, client, indexes, downloads, Path(folder), reporter)
+        side = CondaSide(conda, recipe, stack, keep, downloads, settings.cache)
+        chosen, wheels = solve_together(side, pip, indexes)
+        try:
+            pip.wheelhouse.publish(wheels)
+        except OSError as error:
+            raise StackbuildError(
+                "unwritable",
+                f"Cannot write to {recipe.wheels_folder}: {error.strerror}.",
+                "Copy the recipe to a folder of your own, and lock it there.",
+            ) from None
+
+    installed = {name: found.version for name, found in chosen.distributions.items()}
+    installed |= {wheel.name: Version(wheel.version) for wheel in wheels}
+    return Lock(
+        name=recipe.name,
+        recipe_fingerprint=recipe.fingerprint(),
+        framework=stack.framework,
+        distribution=stack.distribution,
+        version=str(installed[stack.distribution]),
+        python=stack.python,
+        cuda=stack.cuda,
+        cudnn=stack.cudnn,
+        as_of=stack.as_of.isoformat() if stack.as_of else None,
+        libraries=stack.libraries,
+        constraints=pip_constraints(stack, installed),
+        debian_snapshot=_snapshot(debian, keep),
+        base=debian.base,
+        debian=debian.extra,
+        conda=chosen.files,
+        wheels=wheels,
+        sandbox=sandbox,
+        micromamba=next(file for file in installer if file.name == "micromamba"),
+        apt=tuple(sorted(recipe.apt)),
+        env=dict(recipe.env),
+        run=recipe.run,
+    )
+
+
+def _wheel_solver(
+    recipe: Recipe,
+    stack: Stack,
+    keep: Sequence[Lock],
+    client: Client,
+    indexes: Indexes,
+    downloads: Downloads,
+    work: Path,
+    reporter: Reporter,
+) -> WheelSolver:
+    bundle = client.session.verify
+    uv = Uv(indexes, bundle if isinstance(bundle, str) else None, client.settings.cache, work)
+    wheelhouse = Wheelhouse(recipe, stack.python, keep, uv, indexes, work, reporter)
+    # Moving a recipe's period is a request for that period's versions.
+    period = stack.as_of.isoformat() if stack.as_of else None
+    binding = [lock for lock in keep if lock.name != recipe.name or lock.as_of == period]
+    return WheelSolver(
+        stack=stack,
+        wanted=prepare([*map(PipRequirement, stack.pip), *recipe.pip], stack.python, wheelhouse),
+        constraints=(*stack.known_breaks, *sorted(recipe.pip_constraints)),
+        preferred={file.name: file.version for lock in binding[::-1] for file in lock.wheels},
+        uv=uv,
+        files=IndexFiles(stack.python, keep, indexes, downloads, wheelhouse, work),
+        wheelhouse=wheelhouse,
+        work=work,
+        reporter=reporter,
+    )
+
+
+def _snapshot(debian: DebianFiles, keep: Sequence[Lock]) -> str:
+    """An earlier moment that held the same files spares the lock a change."""
+    same = (lock for lock in keep if (lock.base, lock.debian) == (debian.base, debian.extra))
+    return next((lock.debian_snapshot for lock in same), debian.snapshot)

@@ -1,0 +1,59 @@
+"""The Python that wheels are chosen for: the stack's, whatever runs stackbuild."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+
+GLIBC_MINOR = 36  # Debian 12's
+_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+def best_wheel(filenames: Iterable[str], python: str) -> str | None:
+    """The one that pip would take, or None if none fits."""
+    merit = _merit_of_tags(python)
+    ranked = []
+    for filename in filenames:
+        _, _, build, wheel_tags = parse_wheel_filename(filename)
+        if merits := [merit[tag] for tag in wheel_tags if tag in merit]:
+            ranked.append((max(merits), build, filename))
+    return max(ranked)[-1] if ranked else None
+
+
+def applies(requirement: Requirement, python: str) -> bool:
+    """Whether its marker holds inside the stack."""
+    return requirement.marker is None or requirement.marker.evaluate(
+        {
+            "implementation_name": "cpython",
+            "implementation_version": f"{python}.0",
+            "os_name": "posix",
+            "platform_machine": "x86_64",
+            "platform_python_implementation": "CPython",
+            "platform_release": "",
+            "platform_system": "Linux",
+            "platform_version": "",
+            "python_full_version": f"{python}.0",
+            "python_version": python,
+            "sys_platform": "linux",
+        }
+    )
+
+
+@cache
+def _merit_of_tags(python: str) -> dict[tags.Tag, int]:
+    version = tuple(int(part) for part in python.split("."))
+    interpreter = "cp" + python.replace(".", "")
+    abi = interpreter + ("m" if version < (3, 8) else "")
+    platforms = []
+    for minor in range(GLIBC_MINOR, 4, -1):
+        platforms.append(f"manylinux_2_{minor}_x86_64")
+        if minor in _ALIASES:
+            platforms.append(f"{_ALIASES[minor]}_x86_64")
+    platforms.append("linux_x86_64")
+    best_first = [
+        *tags.cpython_tags(version, [abi], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
+    ]
+    return {tag: merit for merit, tag in enumerate(reversed(best_first))}

@@ -1,0 +1,128 @@
+"""One choice of conda packages and wheels that satisfies both sides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from stackbuild.compat.stack import Stack
+from stackbuild.errors import InputError
+from stackbuild.lock.conda import CondaSolver
+from stackbuild.lock.conda_python import CondaDistribution, distributions_in
+from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.model import Lock, LockedFile
+from stackbuild.lock.pypi import WheelSolver
+from stackbuild.lock.uv import ConflictError, NotPureError
+from stackbuild.net.downloads import Downloads
+from stackbuild.recipe.model import Recipe
+
+
+@dataclass(frozen=True)
+class CondaChoice:
+    files: tuple[LockedFile, ...]
+    distributions: dict[str, CondaDistribution]
+    limits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CondaSide:
+    solver: CondaSolver
+    recipe: Recipe
+    stack: Stack
+    keep: Sequence[Lock]
+    downloads: Downloads
+    cache: Path
+
+    def choose(self, limits: tuple[str, ...] = ()) -> CondaChoice:
+        files = self.solver.stack(
+            [*self.stack.conda, *sorted(self.recipe.conda)],
+            cuda=self.stack.cuda,
+            limits=limits,
+            keep=[file for lock in self.keep for file in lock.conda],
+        )
+        distributions = {
+            found.name: found
+            for file in filter(self.solver.depends_on_python, files)
+            for found in distributions_in(file, self.downloads, self.cache)
+        }
+        return CondaChoice(files, distributions, limits)
+
+    def give_way(self, chosen: CondaChoice, conflict: ConflictError) -> CondaChoice | None:
+        """Another choice, within a range that the wheels asked for and `chosen` is outside."""
+        for name, bounds in conflict.ranges():
+            found = chosen.distributions.get(name)
+            if found is None or bounds.contains(found.version, prereleases=True):
+                continue
+            limit = f"{found.package.name} {bounds}"
+            if limit not in chosen.limits:
+                try:
+                    return self.choose((*chosen.limits, limit))
+                except InputError:
+                    continue
+        return None
+
+
+def solve_together(
+    conda: CondaSide, pip: WheelSolver, indexes: Indexes
+) -> tuple[CondaChoice, tuple[LockedFile, ...]]:
+    """Conda gives way first. Only when it cannot do packages leave the framework's period."""
+    chosen, may_lift = conda.choose(), False
+    while True:
+        try:
+            return chosen, pip.solve(chosen.distributions, may_lift=may_lift)
+        except ConflictError as conflict:
+            if revised := conda.give_way(chosen, conflict):
+                chosen = revised
+            elif may_lift:
+                raise _explained(conflict, chosen, pip, indexes) from None
+            else:
+                may_lift = True
+        except NotPureError:
+            if may_lift:
+                raise
+            may_lift = True
+
+
+def _explained(
+    conflict: ConflictError, chosen: CondaChoice, pip: WheelSolver, indexes: Indexes
+) -> InputError:
+    """Adds what uv cannot know: which releases exist, and who fixed the versions it was given."""
+    for wanted in pip.wanted:
+        if (
+            wanted.wheel
+            or wanted.name in chosen.distributions
+            or not conflict.mentions(wanted.name)
+        ):
+            continue
+        versions = indexes.versions_of(wanted.name)
+        if not versions:
+            return InputError(
+                "unknown-pip-package",
+                f"The package index has no project named {wanted.name}.",
+                "Check the name, or give its index with `index:`.",
+            )
+        if not any(wanted.requirement.specifier.filter(versions)):
+            finals = [version for version in versions if not version.is_prerelease] or versions
+            by_minor = {version.release[:2]: str(version) for version in finals}
+            return InputError(
+                "unknown-version",
+                f"No release matches {wanted.name}{wanted.requirement.specifier}.",
+                f"Its releases include {', '.join(list(by_minor.values())[-24:])}.",
+            )
+    notes = [
+        f"{name} {found.version} comes from conda-forge's {found.package.name}."
+        for name, found in chosen.distributions.items()
+        if conflict.mentions(name)
+    ]
+    notes += [
+        f"{limit} is a known limit of this release of {pip.stack.framework}."
+        for limit in pip.stack.known_breaks
+        if conflict.mentions(Requirement(limit).name)
+    ]
+    notes += [
+        f"{rival} stands for this stack's {pip.stack.distribution}."
+        for rival in pip.stack.rivals
+        if conflict.mentions(rival)
+    ]
+    return ConflictError("\n".join([conflict.explanation, *notes]))

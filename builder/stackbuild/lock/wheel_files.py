@@ -1,0 +1,58 @@
+"""Writing wheels whose bytes depend on their content alone."""
+
+import base64
+import hashlib
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+_EARLIEST_ZIP_TIME = (1980, 1, 1, 0, 0, 0)
+_UNIX = 3
+
+
+def write_empty_wheel(
+    folder: Path, name: str, version: str, requires: Iterable[str], extras: Iterable[str] = ()
+) -> Path:
+    """A wheel with metadata and no code, which stands for something installed another way."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    headers = [
+        "Metadata-Version: 2.1",
+        f"Name: {name}",
+        f"Version: {version}",
+        *(f"Provides-Extra: {extra}" for extra in extras),
+        *(f"Requires-Dist: {requirement}" for requirement in requires),
+    ]
+    files = {
+        f"{stem}.dist-info/METADATA": "".join(f"{line}\n" for line in headers).encode(),
+        f"{stem}.dist-info/WHEEL": (
+            b"Wheel-Version: 1.0\nGenerator: stackbuild\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        ),
+    }
+    record = f"{stem}.dist-info/RECORD"
+    rows = "".join(f"{path},sha256={_digest(data)},{len(data)}\n" for path, data in files.items())
+    files[record] = f"{rows}{record},,\n".encode()
+    wheel = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path, data in files.items():
+            archive.writestr(_entry(path, is_executable=False), data)
+    return wheel
+
+
+def repack(wheel: Path, target: Path) -> None:
+    """Fixes order, times and modes. Entries are stored, since zlib's builds differ in output."""
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(target, "w") as archive:
+        files = [entry for entry in source.infolist() if not entry.is_dir()]
+        for entry in sorted(files, key=lambda e: (".dist-info/" in e.filename, e.filename)):
+            is_executable = bool(entry.external_attr >> 16 & 0o100)
+            archive.writestr(_entry(entry.filename, is_executable), source.read(entry))
+
+
+def _entry(path: str, is_executable: bool) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(path, _EARLIEST_ZIP_TIME)
+    entry.create_system = _UNIX
+    entry.external_attr = (0o100755 if is_executable else 0o100644) << 16
+    return entry
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
