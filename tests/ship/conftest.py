@@ -1,0 +1,56 @@
+import io
+import tarfile
+import uuid
+from contextlib import closing
+
+import pytest
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image import places
+from stackbuild.image.store import Store
+from stackbuild.settings import Settings
+from stackbuild.ship.engine import connect
+
+
+@pytest.fixture(scope="module")
+def client():
+    try:
+        connected = connect()
+    except StackbuildError as error:
+        pytest.skip(error.message)
+    with closing(connected):
+        yield connected
+
+
+@pytest.fixture
+def name(client):
+    """A name that nothing in the engine has, before the test or after it."""
+    unique = f"test-{uuid.uuid4().hex[:12]}"
+    yield unique
+    for image in client.images.list(filters={"label": f"test={unique}"}):
+        client.images.remove(image.id, force=True)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(Settings(tmp_path / "home", tmp_path / "cache"))
+
+
+@pytest.fixture
+def tiny_image(store):
+    """Stores an image with a layer for each text."""
+
+    def layer(text):
+        stream = io.BytesIO()
+        with tarfile.open(fileobj=stream, mode="w") as tar:
+            member = tarfile.TarInfo("note")
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+        return store.add_layer(lambda sink: sink.write(stream.getvalue()))
+
+    def make(name, *texts, env=(f"PATH={places.PATH}",)):
+        settings = {"Env": list(env), "Cmd": ["/none"], "Labels": {"test": name}}
+        config = {"architecture": "amd64", "os": "linux", "config": settings}
+        return store.save(name, config, [layer(text) for text in texts])
+
+    return make
