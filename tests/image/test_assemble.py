@@ -95,7 +95,8 @@ def test_python_gets_the_recipes_variables_as_text_unless_they_are_set(site, loc
     env = {"ODD": "'\"\\ $HOME {x} 数据", "SET": "recipe"}
     image = site.assemble(replace(lock, env=env))
     folder = root_of(site.store, image.layers) / SITE[1:]
-    script = f"import site, os, json; site.addsitedir({str(folder)!r}); print(json.dumps({{**os.environ}}))"
+    start = f"import site; site.addsitedir({str(folder)!r})"
+    script = f"{start}; import json, os; print(json.dumps(dict(os.environ)))"
     printed = subprocess.check_output([sys.executable, "-B", "-c", script], env={"SET": "user"})
 
     seen = json.loads(printed)

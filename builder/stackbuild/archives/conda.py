@@ -1,15 +1,15 @@
 """Read `.conda` and `.tar.bz2` packages."""
 
-import bz2
 import json
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import zstandard
 
+from stackbuild.archives.bzip2 import open_bzip2
 from stackbuild.archives.tar import Member, read_tar
 
 _DOCUMENTS = ("info/index.json", "info/paths.json", "info/link.json")
@@ -40,8 +40,8 @@ def conda_info(path: Path, filename: str) -> CondaInfo:
 def conda_members(path: Path, filename: str) -> Iterator[Member]:
     """Everything in a package, `info/` included. `filename` tells the format."""
     if filename.endswith(".tar.bz2"):
-        with bz2.open(path) as stream:
-            yield from read_tar(cast(IO[bytes], stream))
+        with open_bzip2(path) as stream:
+            yield from read_tar(stream)
         return
     with zipfile.ZipFile(path) as archive:
         for part in sorted(name for name in archive.namelist() if name.endswith(".tar.zst")):

@@ -1,0 +1,118 @@
+"""Decode bzip2 on every core. On one, cuDNN's package is most of a cold build.
+
+A stream is a run of independent blocks, each opening with a 48-bit marker at any bit offset.
+Each block is cut out, wrapped as a stream of its own, and given to the standard decoder.
+"""
+
+import bz2
+import io
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
+
+from stackbuild.archives.tar import chunks_of
+from stackbuild.workers import CORES
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_HEADER = b"BZh9"
+_BLOCK = 0x314159265359
+_END = 0x177245385090
+_LONGEST_BLOCK = 2 << 20
+_LONGEST_TRAILER = 16
+"""Bytes from an end marker to the next stream's first block."""
+
+
+@contextmanager
+def open_bzip2(path: Path) -> Iterator[IO[bytes]]:
+    with closing(_decoded(path)) as chunks:
+        yield io.BufferedReader(_ChunkReader(chunks))
+
+
+def _decoded(path: Path) -> Generator[bytes, None, None]:
+    delivered = 0
+    try:
+        for chunk in decode_in_parallel(path):
+            delivered += len(chunk)
+            yield chunk
+    except (OSError, ValueError):
+        # About once in 30 TB, data looks like a marker. The plain decoder has the last word.
+        try:
+            with bz2.open(path) as stream:
+                stream.seek(delivered)
+                yield from chunks_of(cast(IO[bytes], stream))
+        except OSError as error:
+            raise ValueError(error) from error
+
+
+def decode_in_parallel(path: Path) -> Iterator[bytes]:
+    ahead: deque[Future[bytes]] = deque()
+    with path.open("rb") as file, ThreadPoolExecutor(CORES) as pool:
+        for stream in _one_block_streams(file):
+            ahead.append(pool.submit(bz2.decompress, stream))
+            if len(ahead) > CORES + 1:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _one_block_streams(file: IO[bytes]) -> Iterator[bytes]:
+    data, start = file.read(len(_HEADER) + 6), 8 * len(_HEADER)
+    if _find(data, _BLOCK, 0) != [start]:
+        raise ValueError("the file does not open with a block")
+    for chunk in chunks_of(file):
+        searched = max(len(data) - 7, 0)
+        data += chunk
+        for following in _find(data, _BLOCK, searched):
+            if following > start:
+                yield _wrapped(data, start, following)
+                start = following
+        data, start = data[start // 8 :], start % 8
+        if len(data) > _LONGEST_BLOCK:
+            raise ValueError("a block does not end")
+    yield _wrapped(data, start, 8 * len(data))
+
+
+def _wrapped(data: bytes, start: int, end: int) -> bytes:
+    """The block at bits `start` to `end`. A one-block stream's checksum is its block's."""
+    tail = max(end // 8 - _LONGEST_TRAILER, start // 8)
+    end = min((8 * tail + at for at in _find(data[tail : end // 8 + 1], _END, 0)), default=end)
+    checksum = _bits(data, start + 48, start + 80)
+    padding = -(end - start) % 8
+    stream = (_bits(data, start, end) << 80 | _END << 32 | checksum) << padding
+    return _HEADER + stream.to_bytes((end - start + 80 + padding) // 8, "big")
+
+
+def _find(data: bytes, marker: int, first_byte: int) -> list[int]:
+    """Bit offsets. At each of eight shifts, five of a marker's bytes are whole."""
+    found = []
+    for shift in range(8):
+        whole = (marker << (8 - shift)).to_bytes(7, "big")[1:6]
+        at = first_byte
+        while (at := data.find(whole, at + 1)) != -1:
+            start = 8 * (at - 1) + shift
+            if start + 48 <= 8 * len(data) and _bits(data, start, start + 48) == marker:
+                found.append(start)
+    return sorted(found)
+
+
+def _bits(data: bytes, start: int, end: int) -> int:
+    covering = int.from_bytes(data[start // 8 : (end + 7) // 8], "big")
+    return (covering >> (-end % 8)) & ((1 << (end - start)) - 1)
+
+
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._current = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        while not (count := self._current.readinto(buffer)) and (chunk := next(self._chunks, b"")):
+            self._current = io.BytesIO(chunk)
+        return count
