@@ -1,6 +1,7 @@
 """list, lock and render: from recipes to files."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,24 +14,32 @@ from stackbuild.settings import load_settings
 @json_option
 def list_catalogue(as_json: bool) -> None:
     """Show the catalogue of ready stacks."""
-    from stackbuild.compat.plan import plan
-    from stackbuild.lock.current import matching_lock
     from stackbuild.recipe.catalogue import catalogue
-    from stackbuild.recipe.read import read_recipe
 
-    columns = ("framework", "version", "python", "cuda", "cudnn")
-    entries = []
-    for name, path in catalogue().items():
-        recipe = read_recipe(path)
-        lock = matching_lock(recipe)
-        stack = lock or plan(recipe)
-        versions = {column: getattr(stack, column) for column in columns}
-        entries.append({"name": name, **versions, "locked": lock is not None})
+    entries = [_described(path) for path in catalogue().values()]
     if as_json:
         print_json(entries)
     else:
-        rows = [[e["name"], *map(e.get, columns), "yes" if e["locked"] else "no"] for e in entries]
-        print_table(("NAME", "FRAMEWORK", "VERSION", "PYTHON", "CUDA", "CUDNN", "LOCKED"), rows)
+        shown = [entry | {"locked": "yes" if entry["locked"] else "no"} for entry in entries]
+        print_table([key.upper() for key in shown[0]], [list(row.values()) for row in shown])
+
+
+def _described(path: Path) -> dict[str, Any]:
+    from stackbuild.compat.selection import select
+    from stackbuild.lock.current import matching_lock
+    from stackbuild.recipe.read import read_recipe
+
+    recipe = read_recipe(path)
+    chosen = select(recipe)
+    return {
+        "name": recipe.name,
+        "framework": chosen.framework.name,
+        "version": chosen.option.release.version,
+        "python": chosen.python,
+        "cuda": chosen.option.cuda,
+        "cudnn": chosen.cudnn,
+        "locked": matching_lock(recipe) is not None,
+    }
 
 
 @click.command()
