@@ -58,6 +58,7 @@ def self_signed(folder):
         pytest.skip("making a certificate needs openssl")
     certificate, key = folder / "certificate.pem", folder / "key.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    request += " -addext basicConstraints=CA:FALSE"  # uv refuses an authority's own certificate
     command = ["openssl", *request.split(), "-out", certificate, "-keyout", key]
     subprocess.run(command, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

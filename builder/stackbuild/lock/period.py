@@ -13,8 +13,10 @@ Solve = Callable[[Problem], Solution]
 
 def uploaded(package: Package) -> date | None:
     """The day by which the files that uv found were all there."""
-    files = package.wheels or ([package.sdist] if package.sdist else [])
-    return max((file.upload_time.date() for file in files if file.upload_time), default=None)
+    times = [wheel.upload_time for wheel in package.wheels or ()]
+    if not times and package.sdist:
+        times = [package.sdist.upload_time]
+    return max((time.date() for time in times if time), default=None)
 
 
 def lift(
@@ -45,14 +47,20 @@ def lift(
         else:
             too_early = middle
 
-    # Most of what was new on that day can go back.
-    later: Mapping[str, date | None] = dict.fromkeys(_newer(solution, period), enough)
-    for name in sorted(later, key=lambda name: (name not in guarded, name)):
-        others = {other: day for other, day in later.items() if other != name}
-        if attempt(replace(problem, later={**problem.later, **others})):
-            later = others
-    later = {name: None if name in unbounded else day for name, day in later.items()}
-    return replace(problem, later={**problem.later, **later})
+    def exempting(days: Mapping[str, date | None]) -> Problem:
+        return replace(problem, later={**problem.later, **days})
+
+    # Most of what was new on that day can go back, so whole groups are tried before their halves.
+    needed = set(_newer(solution, period))
+    groups = [sorted(needed.difference(guarded)), sorted(needed.intersection(guarded))]
+    while groups:
+        if not (group := groups.pop()):
+            continue
+        if attempt(exempting(dict.fromkeys(needed.difference(group), enough))):
+            needed.difference_update(group)
+        elif half := len(group) // 2:
+            groups += [group[half:], group[:half]]
+    return exempting({name: None if name in unbounded else enough for name in sorted(needed)})
 
 
 def _newer(solution: Solution, period: date) -> dict[str, date]:

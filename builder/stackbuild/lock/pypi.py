@@ -58,7 +58,12 @@ class WheelSolver:
                     given.get(name) or self.files.file_of(solution[name]) for name in names
                 )
             except NotPureError as failure:
-                problem, _ = self._without_source(problem, failure)
+                if failure.name in problem.wheels_only:
+                    raise
+                try:
+                    problem, _ = self._settle(_wheels_only(problem, failure.name), may_lift)
+                except ConflictError:
+                    raise failure from None
             else:
                 self._report(wheels, solution, problem, stand_ins)
                 return wheels
@@ -100,13 +105,10 @@ class WheelSolver:
         try:
             return problem, self.uv.solve(problem)
         except NotPureError as failure:
-            return self._without_source(problem, failure)
-
-    def _without_source(self, problem: Problem, failure: NotPureError) -> tuple[Problem, Solution]:
-        if failure.name not in problem.wheels_only:
-            with suppress(ConflictError):
-                return self._solve(_wheels_only(problem, failure.name))
-        raise failure
+            if failure.name not in problem.wheels_only:
+                with suppress(ConflictError):
+                    return self._solve(_wheels_only(problem, failure.name))
+            raise
 
     def _prefer_wheels(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         for name, source in list(solution.items()):
@@ -129,8 +131,7 @@ class WheelSolver:
         self, from_conda: Mapping[str, CondaDistribution], given: Mapping[str, LockedFile]
     ) -> None:
         stack = self.stack
-        named = {entry.name for entry in self.wanted}
-        for rival in sorted(named.intersection(stack.rivals)):
+        if rival := min(given.keys() & stack.rivals, default=None):
             raise InputError(
                 "conflict",
                 f"{rival} would overwrite the files of this stack's {stack.distribution}.",
@@ -139,7 +140,7 @@ class WheelSolver:
         not_from_conda = {*stack.rivals, *given}
         if any(Requirement(text).name == stack.distribution for text in stack.pip):
             not_from_conda.add(stack.distribution)
-        for name in sorted(not_from_conda.intersection(from_conda)):
+        if name := min(from_conda.keys() & not_from_conda, default=None):
             owner = name if name in given else stack.distribution
             raise InputError(
                 "conflict",
@@ -170,7 +171,7 @@ class WheelSolver:
         for wheel in wheels:
             if wheel in stand_ins:
                 self.reporter.note(
-                    f"A package asks for {wheel.name}, and gets {self.stack.distribution}."
+                    f"{self.stack.distribution} serves the requirement for {wheel.name}."
                 )
 
 

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 from packaging.pylock import Package, Pylock
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
@@ -75,8 +76,11 @@ class ConflictError(InputError):
 
     def ranges(self) -> list[tuple[str, SpecifierSet]]:
         """The names and version ranges that take part."""
-        found = _RANGE.findall(self.explanation)
-        return [(canonicalize_name(name), SpecifierSet(bounds)) for name, bounds in found]
+        found: list[tuple[str, SpecifierSet]] = []
+        for name, bounds in _RANGE.findall(self.explanation):
+            with suppress(InvalidSpecifier):  # uv also writes bounds such as >1.0+cu113
+                found.append((canonicalize_name(name), SpecifierSet(bounds)))
+        return found
 
 
 class NotPureError(InputError):
@@ -110,6 +114,8 @@ class Uv:
         if indexes.extra:
             config += ["[[index]]", f"url = {json.dumps(indexes.extra)}", "exclude-newer = false"]
         config += ["[[index]]", f"url = {json.dumps(indexes.pypi)}", "default = true"]
+        # Some mirrors send no cache headers, and uv would rebuild their sdists on every run.
+        config.append('cache-control = { files = "max-age=600" }')
         self._config = self._write("uv.toml", config)
 
     def solve(self, problem: Problem) -> Solution:

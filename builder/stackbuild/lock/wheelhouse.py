@@ -44,6 +44,7 @@ class Wheelhouse:
         self._work = work
         self._reporter = reporter
         self._staged: dict[LockedFile, Path] = {}
+        self._failed: dict[str, NotPureError] = {}
 
     def path_of(self, file: LockedFile) -> Path:
         return self._staged[file]
@@ -54,8 +55,14 @@ class Wheelhouse:
         origin = f"sdist {filename} sha256:{sha256}"
         if reused := self._reuse(origin):
             return reused
+        if origin in self._failed:
+            raise self._failed[origin]
         sdist = shutil.copyfile(get(), self._new_folder() / filename)  # uv goes by the name
-        return self._build(sdist, name, origin)
+        try:
+            return self._build(sdist, name, origin)
+        except NotPureError as failure:
+            self._failed[origin] = failure
+            raise
 
     def from_path(self, path: Path) -> LockedFile:
         if path.is_dir():
