@@ -8,7 +8,7 @@ import sys
 import tarfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ class Docker(Runtime):
                 except BrokenPipeError:  # As in `stackbuild run … | head`.
                     return _KILLED_BY_SIGPIPE
 
-    def capture(self, request: Request, timeout: float) -> Captured:
+    def capture(self, request: Request, timeout: float | None) -> Captured:
         stdout, stderr, expired = bytearray(), bytearray(), threading.Event()
         with self._created(request, stdin=False) as container:
 
@@ -65,7 +65,7 @@ class Docker(Runtime):
                 container.kill("SIGKILL")
 
             container.start()
-            timer = threading.Timer(timeout, expire)
+            timer = threading.Timer(timeout or threading.TIMEOUT_MAX, expire)
             timer.start()
             try:
                 exit_code = container.finish(stdout.extend, stderr.extend)
@@ -187,7 +187,8 @@ class _Container:
         api.start(self._id)
 
     def finish(self, write_stdout: Write, write_stderr: Write) -> int:
-        with self._ending:
+        # The engine cannot remove a container whose output is waiting to be read.
+        with self._ending, closing(self._output):
             for stdout, stderr in self._output:
                 write_stdout(stdout or b"")
                 write_stderr(stderr or b"")

@@ -1,7 +1,7 @@
 """What is asked of a runtime, and what every runtime does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,8 +40,5 @@ class Runtime(ABC):
         """Run with this process's standard streams, passing on its signals."""
 
     @abstractmethod
-    def capture(self, request: Request, timeout: float) -> Captured:
+    def capture(self, request: Request, timeout: float | None) -> Captured:
         """Run with no input, for at most `timeout` seconds."""
-
-    def run(self, command: Sequence[str], cwd: Path) -> int:
-        return self.attach(Request(tuple(command), cwd))

@@ -81,7 +81,7 @@ class Sandbox(Runtime):
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             return _exit_code(bwrap.wait())
 
-    def capture(self, request: Request, timeout: float) -> Captured:
+    def capture(self, request: Request, timeout: float | None) -> Captured:
         # Files, unlike pipes, cannot be held open by a process that the command left behind.
         with (
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,

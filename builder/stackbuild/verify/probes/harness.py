@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import sys
 from typing import Any, Callable, Dict, List, Tuple
 
@@ -49,8 +50,13 @@ def outcome(check: Callable[[], str]) -> Tuple[str, str]:
 
 
 def require_version(what: str, found: str, locked: str) -> str:
-    """8.1.0 satisfies 8.1, and 2.1.0+cu121 satisfies 2.1.0, but 8.10 does not satisfy 8.1."""
-    wanted = locked.partition("+")[0].split(".")
-    if found.partition("+")[0].split(".")[: len(wanted)] != wanted:
+    """8.1.0 satisfies 8.1, but 8.10 does not."""
+    wanted = _release(locked)
+    if _release(found)[: len(wanted)] != wanted:
         raise FailedError(f"{what} is {found}, but the lock has {locked}")
     return f"{what} {found}"
+
+
+def _release(version: str) -> List[str]:
+    # Suffixes differ between a package and its code: TensorFlow 2.15.0.post1 calls itself 2.15.0.
+    return re.split(r"\.?[^\d.]", version)[0].split(".")

@@ -1,0 +1,96 @@
+import platform
+import sys
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import pytest
+
+from stackbuild.errors import InputError, StackbuildError
+from stackbuild.image.model import Image
+from stackbuild.image.store import Store
+from stackbuild.progress import Reporter
+from stackbuild.runtime.bubblewrap import refusal, working_command
+from stackbuild.runtime.launch import workdir_for
+from stackbuild.runtime.select import open_runtime
+from stackbuild.settings import Settings
+from support.running import runtime_or_skip
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def failure_to_open(name, folder):
+    settings = Settings(folder, folder / "cache")
+    with pytest.raises(StackbuildError) as caught:
+        open_runtime(name, Store(settings), Image("mine", "", "", {}, ()), settings, Reporter())
+    return caught.value
+
+
+@linux
+def test_with_no_runtime_each_gives_its_reason_and_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    error = failure_to_open(None, tmp_path)
+    assert error.code == "no-runtime"
+    assert "sandbox: It needs Linux on x86-64, and this is Linux on aarch64" in error.message
+    assert "docker: Cannot reach the Docker engine" in error.message
+    assert "For docker: Start Docker" in error.hint
+
+
+def test_a_named_runtime_is_never_swapped_for_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    error = failure_to_open("sandbox", tmp_path)
+    assert error.code == "no-runtime"
+    assert "docker" not in error.message
+
+
+def test_an_unknown_runtime_is_bad_input(tmp_path):
+    error = failure_to_open("podman", tmp_path)
+    assert isinstance(error, InputError)
+    assert error.hint == "Use sandbox or docker."
+
+
+@pytest.mark.real
+def test_docker_takes_over_where_bubblewrap_is_refused(real_stack, tmp_path, monkeypatch):
+    runtime_or_skip("docker", real_stack)
+    bwrap = tmp_path / "bin/bwrap"
+    bwrap.parent.mkdir()
+    bwrap.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
+    bwrap.chmod(0o755)
+    monkeypatch.setattr("stackbuild.runtime.sandbox.sandbox_folder", lambda *_: tmp_path)
+    with pytest.raises(StackbuildError, match="setting up uid map"):
+        working_command(bwrap)
+    assert runtime_or_skip(None, real_stack).name == "docker"
+
+
+def test_ubuntus_ban_on_user_namespaces_comes_with_the_command_that_lifts_it(tmp_path):
+    switch = tmp_path / "kernel/apparmor_restrict_unprivileged_userns"
+    switch.parent.mkdir()
+    switch.write_text("1\n")
+    command = "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"
+    assert command in refusal("denied", tmp_path).hint
+    switch.write_text("0\n")
+    assert "sysctl" not in refusal("denied", tmp_path).hint
+
+
+@linux
+def test_a_bubblewrap_that_cannot_be_executed_is_a_reason_too():
+    with pytest.raises(StackbuildError, match="Permission denied") as caught:
+        working_command(Path(__file__))
+    assert caught.value.code == "no-sandbox"
+
+
+@pytest.mark.parametrize(
+    "folder", ["/home/ada/thesis", "/mnt/c/Users", "/tmp", "/usrdata", "/root"]
+)
+def test_a_users_folder_keeps_its_path(folder):
+    assert workdir_for(PurePosixPath(folder)) == folder
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *map(PurePosixPath, ["/", "/usr", "/opt", "/opt/stack/lib", "/etc", "/stackbuild/home"]),
+        PureWindowsPath(r"C:\Users\ada"),
+    ],
+)
+def test_a_folder_that_would_clash_with_the_image_moves(folder):
+    assert workdir_for(folder) == "/stackbuild/work"

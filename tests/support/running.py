@@ -1,0 +1,37 @@
+"""Opening a runtime in a test, and images derived from a real stack."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image.writer import LayerWriter
+from stackbuild.progress import Reporter
+from stackbuild.runtime.select import open_runtime
+
+
+def runtime_or_skip(name, stack, image=None):
+    try:
+        return open_runtime(name, stack.store, image or stack.image, stack.settings, Reporter())
+    except StackbuildError as error:
+        if error.code != "no-runtime":
+            raise
+        pytest.skip(error.message)
+
+
+@contextmanager
+def derived_image(stack, files):
+    """The stack with one more layer, which holds `files`: absolute paths and their bytes."""
+
+    def write(sink):
+        writer = LayerWriter(sink, lambda count: None)
+        for path, content in files.items():
+            writer.small_file(path, content)
+        writer.close()
+
+    layers = [*stack.image.layers, stack.store.add_layer(write)]
+    image = stack.store.save("derived-for-a-test", stack.image.config, layers)
+    try:
+        yield image
+    finally:
+        stack.store.remove(image.name)
