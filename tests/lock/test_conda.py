@@ -52,6 +52,14 @@ def test_conda_can_supply_the_framework_in_egg_form(lock, mirror):
     assert (locked.version, versions(locked.wheels)) == ("2.0.1", {"array": "1.4.2"})
 
 
+def test_a_companion_comes_from_conda_when_its_wheel_refuses_condas_framework(lock, mirror):
+    mirror.add(conda_python("pyframe", "2.0.post3", name="frame-cpu"), conda_python("vision", "1"))
+    mirror.add(wheel("vision", depends=["frame-cpu==2.0"]), wheel("models", depends=["vision"]))
+    locked = lock("pip: [models]", conda=("pyframe",), pip=(), pinned=("vision",))
+    assert "vision" in versions(locked.conda)
+    assert versions(locked.wheels) == {"models": "1.0"}
+
+
 @pytest.mark.parametrize(("breaks", "expected"), [((), "1.9"), (("array<1.9",), "1.8")])
 def test_conda_gives_way_to_the_frameworks_limits(lock, mirror, breaks, expected):
     mirror.add(*(conda_python("pyarray", v, name="array") for v in ("1.8", "1.9", "2.1")))

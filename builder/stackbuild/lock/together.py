@@ -1,6 +1,7 @@
 """One choice of conda packages and wheels that satisfies both sides."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class CondaChoice:
     files: tuple[LockedFile, ...]
     distributions: dict[str, CondaDistribution]
     limits: tuple[str, ...]
+    added: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class CondaSide:
     downloads: Downloads
     cache: Path
 
-    def choose(self, limits: tuple[str, ...] = ()) -> CondaChoice:
+    def choose(self, limits: tuple[str, ...] = (), added: tuple[str, ...] = ()) -> CondaChoice:
         files = self.solver.stack(
-            [*self.stack.conda, *sorted(self.recipe.conda)],
+            [*self.stack.conda, *sorted(self.recipe.conda), *added],
             cuda=self.stack.cuda,
             limits=limits,
             keep=[file for lock in self.keep for file in lock.conda],
@@ -46,21 +48,40 @@ class CondaSide:
             for file in filter(self.solver.depends_on_python, files)
             for found in distributions_in(file, self.downloads, self.cache)
         }
-        return CondaChoice(files, distributions, limits)
+        return CondaChoice(files, distributions, limits, added)
 
     def give_way(self, chosen: CondaChoice, conflict: ConflictError) -> CondaChoice | None:
-        """Another choice, within a range that the wheels asked for and `chosen` is outside."""
-        for name, bounds in conflict.ranges():
-            found = chosen.distributions.get(name)
-            if found is None or bounds.contains(found.version, prereleases=True):
-                continue
-            limit = f"{found.package.name} {bounds}"
-            if limit not in chosen.limits:
-                try:
-                    return self.choose((*chosen.limits, limit))
-                except InputError:
-                    continue
+        """Another choice that may settle the conflict, if there is one."""
+        changes = [
+            *(((*chosen.limits, limit), chosen.added) for limit in self._limits(chosen, conflict)),
+            *(
+                (chosen.limits, (*chosen.added, name))
+                for name in self._companions(chosen, conflict)
+            ),
+        ]
+        for limits, added in changes:
+            with suppress(InputError):
+                if (revised := self.choose(limits, added)).files != chosen.files:
+                    return revised
         return None
+
+    def _limits(self, chosen: CondaChoice, conflict: ConflictError) -> list[str]:
+        """The ranges that wheels asked for, and that conda's packages are outside."""
+        limits = (
+            f"{found.package.name} {bounds}"
+            for name, bounds in conflict.ranges()
+            if name != self.stack.distribution
+            and (found := chosen.distributions.get(name))
+            and not bounds.contains(found.version, prereleases=True)
+        )
+        return list(dict.fromkeys(limits))
+
+    def _companions(self, chosen: CondaChoice, conflict: ConflictError) -> list[str]:
+        """PyPI's torchvision wants torch==1.9.1, and conda's torch calls itself 1.9.1.post3."""
+        if self.stack.distribution not in chosen.distributions:
+            return []
+        absent = (name for name in self.stack.pinned if name not in chosen.distributions)
+        return [name for name in absent if conflict.mentions(name)]
 
 
 def solve_together(
