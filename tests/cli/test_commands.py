@@ -15,7 +15,7 @@ RECIPE = "framework: tensorflow==2.8.4\npython: 3.8\ncuda: none\n"
 @pytest.fixture
 def stackbuild(cli, mirror, tmp_path):
     """The command, with `mine.yaml` at hand and a mirror that can lock it."""
-    tools = [conda(name) for name in ("pip", "bubblewrap")]
+    tools = [conda(name) for name in ("pip", "setuptools", "bubblewrap")]
     mirror.add(*debian_base(), *tools, conda("python", "3.8.20"), wheel("six"))
     mirror.add(conda("micromamba", "2.9.0", extension=".tar.bz2"), wheel("tensorflow-cpu", "2.8.4"))
     (tmp_path / "mine.yaml").write_text(RECIPE)
