@@ -108,6 +108,14 @@ def test_libraries_taken_out_are_named_even_if_the_import_fails_too(
     assert checks["matmul"].status == "skipped"
 
 
+def test_a_library_that_only_python_would_find_fails(checks_of, cuda_files, cuda_lock, use_probe):
+    use_probe("")
+    files = dict(cuda_files)
+    library = files.pop(f"{places.SYSTEM_LIBRARIES}/libcusolver.so.11")
+    checks = checks_of({**files, f"{places.PREFIX}/lib/libcusolver.so.11": library}, cuda_lock)
+    assert checks["cuda libraries"].detail.startswith("libcusolver.so.11 does not load")
+
+
 def test_wrong_versions_packages_and_numbers_each_fail(checks_of, cuda_files, cuda_lock, use_probe):
     use_probe(FAKE_PROBE.format(version="2.80.0"))
     changed, *rest = cuda_lock.wheels

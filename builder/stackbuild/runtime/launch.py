@@ -47,7 +47,7 @@ class Launch:
 
 
 def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Settings) -> Launch:
-    env = {"PATH": places.PATH, "HOME": "/tmp"}
+    env = {"PATH": places.PATH, "HOME": "/tmp", "PIP_ROOT_USER_ACTION": "ignore"}
     # Left alone, pip, requests and conda's OpenSSL each trust a bundle of their own.
     env |= dict.fromkeys(BUNDLE_VARIABLES, places.CA_BUNDLE)
     env |= _host_variables()

@@ -19,7 +19,7 @@ PROBES = Path(__file__).with_name("probes")
 _LAST_LINES = 12
 _START = f"import sys; sys.path.append({OURS!r}); from probes.harness import main; main()"
 # -I keeps the user's packages and PYTHON* variables out.
-_PYTHON = (f"{places.SYSTEM_COMMANDS}/python", "-I", "-B", "-X", "faulthandler", "-c", _START)
+_PYTHON = (f"{places.SYSTEM_COMMANDS}/python", "-I", "-B", "-c", _START)
 
 
 def smoke_test(runtime: Runtime, lock: Lock, reporter: Reporter) -> list[Check]:

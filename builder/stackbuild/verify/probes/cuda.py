@@ -3,7 +3,6 @@
 import ctypes
 import re
 import subprocess
-import sys
 from pathlib import Path
 from typing import List, Optional
 
@@ -17,11 +16,6 @@ CUDNN_PARTS = {
         *("engines_precompiled", "engines_runtime_compiled"),
     ),
 }
-_LOAD = """import ctypes, sys
-try:
-    ctypes.CDLL(sys.argv[1])
-except OSError as error:
-    sys.exit(str(error))"""
 
 
 def checks(expected: Expected) -> Checks:
@@ -66,16 +60,22 @@ def all_load(sonames: List[str]) -> str:
 
 
 def _load_error(soname: str) -> Optional[str]:
-    # A process each: a library that another has pulled in would load whatever the search path.
+    # Into a bare process. Python would search the prefix too, which a framework may not.
     result = subprocess.run(
-        [sys.executable, "-I", "-S", "-c", _LOAD, soname],
+        ["/bin/true"],
+        env={"LD_PRELOAD": soname},
         stderr=subprocess.PIPE,
         encoding="utf-8",
         errors="replace",
     )
-    if result.returncode == 0:
-        return None
-    return result.stderr.strip() or f"loading it ended Python with status {result.returncode}"
+    # The loader only warns of a library that it cannot open, but stops at a missing dependency.
+    warning = re.search(r"cannot be preloaded \((.*)\)", result.stderr)
+    if warning:
+        return warning.group(1)
+    if result.returncode != 0:
+        reason = result.stderr.strip().rpartition("loading shared libraries: ")[2]
+        return reason or f"loading it ends the process with status {result.returncode}"
+    return None
 
 
 def _open(libraries: List[str], stem: str) -> ctypes.CDLL:
