@@ -18,8 +18,8 @@ PROBES = Path(__file__).with_name("probes")
 
 _LAST_LINES = 12
 _START = f"import sys; sys.path.append({OURS!r}); from probes.harness import main; main()"
-# -I keeps the user's packages and PYTHON* variables out.
-_PYTHON = (f"{places.SYSTEM_COMMANDS}/python", "-I", "-B", "-c", _START)
+# -I keeps the user's packages and PYTHON* variables out, and -u saves output from a crash.
+_PYTHON = (f"{places.SYSTEM_COMMANDS}/python", "-I", "-B", "-u", "-c", _START)
 
 
 def smoke_test(runtime: Runtime, lock: Lock, reporter: Reporter) -> list[Check]:
