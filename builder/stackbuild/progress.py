@@ -33,6 +33,7 @@ class Reporter:
                     raise CancelledError
                 advance_bar(byte_count)
 
+            advance(0)  # A job that was still queued must not start.
             yield advance
 
     @contextmanager

@@ -2,7 +2,7 @@ import os
 import random
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from stackbuild.errors import InputError, StackbuildError
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.progress import Reporter
+from stackbuild.settings import Settings
 from support.mirror import Mirror, dead_address
 from support.packages import conda, deb, wheel
 
@@ -203,3 +204,12 @@ def test_an_unwritable_cache_is_a_clear_error(downloads, settings):
     settings.cache.write_text("a file in the way")
     with pytest.raises(StackbuildError, match="Cannot save"):
         downloads().get(BIG.locked())
+
+
+def test_a_queued_download_asks_for_nothing_after_an_interruption(mirror, tmp_path):
+    (file,) = mirror.add(wheel("six"))
+    reporter = Reporter()
+    reporter.cancelled = True
+    with pytest.raises(CancelledError):
+        Downloads(Settings(tmp_path, tmp_path), mirror.mirrors, reporter).get(file)
+    assert mirror.paths == []
