@@ -103,3 +103,10 @@ def test_an_entry_outside_the_prefix_is_refused(site, mirror, files):
         site.assemble(lock_of(mirror, conda("stray", files=files)))
     assert refusal.value.code == "bad-archive"
     assert site.store.names() == []
+
+
+def test_a_layer_of_launchers_alone_is_not_reused_for_another_python(site, mirror):
+    package = conda("tool", noarch="python", entry_points=["tool = other.cli:main"])
+    for python in ("3.8", "3.10"):
+        found = site.files(site.assemble(lock_of(mirror, package, python=python)))
+        assert f"/opt/stack/bin/python{python}\n".encode() in found["/opt/stack/bin/tool"]

@@ -1,21 +1,12 @@
 """Make the layers that hold packages: only the new ones, each as soon as its files are here."""
 
-import lzma
-import tarfile
 import threading
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import zstandard
-from debian.arfile import ArError
-from installer.exceptions import InstallerError
-
-from stackbuild.errors import StackbuildError
+from stackbuild.archives.malformed import blaming
 from stackbuild.image import debian, places
 from stackbuild.image.conda import add_conda_package
 from stackbuild.image.layer_cache import layer_key, recall, remember, write_layer
@@ -29,10 +20,6 @@ from stackbuild.progress import Reporter
 from stackbuild.workers import CORES, run_all
 
 _CONNECTIONS = 6
-_MALFORMED = (
-    *(ValueError, KeyError, EOFError, AssertionError, InstallerError, ArError),
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
-)
 
 
 def package_layers(
@@ -56,7 +43,9 @@ def package_layers(
         with cores, reporter.task(f"packing {plan.label}", None) as advance:
             layer = write_layer(store, partial(_fill, plan, paths, python), advance, plan.omit)
         site = places.site_packages(python)
-        uses_python = any(path.startswith(site) for path in layer.listing)
+        # A conda package's launchers name the interpreter, even where it has no modules.
+        is_noarch = any(file.path.startswith("noarch/") for file in plan.files)
+        uses_python = is_noarch or any(path.startswith(site) for path in layer.listing)
         remember(store, _key(plan, python if uses_python else None), layer)
         return layer
 
@@ -81,7 +70,7 @@ def _key(plan: LayerPlan, python: str | None) -> str:
 def _fill(plan: LayerPlan, paths: dict[LockedFile, Path], python: str, writer: LayerWriter) -> None:
     if plan.kind == "debian":
         debs = [paths[file] for file in plan.files]
-        with _blaming("A Debian package"):
+        with blaming("A Debian package"):
             if plan.beneath:
                 debian.add_to_base(writer, debs, [paths[file] for file in plan.beneath])
             else:
@@ -91,17 +80,5 @@ def _fill(plan: LayerPlan, paths: dict[LockedFile, Path], python: str, writer: L
     # Backwards, since the writer keeps a path's first entry and the later package should win.
     for file in reversed(plan.files):
         writer.owner = owner_name(file)
-        with _blaming(file.filename):
+        with blaming(file.filename):
             add(writer, file, paths[file], python)
-
-
-@contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except _MALFORMED as error:
-        raise StackbuildError(
-            "bad-archive",
-            f"{culprit} cannot be installed: {error}.",
-            "It has the hash that the lock records, so choose another version in the recipe.",
-        ) from error

@@ -2,21 +2,18 @@
 
 import json
 import re
-import tarfile
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import zstandard
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.archives.conda import conda_info, conda_members
-from stackbuild.errors import StackbuildError
+from stackbuild.archives.malformed import blaming
 from stackbuild.files import write_atomically
 from stackbuild.lock.model import LockedFile
 from stackbuild.net.downloads import Downloads
@@ -65,7 +62,7 @@ def distributions_in(
 def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, dict[str, str]]:
     path = downloads.get(package)
     folders: dict[str, dict[str, str]] = {}
-    try:
+    with blaming(package.filename):
         paths = (entry["_path"] for entry in conda_info(path, package.filename).paths)
         unread = {name: match for name in paths if (match := _METADATA.fullmatch(name))}
         for member, content in conda_members(path, package.filename):
@@ -74,19 +71,6 @@ def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, dict
                 folders.setdefault(match["folder"], {})[match["file"] or "PKG-INFO"] = text
             if not unread:
                 break
-    except (
-        ValueError,
-        OSError,
-        EOFError,
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        zstandard.ZstdError,
-    ) as error:
-        raise StackbuildError(
-            "bad-package",
-            f"Cannot read {package.filename}: {error}.",
-            "Ask for another version of the package.",
-        ) from None
     return folders
 
 

@@ -1,0 +1,31 @@
+"""One error for every way in which a package's archive can be wrong."""
+
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import zstandard
+from debian.arfile import ArError
+from installer.exceptions import InstallerError
+
+from stackbuild.errors import StackbuildError
+
+_MALFORMED = (
+    *(ValueError, KeyError, EOFError, AssertionError, InstallerError, ArError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+)
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        raise StackbuildError(
+            "bad-archive",
+            f"{culprit} cannot be installed: {error}.",
+            "It has the expected hash, so choose another version in the recipe.",
+        ) from error
