@@ -89,7 +89,7 @@ def test_paths_and_addresses_become_local_wheels(lock, mirror, tmp_path):
 def test_a_wheel_with_the_wrong_hash_or_platform_is_refused(lock, mirror, tmp_path):
     remote, foreign = wheel("remote"), wheel("foreign", tag="cp38-cp38-win_amd64")
     mirror.add(remote)
-    with pytest.raises(StackbuildError, match="its address says"):
+    with pytest.raises(StackbuildError, match="or index says"):
         lock(f"pip:\n- {mirror.url}{mirror.path_of(remote)}#sha256={'0' * 64}")
     with pytest.raises(InputError, match=r"not for Python 3\.8"):
         lock(f"pip: [./{foreign.write(tmp_path).name}]")

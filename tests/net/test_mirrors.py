@@ -148,5 +148,5 @@ def test_hashes_are_trusted_only_over_tls_or_loopback():
         "http://localhost.example.org",
         "http://localhost@example.org",
     ):
-        with pytest.raises(StackbuildError, match="plain HTTP"):
+        with pytest.raises(StackbuildError, match="is not HTTPS"):
             require_trusted(url)

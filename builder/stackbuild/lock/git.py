@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from stackbuild.errors import InputError, StackbuildError
-from stackbuild.net.mirrors import redact
+from stackbuild.net.mirrors import redact, require_trusted
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class GitSource:
                 f"{redact(url)} names a revision or subdirectory that cannot be.",
                 "Write it like git+https://example.org/project.git@v1.0#subdirectory=python.",
             )
+        if parts.scheme in ("http", "git"):
+            require_trusted(url.removeprefix("git+"))
         return cls(f"{parts.scheme}://{parts.netloc}{path}", ref, subdirectory)
 
     @property

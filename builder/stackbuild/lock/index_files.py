@@ -5,7 +5,6 @@ from pathlib import Path
 
 from packaging.pylock import Package, PackageSdist, PackageWheel
 
-from stackbuild.errors import StackbuildError
 from stackbuild.files import scratch
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock, LockedFile
@@ -13,7 +12,6 @@ from stackbuild.lock.target import best_wheel
 from stackbuild.lock.uv import NotPureError
 from stackbuild.lock.wheelhouse import Wheelhouse
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.mirrors import require_trusted
 
 
 class IndexFiles:
@@ -68,16 +66,8 @@ class IndexFiles:
         return locked
 
     def _measure(self, url: str, filename: str, expected: str) -> tuple[int, str]:
-        if not expected:
-            require_trusted(url)
         with scratch(self._work) as folder:
             folder.mkdir()
             target = folder / Path(filename).name
-            found = self._indexes.download(url, target)
-            if expected and found != expected:
-                raise StackbuildError(
-                    "hash-mismatch",
-                    f"{filename} does not have the sha256 that its index gives.",
-                    "The mirror is damaged: try another.",
-                )
+            found = self._indexes.download(url, target, expected)
             return target.stat().st_size, found

@@ -8,9 +8,16 @@ import requests
 from packaging.version import InvalidVersion, Version
 from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
 
+from stackbuild.errors import StackbuildError
 from stackbuild.files import CHUNK
 from stackbuild.lock.model import Source
-from stackbuild.net.client import Client, FetchError, StatusError, every_mirror_failed
+from stackbuild.net.client import (
+    Client,
+    FetchError,
+    StatusError,
+    every_mirror_failed,
+    require_trusted_route,
+)
 from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, require_trusted
 from stackbuild.net.simple_index import find_file
 from stackbuild.progress import Reporter
@@ -68,10 +75,14 @@ class Indexes:
             length = response.headers.get("Content-Length", "")
         return int(length) if length.isdecimal() else None
 
-    def download(self, url: str, target: Path) -> str:
-        """Returns the file's sha256."""
+    def download(self, url: str, target: Path, expected: str) -> str:
+        """Returns the file's sha256. With none `expected`, the route has to vouch for it."""
+        if not expected:
+            require_trusted(url)
 
         def save(response: requests.Response) -> str:
+            if not expected:
+                require_trusted_route(response)
             digest = hashlib.sha256()
             with target.open("wb") as stream, self._reporter.task(target.name, None) as advance:
                 for chunk in response.iter_content(CHUNK):
@@ -79,7 +90,14 @@ class Indexes:
                     advance(stream.write(chunk))
             return digest.hexdigest()
 
-        return self._client.read(url, save, {"Accept-Encoding": "identity"})
+        found = self._client.read(url, save, {"Accept-Encoding": "identity"})
+        if expected and found != expected:
+            raise StackbuildError(
+                "hash-mismatch",
+                f"{target.name} has the sha256 {found}, and its address or index says {expected}.",
+                "Check the address and its hash, or try another mirror.",
+            )
+        return found
 
     def _first_alive(self, mirrors: tuple[str, ...]) -> str:
         failures = []
@@ -95,8 +113,7 @@ class Indexes:
     def _greet(self, index: str) -> None:
         require_trusted(index)
         try:
-            with self._client.open(f"{index}/pip/"):
-                pass
+            self._client.read(f"{index}/pip/", require_trusted_route)
         except FetchError as failure:
             if not _is_absent(failure):
                 raise

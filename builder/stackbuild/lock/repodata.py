@@ -11,7 +11,13 @@ import zstandard
 from rattler import Channel, SparseRepoData
 
 from stackbuild.files import scratch, write_atomically
-from stackbuild.net.client import Client, FetchError, StatusError, every_mirror_failed
+from stackbuild.net.client import (
+    Client,
+    FetchError,
+    StatusError,
+    every_mirror_failed,
+    require_trusted_route,
+)
 from stackbuild.net.mirrors import VARIABLES, Mirrors, redact, require_trusted
 from stackbuild.progress import Reporter
 
@@ -69,6 +75,7 @@ def _refreshed(client: Client, url: str, label: str, reporter: Reporter) -> Path
     conditions = path.with_suffix(".conditions")
 
     def save(response: requests.Response) -> None:
+        require_trusted_route(response)
         if response.status_code == requests.codes.not_modified:
             return
         headers = response.headers

@@ -9,7 +9,7 @@ from urllib.request import url2pathname
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from stackbuild.errors import InputError, StackbuildError
+from stackbuild.errors import InputError
 from stackbuild.files import scratch, sha256_of
 from stackbuild.lock.git import GitSource
 from stackbuild.lock.indexes import Indexes
@@ -17,7 +17,7 @@ from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.lock.target import best_wheel
 from stackbuild.lock.uv import NotPureError, Uv
 from stackbuild.lock.wheel_files import repack, write_empty_wheel
-from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.net.mirrors import redact
 from stackbuild.progress import Reporter
 from stackbuild.recipe.model import Recipe
 
@@ -90,16 +90,8 @@ class Wheelhouse:
                 "Use an https:// address of a file, or git+https:// for a repository.",
             )
         expected = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
-        if not expected:
-            require_trusted(url)
         target = self._new_folder() / filename
-        found = self._indexes.download(url, target)
-        if expected and found != expected:
-            raise StackbuildError(
-                "hash-mismatch",
-                f"{filename} has the sha256 {found}, and its address says {expected}.",
-                "Check the address and its hash.",
-            )
+        self._indexes.download(url, target, expected)
         return self.from_path(target)
 
     def stand_in(self, name: str, distribution: str, version: str) -> LockedFile:

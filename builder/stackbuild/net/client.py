@@ -17,7 +17,7 @@ from requests.adapters import HTTPAdapter
 
 from stackbuild import __version__
 from stackbuild.errors import StackbuildError
-from stackbuild.net.mirrors import redact
+from stackbuild.net.mirrors import redact, require_trusted
 from stackbuild.settings import Settings
 
 T = TypeVar("T")
@@ -140,6 +140,12 @@ class Client:
             return True
         is_first_try = len(pauses) == len(RETRY_PAUSES)
         return is_first_try and not isinstance(_root_cause(error), TimeoutError | ssl.SSLError)
+
+
+def require_trusted_route(response: requests.Response) -> None:
+    """A trusted address may redirect to one that is not."""
+    for hop in (*response.history, response):
+        require_trusted(hop.url)
 
 
 def every_mirror_failed(what: str, failures: list[FetchError], hint: str) -> StackbuildError:

@@ -115,8 +115,8 @@ def require_trusted(url: str) -> None:
     if parts.scheme != "https" and not _is_loopback(parts.hostname or ""):
         raise StackbuildError(
             "insecure-mirror",
-            f"{redact(url)} is plain HTTP, so its hashes cannot be trusted for a lock.",
-            "Use the mirror's https:// address. Existing locks still build over HTTP.",
+            f"{redact(url)} is not HTTPS, so its hashes cannot be trusted for a lock.",
+            "Use its https:// address. Existing locks still build over HTTP.",
         )
 
 
