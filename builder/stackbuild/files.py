@@ -1,6 +1,7 @@
 """Reading users' files, and writing ours so that an interruption leaves nothing half done."""
 
 import hashlib
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -32,6 +33,11 @@ def read_text(path: Path, *, limit: int) -> str:
         raise InputError(
             "file-unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
         ) from None
+
+
+def is_file(path: Path | str) -> bool:
+    """For what a person typed: `Path.is_file` raises if the name is too long to be a file's."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def sha256_of(path: Path) -> str:

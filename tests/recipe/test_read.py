@@ -188,3 +188,53 @@ def test_a_file_comes_before_a_catalogue_name(tmp_path, monkeypatch):
     assert find_recipe("TF-2.8-CPU").path == catalogue()["tf-2.8-cpu"]
     (tmp_path / "tf-2.8-cpu").write_text("framework: jax")
     assert find_recipe("tf-2.8-cpu").framework == "jax"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pip: -r https://me:secret@example.org/requirements.txt",
+        "pip: two words @ https://me:secret@example.org/a.whl",
+        "conda: https://example.org/t/secret/channel::ffmpeg",
+        "extends: https://me:secret@example.org/base.yaml",
+    ],
+)
+def test_a_refused_line_is_quoted_without_its_login(recipe, line):
+    with pytest.raises(InputError, match=r"line 2: .*https://example\.org/") as refusal:
+        recipe(f"framework: jax\n{line}")
+    assert "secret" not in refusal.value.message
+
+
+def test_a_login_for_the_index_stays_out_of_the_fingerprint(recipe):
+    def fingerprint(address):
+        return recipe(f"framework: jax\nindex: https://{address}").fingerprint()
+
+    assert fingerprint("me:secret@example.org/a") == fingerprint("example.org/a")
+    assert fingerprint("example.org/b") != fingerprint("example.org/a")
+
+
+def test_a_project_checked_out_with_crlf_has_the_same_fingerprint(recipe, tmp_path):
+    def fingerprint(content):
+        (tmp_path / "setup.cfg").write_bytes(content)
+        return recipe("framework: jax\npip: .").fingerprint()
+
+    assert fingerprint(b"[a]\r\n") == fingerprint(b"[a]\n") != fingerprint(b"[b]\n")
+
+
+@pytest.mark.parametrize("key", ["extends: ", "pip: ./"])
+def test_a_path_too_long_for_the_disk_is_bad_input(recipe, key):
+    with pytest.raises(InputError, match="line 2"):
+        recipe(f"framework: jax\n{key}{'a' * 300}")
+
+
+def test_a_lock_is_not_taken_for_a_recipe(recipe):
+    with pytest.raises(InputError, match="is a lock"):
+        recipe('{"format": 1}', "mine.lock.json")
+
+
+def test_a_recipe_named_without_its_extension_is_suggested(recipe, tmp_path, monkeypatch):
+    recipe("framework: jax", "paper.yaml")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError) as refusal:
+        find_recipe("paper")
+    assert refusal.value.hint.startswith("Did you mean paper.yaml?")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.errors import StackbuildError
+from stackbuild.files import is_file
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.lock.current import lock_if_needed, with_writable_lock
@@ -39,7 +40,7 @@ def locked_stack(stack: str, settings: Settings, reporter: Reporter) -> Locked:
 
 def built_image(stack: str, store: Store, reporter: Reporter) -> Image:
     recipe = None
-    if Path(stack).is_file():
+    if is_file(stack):
         from stackbuild.recipe.read import read_recipe
 
         recipe = read_recipe(Path(stack))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stackbuild.errors import InputError
+from stackbuild.files import is_file
 from stackbuild.settings import bundled
 
 
@@ -18,11 +19,13 @@ def catalogue() -> dict[str, Path]:
 def locate(stack: str, folder: Path) -> Path | None:
     """A recipe's path, relative to `folder`, comes before a catalogue name."""
     path = folder / stack
-    return path if path.is_file() else catalogue().get(stack.lower())
+    return path if is_file(path) else catalogue().get(stack.lower())
 
 
 def unknown_stack(stack: str, images: Iterable[str] = ()) -> InputError:
-    nearest = difflib.get_close_matches(stack.lower(), sorted({*catalogue(), *images}), n=1)
+    files = [name for name in (f"{stack}.yaml", f"{stack}.yml") if is_file(name)]
+    names = sorted({*catalogue(), *images})
+    nearest = files or difflib.get_close_matches(stack.lower(), names, n=1)
     guess = f"Did you mean {nearest[0]}? " if nearest else ""
     return InputError(
         "unknown-stack",

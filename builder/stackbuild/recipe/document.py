@@ -8,6 +8,7 @@ import yaml
 
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
+from stackbuild.net.mirrors import redact
 
 SIZE_LIMIT = 256 << 10
 KEYS = (
@@ -23,7 +24,7 @@ class Text:
     line: int
 
     def error(self, problem: str, hint: str, code: str = "bad-recipe") -> InputError:
-        return InputError(code, f"{self.path}, line {self.line}: {problem}", hint)
+        return InputError(code, f"{self.path}, line {self.line}: {redact(problem)}", hint)
 
 
 class Document:
@@ -33,6 +34,10 @@ class Document:
         self.path = path
         self._nodes: dict[str, yaml.Node] = {}
         self._characters = 0
+        if path.name.lower().endswith(".lock.json"):
+            raise InputError(
+                "bad-recipe", f"{path} is a lock, not a recipe.", "Name the recipe beside it."
+            )
         root = _compose(path)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(

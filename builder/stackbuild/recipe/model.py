@@ -7,6 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from stackbuild.files import sha256_of
+from stackbuild.net.mirrors import redact
 
 NO_CUDA = "none"
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -27,8 +28,12 @@ class PipRequirement:
         """What a lock depends on. A project folder counts through its metadata files alone."""
         if self.path is None:
             return [self.text]
-        files = [self.path / name for name in _PROJECT_FILES] if self.path.is_dir() else [self.path]
-        return [self.text, *(sha256_of(file) for file in files if file.is_file())]
+        if not self.path.is_dir():
+            return [self.text, sha256_of(self.path)]
+        files = [file for name in _PROJECT_FILES if (file := self.path / name).is_file()]
+        # git on Windows checks text out with CRLF.
+        texts = (file.read_bytes().replace(b"\r\n", b"\n") for file in files)
+        return [self.text, *(hashlib.sha256(text).hexdigest() for text in texts)]
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class Recipe:
             "pip-constraints": sorted(self.pip_constraints),
             "conda": sorted(self.conda),
             "apt": sorted(self.apt),
-            "index": self.index,
+            "index": self.index and redact(self.index),
             "env": self.env,
             "run": self.run,
         }

@@ -1,5 +1,6 @@
 """pip's requirement lines, from a recipe's `pip:` list and from the files that it includes."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -94,8 +95,10 @@ def _looks_like_a_path(text: str) -> bool:
 
 
 def _existing(line: Text, written: str) -> Path:
+    if _URL.match(written):
+        raise line.error(f"{written} is not a file here.", "Save it beside the recipe.")
     # Backslashes too, so that a recipe written on Windows builds in CI.
-    path = (line.path.parent / written.replace("\\", "/")).resolve()
-    if not path.exists():
+    path = Path(os.path.realpath(line.path.parent / written.replace("\\", "/")))
+    if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises if the name is too long.
         raise line.error(f"{path} does not exist.", f"Paths are relative to {line.path.name}.")
     return path
