@@ -115,3 +115,47 @@ def test_no_layer_writes_outside_its_root(site, tmp_path):
     lower = foreign_layer(site.store, ("out", link(tmp_path)))
     root_of(site.store, [lower, foreign_layer(site.store, "out/escaped", "out/.wh.mine")])
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"mine": "mine"}
+
+
+@pytest.mark.parametrize("content", ["", "{}", "[]", '{"manifests": [1]}'])
+def test_a_damaged_index_is_named(site, mirror, content):
+    site.assemble(lock_of(mirror))
+    (site.store.layout / "index.json").write_text(content)
+    with pytest.raises(StackbuildError, match=r"index\.json is damaged"):
+        site.store.images()
+
+
+@pytest.mark.parametrize("content", ["", "{}"])
+def test_damaged_layer_records_stop_neither_a_build_nor_a_collection(site, mirror, content):
+    lock = lock_of(mirror, wheel("six"))
+    image = site.assemble(lock)
+    for record in site.store.layer_records.iterdir():
+        record.write_text(content)
+    (site.store.layer_records / "stray.json").write_text(content)
+    assert site.assemble(lock) == image
+    assert site.store.collect_garbage()
+    assert not (site.store.layer_records / "stray.json").exists()
+
+
+def test_a_missing_layer_asks_for_a_build(site, mirror):
+    image = site.assemble(lock_of(mirror))
+    site.store.blob_path(image.layers[-1].digest).unlink()
+    with pytest.raises(StackbuildError, match="it is missing"):
+        site.store.lock_of(image)
+
+
+def test_a_store_that_cannot_be_locked_is_explained(site):
+    (site.store.home / "users.lock").write_text("not a database" * 10)
+    with pytest.raises(StackbuildError, match="Cannot lock"), site.store.in_use():
+        pass
+
+
+def test_a_blob_that_another_build_holds_open_is_kept(site, monkeypatch):
+    def refuse_as_windows_does(path, target):
+        raise PermissionError(target)
+
+    layer = foreign_layer(site.store, "file")
+    monkeypatch.setattr("pathlib.Path.replace", refuse_as_windows_does)
+    assert foreign_layer(site.store, "file") == layer
+    with pytest.raises(PermissionError):
+        foreign_layer(site.store, "other")

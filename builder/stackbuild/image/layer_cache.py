@@ -28,10 +28,10 @@ def recall(store: Store, key: str) -> BuiltLayer | None:
         layer = Layer(**record["layer"])
         if store.blob_path(layer.digest).stat().st_size != layer.size:
             return None
-    except (FileNotFoundError, ValueError):
+        listing = {path: Listed(*listed) for path, listed in record["listing"].items()}
+        return BuiltLayer(layer, listing, [(path, Listed(*by)) for path, by in record["left_out"]])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
-    listing = {path: Listed(*listed) for path, listed in record["listing"].items()}
-    return BuiltLayer(layer, listing, [(path, Listed(*by)) for path, by in record["left_out"]])
 
 
 def remember(store: Store, key: str, built: BuiltLayer) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import sqlite3
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,13 +96,20 @@ class Store:
                 sink = _GzipSink(file)
                 write(sink)
                 layer = sink.finish()
-            draft.replace(self.blob_path(layer.digest))
+            try:
+                draft.replace(self.blob_path(layer.digest))
+            except PermissionError:
+                # Windows cannot replace the same blob while another build reads it.
+                if not self.blob_path(layer.digest).exists():
+                    raise
         return layer
 
     @contextmanager
     def open_layer(self, layer: Layer) -> Iterator[IO[bytes]]:
         """The layer's uncompressed tar."""
         path = self.blob_path(layer.digest)
+        if not path.exists():
+            raise _damaged(path, "it is missing")
         opener: Any = igzip.open if layer.media_type.endswith("gzip") else open
         try:
             with opener(path, "rb") as stream:
@@ -134,13 +142,13 @@ class Store:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Keeps `collect_garbage` away from a build or a running stack."""
-        with self._users().read_lock():
+        with self._users() as users, users.read_lock():
             yield
 
     def collect_garbage(self) -> bool:
         """Free what no image needs. False if the store is in use, and nothing was freed."""
         try:
-            with self._users().write_lock(blocking=False):
+            with self._users() as users, users.write_lock(blocking=False):
                 self._sweep([self._image(entry) for entry in self._entries()])
         except filelock.Timeout:
             return False
@@ -154,15 +162,27 @@ class Store:
         _keep_only(self.roots, {chain_id(image.layers) for image in images})
         records = self.layer_records.glob("*.json")
         blobs = {layer.digest for layer in layers}
-        live = {path.name for path in records if _read_json(path)["layer"]["digest"] in blobs}
-        _keep_only(self.layer_records, live)
+        _keep_only(self.layer_records, {path.name for path in records if _layer_in(path) in blobs})
 
-    def _users(self) -> filelock.ReadWriteLock:
+    @contextmanager
+    def _users(self) -> Iterator[filelock.ReadWriteLock]:
         self.home.mkdir(parents=True, exist_ok=True)
-        return filelock.ReadWriteLock(self.home / "users.lock")
+        path = self.home / "users.lock"
+        try:
+            yield filelock.ReadWriteLock(path)
+        except sqlite3.Error as error:
+            raise StackbuildError(
+                "store-unusable",
+                f"Cannot lock {path}: {error}.",
+                "Delete that file, or set STACKBUILD_HOME to a writable folder on a local disk.",
+            ) from error
 
     def _entries(self) -> list[dict[str, Any]]:
-        return list(_read_json(self._index)["manifests"] or ()) if self._index.exists() else []
+        if not self._index.exists():
+            return []
+        with _reading(self._index):
+            entries = _read_json(self._index)["manifests"] or []
+            return sorted(entries, key=_name_of)
 
     def _set_entry(self, name: str, entry: dict[str, Any] | None) -> None:
         with filelock.FileLock(self.home / "index.lock"):
@@ -231,14 +251,28 @@ def _name_of(entry: dict[str, Any]) -> str:
     return cast(str, entry.get("annotations", {}).get(NAME_ANNOTATION, ""))
 
 
-def _read_json(path: Path) -> Any:
+def _layer_in(record: Path) -> str | None:
+    """A record is only a cache, so a damaged one is garbage."""
     try:
+        return cast(str, json.loads(record.read_bytes())["layer"]["digest"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _read_json(path: Path) -> Any:
+    with _reading(path):
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(path, error) from error
 
 
-def _damaged(path: Path, error: Exception) -> StackbuildError:
+def _damaged(path: Path, error: Exception | str) -> StackbuildError:
     return StackbuildError(
         "store-damaged",
         f"{path} is damaged: {error}",
