@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.mirror import dead_address, debian_base
-from support.packages import conda, wheel
+from support.packages import conda, deb, wheel
 
 RECIPE = "framework: tensorflow==2.8.4\npython: 3.8\ncuda: none\n"
 
@@ -103,6 +103,7 @@ def test_with_no_runtime_build_skips_the_test_and_test_fails(stackbuild, mirror,
         (RECIPE + "pip: [six==9]", "build bad.yaml", 2, "six"),
         (RECIPE + "run: [make]", "build bad.yaml", 2, "--with docker"),
         ("", "build tf-2.7-cu11", 2, "Did you mean tf-2.7-cu112?"),
+        pytest.param("", f"build {'a' * 300}", 2, "is neither", id="long name"),
         ("", "rm mine absent", 2, "`absent` is neither"),
         ("", "run tf-2.8-cpu -- true", 1, "stackbuild build tf-2.8-cpu"),
         ("", "build mine.yaml --with podman", 2, "podman"),
@@ -141,3 +142,17 @@ def test_a_store_that_cannot_be_made_is_explained(cli, tmp_path):
     (tmp_path / "file").touch()
     failed = cli("build", "tf-2.8-cpu", "--json", home=tmp_path / "file/home")
     assert (failed.returncode, failed.json["error"]["code"]) == (1, "os-error")
+
+
+def test_renewing_a_stale_lock_keeps_its_security_updates(stackbuild, mirror, tmp_path):
+    mirror.add(deb("sudo", "1.0+deb12u1"), source="debian-security")
+    stackbuild("lock", "mine.yaml", "--security")
+    (tmp_path / "mine.yaml").write_text(RECIPE + "pip: [six]\n")
+    assert stackbuild("build", "mine.yaml", "--no-test").returncode == 0
+    assert "1.0+deb12u1" in (tmp_path / "mine.lock.json").read_text()
+
+
+def test_a_path_outside_the_code_page_is_still_printed(cli):
+    rendered = cli("render", "tf-2.8-cpu", "-o", "论文", env={"PYTHONIOENCODING": "cp1252"})
+    assert rendered.returncode == 0
+    assert rendered.stdout.startswith(r"Wrote \u8bba\u6587")

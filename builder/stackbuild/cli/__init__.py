@@ -1,6 +1,7 @@
 """The command line: options in, tables and JSON out. Nothing outside this package prints."""
 
 import errno
+import io
 import sys
 from collections.abc import Sequence
 from itertools import takewhile
@@ -34,6 +35,9 @@ for _module in (recipes, build, work, store):
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's, and return its exit code."""
     args = list(sys.argv[1:] if args is None else args)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a code page, which may lack a letter of a path.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _stackbuild.main(args, "stackbuild", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as usage:

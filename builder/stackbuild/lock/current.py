@@ -37,7 +37,7 @@ def lock_if_needed(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lo
         raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
     if is_stale:
         reporter.warn(f"{problem} Locking again, with its versions kept where they can be.")
-    return relock(recipe, settings, reporter)
+    return relock(recipe, settings, reporter, security=is_stale and _has_security_updates(recipe))
 
 
 def relock(
@@ -58,6 +58,10 @@ def relock(
         lock = resolve(recipe, stack, settings, reporter, keep=keep, security=security)
     write_lock(recipe.lock_path, lock)
     return lock
+
+
+def _has_security_updates(recipe: Recipe) -> bool:
+    return any(file.source == "debian-security" for file in read_lock(recipe.lock_path).packages)
 
 
 def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
