@@ -17,6 +17,7 @@ from stackbuild.archives.tar import read_tar
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import scratch, write_atomically
 from stackbuild.image import places
+from stackbuild.image.gzip_sink import GzipSink
 from stackbuild.image.model import (
     CONFIG_TYPE,
     INDEX_TYPE,
@@ -31,8 +32,6 @@ from stackbuild.lock.model import Lock
 from stackbuild.settings import Settings
 
 FORMAT = 1
-GZIP_LEVEL = 2
-"""Within 4% of zlib's level 6 on CUDA's libraries, at 18 times its speed."""
 _InflateError = cast(type[Exception], isal_zlib.error)  # Its type stub calls it an instance.
 
 
@@ -93,7 +92,7 @@ class Store:
         """Compress and keep the tar that `write` produces."""
         with scratch(self._blobs) as draft:
             with draft.open("wb") as file:
-                sink = _GzipSink(file)
+                sink = GzipSink(file)
                 write(sink)
                 layer = sink.finish()
             try:
@@ -208,29 +207,6 @@ class Store:
         digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
         write_atomically(self.blob_path(digest), content)
         return {"mediaType": media_type, "digest": digest, "size": len(content)}
-
-
-class _GzipSink:
-    """Compresses into a file, hashing the bytes on both sides."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._compressor = isal_zlib.compressobj(GZIP_LEVEL, wbits=31)
-        self._plain = hashlib.sha256()
-        self._stored = hashlib.sha256()
-
-    def write(self, data: bytes, /) -> None:
-        self._plain.update(data)
-        self._store(self._compressor.compress(data))
-
-    def finish(self) -> Layer:
-        self._store(self._compressor.flush())
-        digest, diff_id = (f"sha256:{h.hexdigest()}" for h in (self._stored, self._plain))
-        return Layer(digest, diff_id, self._file.tell())
-
-    def _store(self, data: bytes) -> None:
-        self._stored.update(data)
-        self._file.write(data)
 
 
 def hex_of(digest: str) -> str:
