@@ -13,7 +13,7 @@ from installer.exceptions import InstallerError
 
 from stackbuild.errors import StackbuildError
 
-_MALFORMED = (
+MALFORMED = (
     *(ValueError, KeyError, EOFError, AssertionError, InstallerError, ArError),
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
 )
@@ -23,7 +23,7 @@ _MALFORMED = (
 def blaming(culprit: str) -> Iterator[None]:
     try:
         yield
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise StackbuildError(
             "bad-archive",
             f"{culprit} cannot be installed: {error}.",

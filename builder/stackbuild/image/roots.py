@@ -13,8 +13,8 @@ from stackbuild.image.model import Layer
 from stackbuild.image.store import Store, chain_id, hex_of
 from stackbuild.workers import CORES
 
-_WHITEOUT = ".wh."
-_OPAQUE = ".wh..wh..opq"
+WHITEOUT = ".wh."
+OPAQUE = ".wh..wh..opq"
 
 
 def root_of(store: Store, layers: Sequence[Layer]) -> Path:
@@ -71,9 +71,9 @@ def extract(store: Store, layer: Layer, destination: Path) -> None:
 def _overlay(layer: Path, root: Path) -> None:
     entries = list(os.scandir(layer))
     present = {path.name for path in root.iterdir()}
-    whiteouts = {entry.name for entry in entries if entry.name.startswith(_WHITEOUT)}
-    hidden = {name.removeprefix(_WHITEOUT) for name in whiteouts}
-    for name in present.copy() if _OPAQUE in whiteouts else present & hidden:
+    whiteouts = {entry.name for entry in entries if entry.name.startswith(WHITEOUT)}
+    hidden = {name.removeprefix(WHITEOUT) for name in whiteouts}
+    for name in present.copy() if OPAQUE in whiteouts else present & hidden:
         _remove(root / name)
         present.remove(name)
     for entry in entries:

@@ -1,0 +1,205 @@
+"""The shared libraries of an image, a wheel or a folder, and the links that lead to them."""
+
+import os
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+from stackbuild.archives.malformed import MALFORMED
+from stackbuild.archives.tar import chunks_of, read_tar
+from stackbuild.errors import InputError
+from stackbuild.files import CHUNK, is_file
+from stackbuild.image.model import Image, Layer
+from stackbuild.image.roots import OPAQUE, WHITEOUT
+from stackbuild.image.store import Store, chain_id
+from stackbuild.progress import Reporter
+from stackbuild.verify.audit.elf import MAGIC, Binary, read_binary
+from stackbuild.workers import CORES, run_all
+
+_BINARY = re.compile(r"(\.so(\.\d\w*)*|/bin/python[\d.]+)$")
+_TEXT = re.compile(
+    r"(^/etc/ld\.so\.conf(\.d/.*\.conf)?|/python/platform/build_info\.py|/torch/version\.py)$"
+)
+_MOST_LINKS = 40  # As in Linux.
+_IN_MEMORY = 16 * CHUNK
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+Entry = Binary | Link | str
+"""A `str` is the text of the loader's configuration, or of a framework's notes on its build."""
+
+
+@dataclass
+class Tree:
+    """Paths are absolute, and links never lead out of the tree."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    top: str = ""
+    """The start of every path, where it would only be noise in a report."""
+
+    def binaries(self) -> dict[str, Binary]:
+        return {path: e for path, e in sorted(self.entries.items()) if isinstance(e, Binary)}
+
+    def texts(self) -> dict[str, str]:
+        return {path: e for path, e in sorted(self.entries.items()) if isinstance(e, str)}
+
+    def shown(self, path: str) -> str:
+        return path.removeprefix(self.top)
+
+    def open(self, path: str) -> tuple[str, Binary] | None:
+        """The binary that a path leads to, and its own path."""
+        real, left, links = "/", path.split("/")[::-1], 0
+        while left and links <= _MOST_LINKS:
+            step = posixpath.normpath(posixpath.join(real, left.pop()))
+            if isinstance(link := self.entries.get(step), Link):
+                real = "/" if link.target.startswith("/") else real
+                left += link.target.split("/")[::-1]
+                links += 1
+            else:
+                real = step
+        entry = self.entries.get(real)
+        return (real, entry) if isinstance(entry, Binary) else None
+
+
+class HostTree(Tree):
+    """Files of this machine. A search path may lead out of them, as from site-packages to `lib`."""
+
+    def open(self, path: str) -> tuple[str, Binary] | None:
+        if not is_file(path):
+            return None
+        real = Path(path).resolve().as_posix()
+        if real not in self.entries and (binary := _read_binary(real, strings=True)):
+            self.entries[real] = binary
+        entry = self.entries.get(real)
+        return (real, entry) if isinstance(entry, Binary) else None
+
+
+def image_tree(store: Store, image: Image, reporter: Reporter) -> Tree:
+    """From the unpacked root if a runtime has made one, as seeking beats decompressing."""
+    root = store.roots / chain_id(image.layers)
+    if root.is_dir():
+        return Tree(dict(_walk(str(root), "", strings=False)))
+    jobs = [partial(_read_layer, store, layer, reporter) for layer in image.layers]
+    entries: dict[str, Entry] = {}
+    for added, removed in run_all(jobs, CORES, reporter):
+        entries = {path: e for path, e in entries.items() if not f"{path}/".startswith(removed)}
+        entries |= added
+    return Tree(entries)
+
+
+def folder_tree(folder: Path) -> Tree:
+    top = folder.resolve().as_posix().rstrip("/")
+    return HostTree(dict(_walk(str(folder), top, strings=True)), f"{top}/")
+
+
+def file_tree(path: Path) -> Tree:
+    real = path.resolve()
+    tree = HostTree(top=f"{real.parent.as_posix()}/")
+    if not tree.open(real.as_posix()):
+        raise InputError(
+            "not-a-binary",
+            f"{path} is not a 64-bit Linux library.",
+            "Give a stack, a wheel, a folder or a .so file.",
+        )
+    return tree
+
+
+def wheel_tree(path: Path, reporter: Reporter) -> Tree:
+    tree = Tree(top="/")
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            members = [m for m in wheel.infolist() if _is_wanted(f"/{m.filename}")]
+            with reporter.task(path.name, sum(m.file_size for m in members)) as advance:
+                for member in members:
+                    name = _absolute(member.filename)
+                    with wheel.open(member) as stream:
+                        if entry := _read_stream(name, chunks_of(stream), strings=True):
+                            tree.entries[name] = entry
+                    advance(member.file_size)
+    except (*MALFORMED, RuntimeError) as error:  # The latter: encrypted, or an unknown method.
+        raise InputError(
+            "bad-archive", f"{path} is not a readable wheel: {error}.", "Download it again."
+        ) from error
+    return tree
+
+
+def _walk(folder: str, name: str, *, strings: bool) -> Iterator[tuple[str, Entry]]:
+    for file in list(os.scandir(folder)):
+        path = f"{name}/{file.name}"
+        if file.is_symlink():
+            yield path, Link(os.readlink(file.path))  # noqa: PTH115
+        elif file.is_dir():
+            yield from _walk(file.path, path, strings=strings)
+        elif not file.is_file():
+            continue
+        elif _TEXT.search(path):
+            with Path(file.path).open("rb") as stream:
+                yield path, stream.read(CHUNK).decode(errors="replace")
+        elif _BINARY.search(path) and (binary := _read_binary(file.path, strings=strings)):
+            yield path, binary
+
+
+def _read_layer(
+    store: Store, layer: Layer, reporter: Reporter
+) -> tuple[dict[str, Entry], tuple[str, ...]]:
+    """What it adds, and the starts of the paths that it removes from lower layers."""
+    added: dict[str, Entry] = {}
+    removed = []
+    with reporter.task("audit", None) as advance, store.open_layer(layer) as stream:
+        for member, content in read_tar(stream):
+            path = _absolute(member.name)
+            folder, name = posixpath.split(path)
+            entry: Entry | None = None
+            if name.startswith(WHITEOUT):
+                hidden = "" if name == OPAQUE else f"{name.removeprefix(WHITEOUT)}/"
+                removed.append(posixpath.join(folder, hidden))
+            elif member.issym():
+                entry = Link(member.linkname)
+            elif member.islnk():
+                entry = added.get(_absolute(member.linkname))
+            elif member.isfile() and _is_wanted(path):
+                entry = _read_stream(path, content, strings=False)
+            if entry:
+                added[path] = entry
+            advance(member.size)
+    return added, tuple(removed)
+
+
+def _read_binary(path: str, *, strings: bool) -> Binary | None:
+    try:
+        with Path(path).open("rb", buffering=0) as file:
+            return read_binary(file, strings=strings)
+    except PermissionError as error:
+        return Binary(damage=error.strerror)
+
+
+def _read_stream(path: str, chunks: Iterable[bytes], *, strings: bool) -> Binary | str | None:
+    chunks = iter(chunks)
+    first = next(chunks, b"")
+    if _TEXT.search(path):
+        return first.decode(errors="replace")
+    if not first.startswith(MAGIC):
+        return None
+    # An ELF file's table of contents is at its end, and an archive cannot seek back.
+    with SpooledTemporaryFile(_IN_MEMORY) as copy:
+        copy.write(first)
+        for chunk in chunks:
+            copy.write(chunk)
+        return read_binary(copy, strings=strings)
+
+
+def _is_wanted(path: str) -> bool:
+    return bool(_BINARY.search(path) or _TEXT.search(path))
+
+
+def _absolute(name: str) -> str:
+    return posixpath.normpath(f"/{name.lstrip('/')}")
