@@ -1,6 +1,9 @@
 """Threads that stop together."""
 
+import ctypes
+import gc
 import os
+import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -30,3 +33,10 @@ def run_all(jobs: Sequence[Callable[[], T]], threads: int, reporter: Reporter) -
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def release_memory() -> None:
+    """Give back what finished threads used. glibc would keep about 200 MB of it after a build."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -80,7 +80,8 @@ def test_a_whole_cpu_stack_passes_and_skips_the_gpu(real_stack, name):
     checks = smoke_test(runtime_or_skip(name, real_stack), real_stack.lock, Reporter())
     assert [check for check in checks if check.status == "failed"] == []
     assert named(checks, "passed") == {
-        *("python", "packages", "pip check", "framework", "matmul", "convolution", "training")
+        *("python", "packages", "one framework", "pip check", "framework"),
+        *("matmul", "convolution", "training"),
     }
     assert named(checks, "skipped") == {"gpu", "gpu matmul", "gpu convolution", "gpu training"}
 
@@ -124,7 +125,8 @@ def test_wrong_versions_packages_and_numbers_each_fail(checks_of, cuda_files, cu
     metadata = b"Metadata-Version: 2.1\nName: stray\nVersion: 1\nRequires-Dist: unmet\n"
     lock = replace(cuda_lock, python="3.1", cuda="11.0", cudnn="8.10", wheels=wheels)
     checks = checks_of({**cuda_files, stray: metadata}, lock)
-    assert named(checks.values(), "passed") == {"cuda libraries", "cuda build", "matmul", "gpu"}
+    passed = {"one framework", "cuda libraries", "cuda build", "matmul", "gpu"}
+    assert named(checks.values(), "passed") == passed
     assert named(checks.values(), "skipped") == set()
     assert checks["cudnn"].detail == "cuDNN is 8.1.0, but the lock has 8.10"
     assert f"is {changed.version}, but the lock has 99" in checks["packages"].detail
@@ -132,6 +134,27 @@ def test_wrong_versions_packages_and_numbers_each_fail(checks_of, cuda_files, cu
     assert "stray 1 is not in the lock" in checks["packages"].detail
     assert "unmet" in checks["pip check"].detail
     assert "off by 1.0e-02" in checks["gpu matmul"].detail
+
+
+@pytest.mark.parametrize(
+    ("second", "status"),
+    [
+        ("tensorflow_gpu-2.8.4.dist-info", "failed"),
+        ("tensorflow_cpu-2.7.0-py3.8.egg-info", "failed"),
+        ("tensorflow-2.8.4+standin.dist-info", "passed"),
+    ],
+)
+def test_a_second_copy_of_the_framework_fails(checks_of, real_stack, use_probe, second, status):
+    use_probe("")
+    path = f"{places.site_packages(real_stack.lock.python)}/{second}/INSTALLER"
+    check = checks_of({path: b"pip"}, real_stack.lock)["one framework"]
+    assert check.status == status
+    assert "tensorflow_cpu-2.8.4" in check.detail
+
+
+def test_the_cuda_that_a_framework_reports_must_be_the_locks(checks_of, cuda_lock, use_probe):
+    use_probe(FAKE_PROBE.format(version="2.8.4") + "own_versions = lambda: ('10.2', '7.6.5')")
+    assert checks_of({}, cuda_lock)["cuda build"].detail == "CUDA is 10.2, but the lock has 11.2"
 
 
 def test_a_crash_fails_its_check_with_the_last_output(real_stack, use_probe):
@@ -148,5 +171,5 @@ def test_a_crash_fails_its_check_with_the_last_output(real_stack, use_probe):
 def test_a_framework_with_no_probe_is_skipped(real_stack):
     lock = replace(real_stack.lock, framework="mxnet")
     checks = smoke_test(runtime_or_skip("sandbox", real_stack), lock, Reporter())
-    assert named(checks, "passed") == {"python", "packages", "pip check"}
+    assert named(checks, "passed") == {"python", "packages", "one framework", "pip check"}
     assert named(checks, "failed") == set()

@@ -5,12 +5,14 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from stackbuild.compat.frameworks import find_framework
 from stackbuild.image import places
 from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
 from stackbuild.runtime.launch import OURS
 from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
 from stackbuild.verify.check import Check
+from stackbuild.workers import release_memory
 
 TIMEOUT = 600
 """Seconds for each probe. An old framework on a new GPU spends minutes compiling its kernels."""
@@ -29,6 +31,7 @@ def smoke_test(runtime: Runtime, lock: Lock, reporter: Reporter) -> list[Check]:
         "framework": _PYTHON,
     }
     checks = []
+    release_memory()  # The framework is about to need it.
     with reporter.stage("test"):
         for probe, command in commands.items():
             request = Request(
@@ -41,9 +44,11 @@ def smoke_test(runtime: Runtime, lock: Lock, reporter: Reporter) -> list[Check]:
 
 def expectations(lock: Lock) -> dict[str, object]:
     """The part of the lock that the probes hold the stack to."""
+    known = find_framework(lock.framework)
     return {
         "python": lock.python,
         "framework": lock.framework,
+        "distributions": known.distributions if known else [lock.distribution],
         "version": lock.version,
         "cuda": lock.cuda,
         "cudnn": lock.cudnn,

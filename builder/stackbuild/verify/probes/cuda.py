@@ -102,12 +102,14 @@ def cuda_version(libraries: List[str], locked: str) -> str:
 def cudnn_version(libraries: List[str], locked: str) -> str:
     ask = _open(libraries, "libcudnn").cudnnGetVersion
     ask.restype = ctypes.c_size_t
-    number = ask()
-    # 8.1.0 is 8100, but 9.1.0 is 90100.
-    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-    version = f"{major}.{rest // 100}.{rest % 100}"
     # Packages add a build number, which the library does not report.
-    return require_version("cuDNN", version, ".".join(locked.split(".")[:3]))
+    return require_version("cuDNN", dotted_cudnn(ask()), ".".join(locked.split(".")[:3]))
+
+
+def dotted_cudnn(number: int) -> str:
+    """8.1.0 is 8100, but 9.1.0 is 90100."""
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
 
 
 def driver_gpus() -> List[str]:

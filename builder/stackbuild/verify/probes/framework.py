@@ -1,7 +1,8 @@
 """Checks that the framework imports and computes the right numbers.
 
 Each `with_FRAMEWORK.py` supplies VERSION, built_with_cuda(), gpus(), and the computations that
-`reference.py` describes, with a last argument that says whether to use the GPU.
+`reference.py` describes, with a last argument that says whether to use the GPU. It may add
+own_versions(), the CUDA and cuDNN that it reports, and a function for each of its COMPANIONS.
 """
 
 import importlib
@@ -12,6 +13,7 @@ from typing import Any
 from .harness import Checks, Expected, FailedError, SkippedError, require_version
 
 COMPUTATIONS = ("matmul", "convolution", "training")
+COMPANIONS = {"torch": ("torchvision", "torchaudio")}
 
 
 def checks(expected: Expected) -> Checks:
@@ -20,6 +22,9 @@ def checks(expected: Expected) -> Checks:
     if expected["cuda"]:
         found.append(("cuda build", probe.cuda_build))
     found += [(name, partial(probe.compute, name, False)) for name in COMPUTATIONS]
+    for name in COMPANIONS.get(expected["framework"], ()):
+        if name in expected["conda"] or name in expected["wheels"]:
+            found.append((name, partial(probe.companion, name)))
     found.append(("gpu", probe.gpus))
     found += [("gpu " + name, partial(probe.compute, name, True)) for name in COMPUTATIONS]
     return found
@@ -43,7 +48,16 @@ class _Probe:
     def cuda_build(self) -> str:
         if not self._framework().built_with_cuda():
             raise FailedError(f"this {self._name} was built for the CPU only")
-        return f"{self._name} was built with CUDA"
+        if not hasattr(self._module, "own_versions"):
+            return f"{self._name} was built with CUDA"
+        # Where CUDA is linked into the framework, this is the only way to learn its version.
+        cuda, cudnn = self._module.own_versions()
+        cuda = require_version("CUDA", cuda, self._expected["cuda"])
+        cudnn = require_version("cuDNN", cudnn, self._expected["cudnn"])
+        return f"{self._name} reports {cuda} and {cudnn}"
+
+    def companion(self, name: str) -> str:
+        return str(getattr(self._framework(), name)())
 
     def gpus(self) -> str:
         if not self._expected["cuda"]:

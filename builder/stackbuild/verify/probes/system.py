@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from email.parser import BytesHeaderParser
 from pathlib import Path
-from typing import Dict, Iterator, Set, Tuple
+from typing import Dict, Iterator, List, Set, Tuple
 
 from . import cuda
 from .harness import Checks, Expected, FailedError, require_version
@@ -21,6 +21,7 @@ def checks(expected: Expected) -> Checks:
             lambda: require_version("Python", platform.python_version(), expected["python"]),
         ),
         ("packages", lambda: packages_match(expected)),
+        ("one framework", lambda: one_copy(expected["distributions"])),
         ("pip check", pip_check),
         *cuda.checks(expected),
     ]
@@ -50,6 +51,19 @@ def _distributions(prefix: Path, conda_files: Set[str]) -> Iterator[Tuple[str, s
         if str(path.relative_to(prefix)) not in conda_files:
             metadata = BytesHeaderParser().parsebytes(path.read_bytes())
             yield _canonical(metadata["Name"]), metadata["Version"]
+
+
+def one_copy(names: List[str]) -> str:
+    """Two copies share a folder, so which one runs depends on the order they were installed in."""
+    copies = sorted(
+        path.stem
+        for path in Path(sysconfig.get_path("purelib")).glob("*-info")
+        # A stand-in holds no code: it meets a requirement for the framework's other name.
+        if _canonical(path.stem.partition("-")[0]) in names and "+standin" not in path.name
+    )
+    if len(copies) != 1:
+        raise FailedError(f"{len(copies)} copies are installed: {', '.join(copies) or 'none'}")
+    return f"only {copies[0]}"
 
 
 def _differences(found: Dict[str, str], locked: Dict[str, str], allow_more: bool) -> Iterator[str]:
