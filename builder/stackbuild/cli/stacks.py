@@ -25,13 +25,15 @@ class Locked:
 
 def locked_stack(stack: str, settings: Settings, reporter: Reporter) -> Locked:
     from stackbuild.compat.plan import plan
+    from stackbuild.lock.newer import looking_up
     from stackbuild.recipe.read import read_recipe
 
     if path := locate(stack, Path()):
         recipe = with_writable_lock(read_recipe(path), settings)
         lock = lock_if_needed(recipe, settings, reporter)
         uses_index = any(wheel.source == "index" for wheel in lock.wheels)
-        index = recipe.index or (plan(recipe).index if uses_index else None)
+        look_up = looking_up(settings, reporter)
+        index = recipe.index or (plan(recipe, look_up).index if uses_index else None)
         return Locked(lock, index, recipe.wheels_folder)
     store = Store(settings)
     lock = store.lock_of(built_image(stack, store, reporter))

@@ -22,6 +22,11 @@ def soname(library: str, cuda: str) -> str:
     return f"lib{library}.so.{suffix.format(major=major(cuda), version=cuda)}"
 
 
+def has_soname(library: str, cuda: str) -> bool:
+    """Some libraries are numbered in a way that a later toolkit's version does not foretell."""
+    return library == "cudnn" or any(within(cuda, s) for s in table("cuda")["sonames"][library])
+
+
 def missing_sonames(build: Build, cuda: str) -> list[str]:
     """What the build cannot do without, and that toolkit does not have."""
     return [asked for library, asked in _unmet(build, cuda).items() if library != _OPTIONAL]

@@ -21,6 +21,8 @@ class Release:
     day: date
     python: str
     """The span of Pythons that its makers built it for."""
+    own_builds: "tuple[Build, ...]" = ()
+    """For a release that is newer than the facts, the builds that its metadata tells of."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ class Framework:
     """The environment variable that holds the root of its own wheel index."""
 
     def builds_of(self, release: Release) -> list[Build]:
+        if release.own_builds:
+            return list(release.own_builds)
         return [build for build in self.builds if within(release.version, build.releases)]
 
     def breaks_of(self, release: Release) -> list[Break]:

@@ -18,7 +18,8 @@ _OTHER_MAKER = re.compile(
 )
 _BRANDS = frozenset({"gt", "gtx", "rtx", "tesla"})
 _SPELLINGS = (
-    (r"\d+ ?gi?b?\b|\b(sxm|hbm|nvl|gddr|v(?=\d\b))\d\w*|\b3e\b|\b\d ?x\b|\bx ?\d\b", " "),
+    (r"\b\d+ ?gi?b?\b|\b(sxm|hbm|nvl|gddr|v(?=\d\b))\d\w*|\b3e\b|\b\d ?x\b|\bx ?\d\b", " "),
+    (r"(?<=\bp10[46]) \d+|(?<=mx570) a\b", " "),
     (r"(geforce|quadro|tesla|titan|rtx|gtx|gt)", r" \1 "),
     (r"(?<=\d)(ti|super|ada|d\b(?<=90d))", r" \1 "),
     (r"(?<![a-z])(\d{4})s\b", r"\1 super"),
@@ -35,6 +36,10 @@ class Gpu:
     """Such as `8.6`, or None where it is unknown."""
     could_be: tuple[str, ...] = ()
     """The capabilities of the models that an ambiguous name fits."""
+
+    @property
+    def capabilities(self) -> Sequence[str | None]:
+        return self.could_be or (self.capability,)
 
 
 @dataclass(frozen=True)

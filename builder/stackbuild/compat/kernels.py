@@ -1,6 +1,7 @@
 """Whether compiled GPU code runs on a GPU. Source: NVIDIA's compatibility guides."""
 
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Literal
 
 from stackbuild.compat.tables import table
@@ -31,6 +32,7 @@ def cudnn_allows(cudnn: str, capability: str) -> bool:
     return library_runs("cudnn", cudnn, capability) != "no"
 
 
+@cache
 def library_runs(library: Literal["cuda", "cudnn"], version: str, capability: str) -> Runs:
     """For a toolkit's libraries or for cuDNN, by the range of GPUs that NVIDIA gives them."""
     ranges = table("cuda")["gpus"][library]

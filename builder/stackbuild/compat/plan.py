@@ -2,14 +2,16 @@
 
 from stackbuild.compat import refusals
 from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
+from stackbuild.compat.releases import LookUp
 from stackbuild.compat.selection import Selection, select
 from stackbuild.compat.stack import Stack
 from stackbuild.compat.versions import numbers
 from stackbuild.recipe.model import Recipe
 
 
-def plan(recipe: Recipe) -> Stack:
-    chosen = select(recipe)
+def plan(recipe: Recipe, look_up: LookUp | None = None) -> Stack:
+    """`look_up` is called only for a release that is newer than the facts."""
+    chosen = select(recipe, look_up)
     framework, option = chosen.framework, chosen.option
     build, cuda = option.build, option.cuda
     if build.source == "index" and not chosen.index:

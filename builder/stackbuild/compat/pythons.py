@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from functools import cache
 
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import within
+from stackbuild.compat.versions import agree, numbers, within
 
 # By this age nearly every package has wheels for a Python, and none has dropped it yet.
 _SETTLED = timedelta(days=2 * 365)
@@ -23,3 +23,11 @@ def default_python(offered: Sequence[str], day: date) -> str:
     usual = [python for python in offered if python not in facts["last_resort"]] or offered
     settled = [python for python in usual if facts["released"][python] + _SETTLED <= day]
     return settled[-1] if settled else usual[0]
+
+
+def pythons_apart(asked: str, offered: str) -> int:
+    """In minor versions. Python 2 is further from each Python 3 the newer that is."""
+    if agree(asked, offered):
+        return 0
+    first, second = (100 * parts[0] + sum(parts[1:2]) for parts in map(numbers, (asked, offered)))
+    return abs(first - second)

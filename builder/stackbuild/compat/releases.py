@@ -1,6 +1,8 @@
 """The releases that a spec selects, or why there is none."""
 
-from datetime import date
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
 
 from packaging.version import Version
 
@@ -10,12 +12,46 @@ from stackbuild.compat.versions import listed, minor, numbers
 from stackbuild.errors import InputError
 
 # A version further ahead of the facts than this many minors is taken for a slip.
-_MINORS_AHEAD = 6
+_MINORS_AHEAD = 20
+# A series that had a release this shortly before the newest may yet get another patch.
+_PATCHED_FOR = timedelta(days=365)
 _NO_FLOOR = ("<", "<=", "!=")
+
+LookUp = Callable[[Spec], Release | None]
+"""Finds the newest release that a spec selects, in the package index."""
 
 
 class NewerReleaseError(InputError):
     """The release may well exist, but came after the facts were written."""
+
+
+class OldReleaseError(InputError):
+    def __init__(self, spec: Spec, version: str) -> None:
+        framework, oldest = spec.framework, spec.framework.releases[0].version
+        super().__init__(
+            "old-release",
+            f"{spec.text} is before {oldest}, the first release on offer. {framework.too_old}",
+            f"Ask for {framework.title} {oldest} or later.",
+        )
+        self.version = version
+
+
+def up_to_date(spec: Spec, look_up: LookUp | None) -> Spec:
+    """If it asks for a release that is newer than the facts, its framework gains that release."""
+    framework = spec.framework
+    if not look_up or any(Version(known.version) in spec.versions for known in framework.releases):
+        return spec
+    if not isinstance(_no_such_release(spec), NewerReleaseError):
+        return spec
+    if not (found := look_up(spec)):
+        raise InputError(
+            "no-such-release",
+            f"No release matches {spec.text}: the package index has no such wheel for Linux.",
+            f"Check the version. The last that stackbuild has facts on is "
+            f"{framework.releases[-1].version}.",
+        )
+    releases = sorted([*framework.releases, found], key=lambda release: Version(release.version))
+    return replace(spec, framework=replace(framework, releases=releases))
 
 
 def matching_releases(spec: Spec, as_of: date | None) -> list[Release]:
@@ -43,18 +79,15 @@ def _no_such_release(spec: Spec) -> InputError:
     asked = max(floors, key=numbers) if floors else min(ceilings, key=numbers, default="")
 
     above = (1,) if any(clause.operator == ">" for clause in spec.versions) else ()
-    if floors and _is_just_after(numbers(asked) + above, numbers(newest)):
+    is_next = _is_just_after(numbers(asked) + above, numbers(newest))
+    if floors and (is_next or _is_next_patch(asked, spec.framework.releases)):
         return NewerReleaseError(
             "newer-release",
-            f"{spec.text} is newer than {title} {newest}, the last that stackbuild has facts on.",
-            f"Ask for {newest}, or upgrade stackbuild.",
+            f"{spec.text} is newer than stackbuild's facts, which end at {title} {newest}.",
+            "`stackbuild choose` and `stackbuild lock` look it up in the package index.",
         )
     if numbers(asked) and numbers(asked) <= numbers(oldest):
-        return InputError(
-            "old-release",
-            f"{spec.text} is before {oldest}, the first release on offer. {spec.framework.too_old}",
-            f"Ask for {title} {oldest} or later.",
-        )
+        return OldReleaseError(spec, asked.removesuffix(".*") if floors else f"<{asked}")
     if same_minor := [version for version in known if minor(version) == minor(asked)]:
         existing = f"{title} {minor(asked)} has the releases {listed(same_minor)}"
     else:
@@ -68,3 +101,12 @@ def _is_just_after(asked: tuple[int, ...], newest: tuple[int, ...]) -> bool:
     if asked[:1] == (newest[0] + 1,):
         return asked[1:2] <= (_MINORS_AHEAD,)
     return newest < asked and asked[:2] <= (newest[0], newest[1] + _MINORS_AHEAD)
+
+
+def _is_next_patch(asked: str, releases: Sequence[Release]) -> bool:
+    series = [release for release in releases if minor(release.version) == minor(asked)]
+    return (
+        bool(series)
+        and numbers(asked) >= numbers(series[-1].version)
+        and series[-1].day + _PATCHED_FOR > releases[-1].day
+    )

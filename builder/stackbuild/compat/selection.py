@@ -7,7 +7,7 @@ from stackbuild.compat import refusals
 from stackbuild.compat.frameworks import Build, Framework
 from stackbuild.compat.options import Option, options_of
 from stackbuild.compat.pythons import default_python
-from stackbuild.compat.releases import matching_releases
+from stackbuild.compat.releases import LookUp, matching_releases, up_to_date
 from stackbuild.compat.spec import Spec, parse_spec
 from stackbuild.compat.versions import agree
 from stackbuild.recipe.model import NO_CUDA, Recipe
@@ -23,12 +23,12 @@ class Selection:
     """The extra wheel index. A build from the framework's own cannot be had while this is None."""
 
 
-def select(recipe: Recipe) -> Selection:
-    spec = parse_spec(recipe.framework)
-    cuda = _cuda_asked(spec, recipe.cuda)
+def select(recipe: Recipe, look_up: LookUp | None = None) -> Selection:
+    spec = up_to_date(parse_spec(recipe.framework), look_up)
+    cuda = cuda_asked(spec, recipe.cuda)
     every = options_of(spec.framework, matching_releases(spec, recipe.as_of), recipe.as_of)
 
-    on_cuda = [option for option in every if _has_cuda(option, cuda)]
+    on_cuda = [option for option in every if has_cuda(option, cuda)]
     if not on_cuda:
         raise refusals.no_cuda(spec.framework, every, cuda)
     options = on_cuda
@@ -48,17 +48,17 @@ def select(recipe: Recipe) -> Selection:
         option=option,
         python=default_python(pythons, option.release.day),
         cudnn=next((own for own in option.cudnns if not cudnn or agree(cudnn, own)), None),
-        index=recipe.index or _own_index(spec.framework, option.build),
+        index=recipe.index or own_index(spec.framework, option.build),
     )
 
 
-def _cuda_asked(spec: Spec, cuda: str | None) -> str | None:
+def cuda_asked(spec: Spec, cuda: str | None) -> str | None:
     if spec.cuda and cuda and not agree(spec.cuda, cuda):
         raise refusals.two_cudas(spec, cuda)
     return max(cuda or "", spec.cuda or "", key=len) or None
 
 
-def _has_cuda(option: Option, cuda: str | None) -> bool:
+def has_cuda(option: Option, cuda: str | None) -> bool:
     if option.cuda is None:
         return cuda == NO_CUDA
     return cuda is None or agree(cuda, option.cuda)
@@ -68,7 +68,7 @@ def _best(options: list[Option], spec: Spec, recipe: Recipe, cuda: str | None) -
     def rank(option: Option) -> tuple[bool, bool, bool]:
         build = option.build
         from_index = build.source == "index"
-        index = recipe.index or _own_index(spec.framework, build)
+        index = recipe.index or own_index(spec.framework, build)
         # A recipe's index may be there for other packages, so only a tag says that it is meant.
         meant = spec.tagged or (recipe.index or "").rstrip("/").endswith(f"/{build.tag}")
         built_for_another = bool(cuda and build.cuda and not agree(cuda, build.cuda))
@@ -78,7 +78,7 @@ def _best(options: list[Option], spec: Spec, recipe: Recipe, cuda: str | None) -
     return min(options, key=rank)
 
 
-def _own_index(framework: Framework, build: Build) -> str | None:
+def own_index(framework: Framework, build: Build) -> str | None:
     if build.source != "index" or not framework.index_setting:
         return None
     root = os.environ.get(framework.index_setting, "").strip().rstrip("/")

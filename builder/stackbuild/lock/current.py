@@ -50,9 +50,10 @@ def relock(
 ) -> Lock:
     # Imported here, since the solvers are slow to load and most commands have a lock already.
     from stackbuild.compat.plan import plan
+    from stackbuild.lock.newer import looking_up
     from stackbuild.lock.resolve import resolve
 
-    stack = plan(recipe)
+    stack = plan(recipe, looking_up(settings, reporter))
     keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
     with reporter.stage("lock"):
         lock = resolve(recipe, stack, settings, reporter, keep=keep, security=security)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import requests
 from packaging.version import InvalidVersion, Version
-from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
+from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage
 
 from stackbuild.errors import StackbuildError
 from stackbuild.files import CHUNK
@@ -53,6 +53,13 @@ class Indexes:
     def versions_of(self, project: str) -> list[Version]:
         """Every release, oldest first."""
         versions = set()
+        for file in self.files_of(project):
+            with suppress(InvalidVersion):
+                versions.add(Version(file.version or ""))
+        return sorted(versions)
+
+    def files_of(self, project: str) -> list[DistributionPackage]:
+        files = []
         for index in filter(None, (self.extra, self.pypi)):
             try:
                 page = self._client.read(
@@ -64,10 +71,8 @@ class Indexes:
                 if not _is_absent(failure):
                     raise
                 continue
-            for file in page.packages:
-                with suppress(InvalidVersion):
-                    versions.add(Version(file.version or ""))
-        return sorted(versions)
+            files += page.packages
+        return files
 
     def size_of(self, url: str) -> int | None:
         """As the server announces it, which spares a download."""

@@ -22,10 +22,11 @@ def best_wheel(filenames: Iterable[str], python: str) -> str | None:
     return max(ranked)[-1] if ranked else None
 
 
-def applies(requirement: Requirement, python: str) -> bool:
+def applies(requirement: Requirement, python: str, extra: str = "") -> bool:
     """Whether its marker holds inside the stack."""
     return requirement.marker is None or requirement.marker.evaluate(
         {
+            "extra": extra,
             "implementation_name": "cpython",
             "implementation_version": f"{python}.0",
             "os_name": "posix",

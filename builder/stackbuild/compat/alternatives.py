@@ -1,0 +1,99 @@
+"""What else someone could do, when the answer is no or comes at a price."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+
+from stackbuild.compat import drivers
+from stackbuild.compat.frameworks import Release
+from stackbuild.compat.host import Host
+from stackbuild.compat.options import options_of
+from stackbuild.compat.ranking import Candidate, ranked, runs_on_host
+from stackbuild.compat.reasons import host_floor
+from stackbuild.compat.spec import Spec
+from stackbuild.compat.versions import agree, minor, numbers
+from stackbuild.compat.wording import described, driver_from, release_of
+
+
+def instead_of(best: Candidate, spec: Spec, host: Host, python: str | None) -> Iterator[str]:
+    """For a build that does not run."""
+    release = best.chosen.option.release
+    yield from nearest_releases(release, spec, host, python)
+    if best.chosen.option.cuda and runs_on_host(best.chosen, Host(host.gpus)) != "no":
+        yield from _driver_to_install(best, host)
+    on_cpu = [option for option in options_of(spec.framework, [release]) if not option.cuda]
+    if on_cpu:
+        yield f"Do without the GPU: {described(ranked(spec, on_cpu, Host(), python)[0].chosen)}."
+    else:
+        yield f"Do without the GPU: this build of {release_of(best.chosen)} runs on the CPU too."
+
+
+def nearest_releases(start: Release, spec: Spec, host: Host, python: str | None) -> Iterator[str]:
+    """The nearest that runs. If that needs an index, then also the nearest that does not."""
+    spec = replace(spec, tagged=False)
+    offered = False
+    for releases in _by_distance(start, spec.framework.releases):
+        options = [
+            o for o in options_of(spec.framework, releases) if bool(o.cuda) == bool(host.gpus)
+        ]
+        found = next(iter(ranked(spec, options, host, python)), None)
+        if found and found.runs != "no" and not (offered and found.lacks_index):
+            yield _offer(found)
+            offered = True
+            if not found.lacks_index:
+                return
+
+
+def beside(
+    candidates: Sequence[Candidate], spec: Spec, python: str | None, as_of: date | None
+) -> Iterator[str]:
+    """For a build that runs: what an index would add, or how to do without one."""
+    best, *others = candidates
+    release = best.chosen.option.release
+    if best.lacks_index and best.chosen.option.cuda is None:
+        with_cuda = [
+            option for option in options_of(spec.framework, [release], as_of) if option.cuda
+        ]
+        plain = [c for c in ranked(spec, with_cuda, Host(), python) if not c.lacks_index]
+        for found in plain[:1]:
+            yield f"{described(found.chosen)}, is larger but needs no index, and runs on the CPU."
+    if best.lacks_index:
+        return
+    for other in others:
+        is_as_sure = other.runs == best.runs or other.runs == "native"
+        if other.lacks_index and is_as_sure and _is_better(other, best, python):
+            yield f"{_offer(other)} It needs {spec.framework.index_setting} set to that index."
+            return
+
+
+def _is_better(other: Candidate, best: Candidate, python: str | None) -> bool:
+    if python and not agree(python, other.chosen.python):
+        return False
+    versions = [numbers(candidate.chosen.option.release.version) for candidate in (other, best)]
+    has_the_python = bool(python) and other.chosen.python != best.chosen.python
+    return has_the_python or versions[0] > versions[1] or other.runs != best.runs
+
+
+def _offer(found: Candidate) -> str:
+    how = {"native": "runs natively", "jit": "runs through JIT", "unknown": "is not ruled out"}
+    return f"{described(found.chosen)}, {how[found.runs]}."
+
+
+def _driver_to_install(best: Candidate, host: Host) -> Iterator[str]:
+    if not (floor := host_floor(best.chosen, host)):
+        return
+    ends = [drivers.last_branch(gpu.capability) for gpu in host.gpus if gpu.capability]
+    last = min((end[0] for end in ends if end), key=numbers, default=None)
+    up_to = f", up to branch {last}," if last else ","
+    yield f"Install {driver_from(floor, host)}{up_to} and keep {release_of(best.chosen)}."
+
+
+def _by_distance(start: Release, releases: Sequence[Release]) -> list[list[Release]]:
+    """The release itself, which may have another build, and then each series. Later wins a tie."""
+    series: dict[str, list[Release]] = {}
+    for release in releases:
+        series.setdefault(minor(release.version), []).append(release)
+    places = {name: place for place, name in enumerate(series)}
+    here = places[minor(start.version)]
+    nearest = sorted(series, key=lambda name: (abs(places[name] - here), -places[name]))
+    return [[start], *(series[name] for name in nearest)]

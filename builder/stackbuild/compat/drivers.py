@@ -1,0 +1,106 @@
+"""NVIDIA's drivers: their numbers, and which one a toolkit or a GPU needs."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from stackbuild.compat.tables import table
+from stackbuild.compat.versions import major, numbers, within
+from stackbuild.errors import InputError
+
+_NUMBER = re.compile(r"[rv]?(\d{3}(?:\.\d{1,3}){0,2})", re.ASCII)
+# Windows' Device Manager shows 536.23 as 31.0.15.3623.
+_DEVICE_MANAGER = re.compile(r"\d\d\.\d\d?\.1(\d)\.(\d{1,4})", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    windows: bool
+    """It serves WSL2 as well."""
+
+    def meets(self, floor: "Floor") -> bool:
+        """A number that is given in part, such as 525, stands for the whole branch."""
+        own = numbers(self.version)
+        return own >= numbers(floor.on(self))[: len(own)]
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The oldest driver that will do."""
+
+    linux: str
+    windows: str
+
+    def on(self, driver: Driver) -> str:
+        return self.windows if driver.windows else self.linux
+
+    def raised_to(self, other: "Floor") -> "Floor":
+        return Floor(
+            max(self.linux, other.linux, key=numbers), max(self.windows, other.windows, key=numbers)
+        )
+
+
+def read_driver(text: str, *, windows: bool | None = None) -> Driver:
+    """Where the system is not known, the number tells it."""
+    text = text.strip().lower()
+    if found := _DEVICE_MANAGER.fullmatch(text):
+        digits = found[1] + found[2].zfill(4)
+        return Driver(f"{digits[:3]}.{digits[3:]}", windows=True)
+    if not (found := _NUMBER.fullmatch(text)):
+        raise InputError(
+            "bad-driver",
+            f"{text[:40]!r} is not the version of an NVIDIA driver.",
+            "Give what nvidia-smi shows as Driver Version, such as 456.71 or 535.129.03. "
+            "Its CUDA Version is something else.",
+        )
+    version = found[1]
+    return Driver(version, _is_for_windows(version) if windows is None else windows)
+
+
+@cache
+def toolkit_floor(cuda: str) -> Floor | None:
+    """From this driver on, the toolkit's PTX can be compiled too."""
+    pair = table("drivers")["toolkit"].get(cuda)
+    return Floor(*pair) if pair else None
+
+
+@cache
+def native_floor(cuda: str) -> Floor | None:
+    """Lower than the toolkit's own from CUDA 11 on, through minor-version compatibility."""
+    pair = table("drivers")["major"].get(major(cuda))
+    floors = filter(None, (toolkit_floor(cuda), Floor(*pair) if pair else None))
+    return min(floors, key=lambda floor: numbers(floor.linux), default=None)
+
+
+@cache
+def gpu_floor(capability: str) -> Floor | None:
+    rows = table("drivers")["first"].items()
+    return next((Floor(first, first) for spans, first in rows if within(capability, spans)), None)
+
+
+@cache
+def last_branch(capability: str) -> tuple[str, Floor] | None:
+    """For a GPU that NVIDIA has dropped: its last branch, and the first driver without it."""
+    for spans, (last, after) in table("drivers")["last"].items():
+        if within(capability, spans):
+            return last, Floor(after, after)
+    return None
+
+
+def wsl2_floor() -> Floor:
+    first = table("drivers")["wsl2"]["driver"]
+    return Floor("0", first)
+
+
+def wsl2_serves(capability: str) -> bool:
+    return numbers(capability) >= numbers(table("drivers")["wsl2"]["capability"])
+
+
+def _is_for_windows(version: str) -> bool:
+    facts, parts = table("drivers"), numbers(version)
+    is_off_branch = len(parts) < 3 and parts[0] not in facts["linux_branches"]
+    # A branch after the last one here may be either system's, and meets every floor anyway.
+    return version in facts["windows_in_branch"] or (
+        is_off_branch and parts[0] < facts["linux_branches"][-1] + 5
+    )

@@ -1,0 +1,144 @@
+"""Work out the builds of a release that is newer than the facts, from its own metadata."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from stackbuild.compat.cuda import has_soname
+from stackbuild.compat.frameworks import Build, Framework, Release
+from stackbuild.compat.spec import Spec
+from stackbuild.compat.tables import table
+from stackbuild.compat.versions import major, minor, numbers
+from stackbuild.recipe.model import NO_CUDA
+
+_RUNTIME = r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?"
+_CUDNN = r"nvidia-cudnn(-cu\d+)?"
+_CUDA_EXTRA = r"cuda\d+"
+# What shows among a release's requirements that it uses a library. cuBLAS comes with cuDNN.
+_SIGNS = {"cudart": "cudnn", "cublas": "cudnn", "cublasLt": "cudnn"}
+
+
+@dataclass(frozen=True)
+class Published:
+    """One version of a distribution, as its Linux wheels describe it."""
+
+    version: str
+    day: date
+    pythons: frozenset[str]
+    requires: Callable[[Sequence[str]], list[Requirement]]
+    """Inside a stack, when it is installed with these extras."""
+    extras: Sequence[str]
+
+
+Find = Callable[[str, SpecifierSet], Published | None]
+"""The newest version of a distribution that the specifiers allow."""
+
+
+def worked_out(spec: Spec, find: Find) -> Release | None:
+    """Its distributions and extras are taken to have the names of the last known release's."""
+    framework = spec.framework
+    patterns = framework.builds_of(framework.releases[-1])
+    on_pypi = [pattern for pattern in patterns if pattern.source == "pypi"]
+    found = [one for build in on_pypi if (one := find(build.package, spec.versions))]
+    if not found:
+        return None
+    newest = max(found, key=lambda published: numbers(published.version))
+    exactly = SpecifierSet(f"=={newest.version}")
+
+    builds: dict[tuple[str, tuple[str, ...]], Build] = {}
+    for pattern in on_pypi:
+        if published := find(pattern.package, exactly):
+            for extras in _extras(pattern, published):
+                if build := _build(framework, pattern, published, extras, find):
+                    builds.setdefault((pattern.package, extras), build)
+    if not builds:
+        return None
+    own = tuple(builds.values())
+    return Release(newest.version, newest.day, own[0].python or "", own + _on_index(spec, own[0]))
+
+
+def _extras(pattern: Build, published: Published) -> list[tuple[str, ...]]:
+    """JAX has an extra for each major version of CUDA, and these come and go."""
+    if any(re.fullmatch(_CUDA_EXTRA, extra) for extra in pattern.extras):
+        return [(extra,) for extra in sorted(published.extras) if re.fullmatch(_CUDA_EXTRA, extra)]
+    return [tuple(pattern.extras)]
+
+
+def _build(
+    framework: Framework, pattern: Build, published: Published, extras: tuple[str, ...], find: Find
+) -> Build | None:
+    needs, pythons = published.requires(extras), published.pythons
+    # JAX itself is pure Python. Its jaxlib and its plugin decide the Pythons and CUDA.
+    for need in [need for need in needs if need.name.startswith(framework.name)]:
+        if not (part := find(need.name, need.specifier)):
+            return None
+        needs += part.requires(sorted(need.extras))
+        pythons &= part.pythons
+    if not pythons:
+        return None
+    build = Build(
+        releases=published.version,
+        source="pypi",
+        package=pattern.package,
+        basis="its package metadata",
+        extras=extras,
+        python=" ".join(sorted(pythons)),
+    )
+    return _with_cuda(build, pattern, needs) if pattern.cuda else build
+
+
+def _with_cuda(build: Build, pattern: Build, needs: Sequence[Requirement]) -> Build | None:
+    runtime, cudnn_wheel = _named(_RUNTIME, needs), _named(_CUDNN, needs)
+    if not cudnn_wheel or not (cudnn := _least(cudnn_wheel)):
+        return None
+    suffix = cudnn_wheel.name.rpartition("-cu")[2]
+    cuda = (runtime and _least(runtime)) or (f"{suffix}.0" if suffix.isdecimal() else None)
+    if not cuda:
+        return None
+    text = " ".join(map(str, needs))
+    return replace(
+        build,
+        cuda=cuda,
+        cudnn=cudnn,
+        cuda_from="wheels" if _can_be_held(cuda, cudnn, runtime, cudnn_wheel) else "itself",
+        libraries=tuple(
+            library
+            for library in pattern.libraries
+            if _SIGNS.get(library, library) in text and has_soname(library, cuda)
+        ),
+    )
+
+
+def _can_be_held(cuda: str, cudnn: str, *wheels: Requirement | None) -> bool:
+    """Whether it takes a range of NVIDIA's wheels, and the facts know some within that range."""
+    known = table("cuda")["wheels"]
+    if any(clause.operator == "==" for wheel in wheels if wheel for clause in wheel.specifier):
+        return False
+    return cuda in known["cuda"] and any(
+        major(own) == major(cudnn) and numbers(own) >= numbers(cudnn)
+        for own in known["cudnn"][major(cuda)]
+    )
+
+
+def _on_index(spec: Spec, like: Build) -> tuple[Build, ...]:
+    """Nothing on PyPI tells of these. There has always been a CPU build; a tag names any other."""
+    if not spec.framework.index_setting:
+        return ()
+    cpu = Build(like.releases, "index", like.package, "the releases before it", python=like.python)
+    if not spec.tagged or spec.cuda == NO_CUDA or like.cudnn is None:
+        return (cpu,)
+    return cpu, replace(cpu, basis="the tag alone", cuda=spec.cuda, cudnn=major(like.cudnn))
+
+
+def _named(pattern: str, needs: Sequence[Requirement]) -> Requirement | None:
+    return next((n for n in needs if re.fullmatch(pattern, canonicalize_name(n.name))), None)
+
+
+def _least(need: Requirement) -> str | None:
+    floors = [c.version for c in need.specifier if c.operator in ("==", ">=", "~=", ">")]
+    return minor(f"{max(floors, key=numbers).removesuffix('.*')}.0") if floors else None

@@ -1,0 +1,85 @@
+"""Read what nvidia-smi prints: its table of any age, -q, -L, or a query in CSV."""
+
+import re
+
+from stackbuild.compat.drivers import Driver, read_driver
+from stackbuild.compat.gpus import Gpu, find_gpu
+from stackbuild.compat.host import Host
+
+UNNAMED = Gpu("NVIDIA GPU", None)
+
+_NUMBER = r"\d{3}(?:\.\d{1,3}){1,2}"
+_DRIVER = re.compile(rf"(?:Driver|KMD) Version *: *({_NUMBER})", re.IGNORECASE)
+_OWN_VERSION = re.compile(rf"NVIDIA-SMI ({_NUMBER})", re.IGNORECASE)
+_ON_WINDOWS = re.compile(r"\b(?:WDDM|TCC|MCDM)\b")
+_NAMES = (
+    r"\| +\d+ +(\S.{0,60}?) +(?:On|Off|WDDM|TCC|MCDM|N/A) *\| *[0-9a-f]{4,8}:",
+    r"^Product Name *: *(.{1,100})$",
+    r"^GPU \d+: (.{1,100}?) \(UUID",
+)
+_NO_DEVICES = "no devices were found"
+_NOT_INSTALLED = re.compile(r"nvidia-smi.{0,40}(not found|not recognized)", re.IGNORECASE)
+_FAULTS = {
+    "couldn't communicate with the nvidia driver": "is not loaded. Install it, or restart",
+    "version mismatch": "has been updated since the machine started. Restart it",
+    "blocked by the operating system": "is not open to this system. Update Windows and WSL",
+    "couldn't find libnvidia-ml": "is installed only in part. Install it again",
+    "failed to initialize nvml": "does not answer. Restart, or install it again",
+    "unable to determine the device handle": "has lost the GPU. Restart the machine",
+}
+NOT_INSTALLED = (
+    "nvidia-smi is not installed, so there is either no NVIDIA GPU or no driver for it. "
+    "If there is a GPU, name it with --gpu."
+)
+
+
+def read_smi(text: str) -> Host | None:
+    """None if the text is nothing that nvidia-smi, or a shell without it, would print."""
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    text = "\n".join(lines)
+    driver = _driver(text)
+    for pattern in _NAMES:
+        if names := re.findall(pattern, text, re.IGNORECASE | re.MULTILINE):
+            return Host(tuple(map(_gpu, names)), driver)
+    if host := _from_csv(lines):
+        return host
+    if _NO_DEVICES in text.lower():
+        return Host(notes=("NVIDIA's driver is installed, but finds no GPU that it can use.",))
+    if driver:
+        return Host((UNNAMED,), driver)
+    for sign, fault in _FAULTS.items():
+        if sign in text.lower():
+            return broken(f"nvidia-smi fails, as NVIDIA's driver {fault}.")
+    return Host(notes=(NOT_INSTALLED,)) if _NOT_INSTALLED.search(text) else None
+
+
+def broken(note: str) -> Host:
+    """Whoever has nvidia-smi most likely has a GPU, so the answer is not a CPU stack."""
+    return Host((UNNAMED,), None, (f"{note} For a CPU stack, pass --gpu none.",))
+
+
+def _driver(text: str) -> Driver | None:
+    if not (found := _DRIVER.search(text)):
+        return None
+    version, own = found[1], _OWN_VERSION.search(text)
+    # In WSL2, a Linux nvidia-smi reports on a Windows driver, whose number has two parts.
+    in_wsl2 = own is not None and own[1] != version and version.count(".") == 1
+    return read_driver(version, windows=True if in_wsl2 or _ON_WINDOWS.search(text) else None)
+
+
+def _from_csv(lines: list[str]) -> Host | None:
+    """The columns may come in any order and with no header, so each is known by its looks."""
+    gpus, driver = [], None
+    for line in lines:
+        cells = [cell.strip() for cell in line.split(",") if 0 < len(cell.strip()) <= 100]
+        versions = [cell for cell in cells if re.fullmatch(_NUMBER, cell)]
+        names = [cell for cell in cells if re.match(r"(?!GPU-)[A-Za-z]", cell)]
+        if versions and names:
+            driver = read_driver(versions[0])
+            capabilities = [cell for cell in cells if re.fullmatch(r"\d\d?\.\d", cell)]
+            gpus.append(Gpu(names[0], capabilities[0]) if capabilities else _gpu(names[0]))
+    return Host(tuple(gpus), driver) if gpus else None
+
+
+def _gpu(name: str) -> Gpu:
+    return find_gpu(name) or Gpu(name, None)
