@@ -55,9 +55,24 @@ def test_conda_can_supply_the_framework_in_egg_form(lock, mirror):
 def test_a_companion_comes_from_conda_when_its_wheel_refuses_condas_framework(lock, mirror):
     mirror.add(conda_python("pyframe", "2.0.post3", name="frame-cpu"), conda_python("vision", "1"))
     mirror.add(wheel("vision", depends=["frame-cpu==2.0"]), wheel("models", depends=["vision"]))
-    locked = lock("pip: [models]", conda=("pyframe",), pip=(), pinned=("vision",))
+    locked = lock("pip: [models]", conda=("pyframe",), pip=(), companions=("vision",))
     assert "vision" in versions(locked.conda)
     assert versions(locked.wheels) == {"models": "1.0"}
+
+
+@pytest.mark.parametrize("conda_version", ["2.0", "2.0.post3"])
+def test_a_compiled_companion_never_comes_from_pypi_beside_condas_framework(
+    lock, mirror, conda_version
+):
+    mirror.add(conda_python("pyframe", conda_version, name="frame-cpu"))
+    mirror.add(wheel("vision", depends=["frame-cpu==2.0"], tag="cp38-cp38-manylinux1_x86_64"))
+    stack = {"conda": ("pyframe",), "pip": (), "companions": ("vision",)}
+    with pytest.raises(InputError, match="conda-forge has no vision for it"):
+        lock("pip: [vision]", **stack)
+
+    mirror.add(conda_python("vision", "1"))
+    locked = lock("pip: [vision]", **stack)
+    assert ("vision" in versions(locked.conda), locked.wheels) == (True, ())
 
 
 @pytest.mark.parametrize(("breaks", "expected"), [((), "1.9"), (("array<1.9",), "1.8")])

@@ -87,6 +87,8 @@ class Framework:
     breaks: Sequence[Break]
     pinned: Sequence[str]
     fragile: Sequence[str]
+    companions: Sequence[str] = ()
+    """Packages that are compiled against one build of it."""
     aliases: Sequence[str] = ()
     """What else people call it."""
     implies: Mapping[str, str] = field(default_factory=dict)

@@ -47,7 +47,8 @@ def plan(recipe: Recipe, look_up: LookUp | None = None) -> Stack:
         index=chosen.index,
         known_breaks=tuple(limits),
         libraries=sonames(build, cuda) if cuda else (),
-        pinned=(distribution, *framework.pinned),
+        companions=tuple(framework.companions),
+        pinned=(distribution, *framework.companions, *framework.pinned),
         fragile=tuple(framework.fragile),
         rivals=tuple(name for name in framework.distributions if name != distribution),
     )

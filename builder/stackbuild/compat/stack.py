@@ -28,6 +28,8 @@ class Stack:
     """Constraints that the packages' own metadata lacks, such as `protobuf<3.21`."""
     libraries: tuple[str, ...] = ()
     """The sonames of the CUDA libraries that the framework asks for, less the driver's."""
+    companions: tuple[str, ...] = ()
+    """Packages such as torchvision, which must come from where the framework does."""
     pinned: tuple[str, ...] = ()
     """Name patterns (`nvidia-*`) that pip inside the stack holds at the locked version."""
     fragile: tuple[str, ...] = ()

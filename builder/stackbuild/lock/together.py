@@ -53,12 +53,11 @@ class CondaSide:
     def give_way(self, chosen: CondaChoice, conflict: ConflictError) -> CondaChoice | None:
         """Another choice that may settle the conflict, if there is one."""
         changes = [
-            *(((*chosen.limits, limit), chosen.added) for limit in self._limits(chosen, conflict)),
-            *(
-                (chosen.limits, (*chosen.added, name))
-                for name in self._companions(chosen, conflict)
-            ),
+            ((*chosen.limits, limit), chosen.added) for limit in self._limits(chosen, conflict)
         ]
+        # PyPI's torchvision wants torch==1.9.1, and conda's torch calls itself 1.9.1.post3.
+        clashing = filter(conflict.mentions, self.absent_companions(chosen))
+        changes += [(chosen.limits, (*chosen.added, name)) for name in clashing]
         for limits, added in changes:
             with suppress(InputError):
                 if (revised := self.choose(limits, added)).files != chosen.files:
@@ -76,12 +75,23 @@ class CondaSide:
         )
         return list(dict.fromkeys(limits))
 
-    def _companions(self, chosen: CondaChoice, conflict: ConflictError) -> list[str]:
-        """PyPI's torchvision wants torch==1.9.1, and conda's torch calls itself 1.9.1.post3."""
+    def absent_companions(self, chosen: CondaChoice) -> list[str]:
+        """Those that conda would have to supply, because it supplies the framework."""
         if self.stack.distribution not in chosen.distributions:
             return []
-        absent = (name for name in self.stack.pinned if name not in chosen.distributions)
-        return [name for name in absent if conflict.mentions(name)]
+        return [name for name in self.stack.companions if name not in chosen.distributions]
+
+    def with_companion(self, chosen: CondaChoice, name: str) -> CondaChoice:
+        with suppress(InputError):
+            if name in (revised := self.choose(chosen.limits, (*chosen.added, name))).distributions:
+                return revised
+        framework = f"{self.stack.distribution} {self.stack.version}"
+        raise InputError(
+            "no-companion",
+            f"This stack's {framework} is conda-forge's build. conda-forge has no {name} for it,"
+            f" and PyPI's {name} is compiled against another.",
+            f"Leave {name} out, choose another release or CUDA, or use the framework's own index.",
+        )
 
 
 def solve_together(
@@ -91,11 +101,13 @@ def solve_together(
     chosen, may_lift = conda.choose(), False
     while True:
         try:
-            return chosen, pip.solve(chosen.distributions, may_lift=may_lift)
+            wheels = pip.solve(chosen.distributions, may_lift=may_lift)
         except ConflictError as conflict:
             if revised := conda.give_way(chosen, conflict):
                 chosen = revised
             elif may_lift:
+                for name in filter(conflict.mentions, conda.absent_companions(chosen)):
+                    conda.with_companion(chosen, name)  # Its refusal is the clearer reason.
                 raise _explained(conflict, chosen, pip, indexes) from None
             else:
                 may_lift = True
@@ -103,6 +115,11 @@ def solve_together(
             if may_lift:
                 raise
             may_lift = True
+        else:
+            compiled = {wheel.name for wheel in wheels if not wheel.filename.endswith("-any.whl")}
+            if not (misplaced := compiled.intersection(conda.absent_companions(chosen))):
+                return chosen, wheels
+            chosen = conda.with_companion(chosen, min(misplaced))
 
 
 def _explained(

@@ -49,6 +49,7 @@ def expectations(lock: Lock) -> dict[str, object]:
         "python": lock.python,
         "framework": lock.framework,
         "distributions": known.distributions if known else [lock.distribution],
+        "companions": [f.name for f in lock.packages if known and f.name in known.companions],
         "version": lock.version,
         "cuda": lock.cuda,
         "cudnn": lock.cudnn,

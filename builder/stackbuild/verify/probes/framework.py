@@ -2,7 +2,7 @@
 
 Each `with_FRAMEWORK.py` supplies VERSION, built_with_cuda(), gpus(), and the computations that
 `reference.py` describes, with a last argument that says whether to use the GPU. It may add
-own_versions(), the CUDA and cuDNN that it reports, and a function for each of its COMPANIONS.
+own_versions(), the CUDA and cuDNN that it reports, and a function for each of its companions.
 """
 
 import importlib
@@ -13,7 +13,6 @@ from typing import Any
 from .harness import Checks, Expected, FailedError, SkippedError, require_version
 
 COMPUTATIONS = ("matmul", "convolution", "training")
-COMPANIONS = {"torch": ("torchvision", "torchaudio")}
 
 
 def checks(expected: Expected) -> Checks:
@@ -22,9 +21,7 @@ def checks(expected: Expected) -> Checks:
     if expected["cuda"]:
         found.append(("cuda build", probe.cuda_build))
     found += [(name, partial(probe.compute, name, False)) for name in COMPUTATIONS]
-    for name in COMPANIONS.get(expected["framework"], ()):
-        if name in expected["conda"] or name in expected["wheels"]:
-            found.append((name, partial(probe.companion, name)))
+    found += [(name, partial(probe.companion, name)) for name in expected["companions"]]
     found.append(("gpu", probe.gpus))
     found += [("gpu " + name, partial(probe.compute, name, True)) for name in COMPUTATIONS]
     return found
@@ -57,7 +54,9 @@ class _Probe:
         return f"{self._name} reports {cuda} and {cudnn}"
 
     def companion(self, name: str) -> str:
-        return str(getattr(self._framework(), name)())
+        if hasattr(self._framework(), name):
+            return str(getattr(self._module, name)())
+        return f"{name} {importlib.import_module(name).__version__} imports"
 
     def gpus(self) -> str:
         if not self._expected["cuda"]:
