@@ -89,7 +89,7 @@ def test_with_no_runtime_build_skips_the_test_and_test_fails(stackbuild, mirror,
     env = mirror.env | {"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}
     built = stackbuild("build", "mine.yaml", "--json", env=env)
     assert built.returncode == 0
-    assert [check["status"] for check in built.json["checks"]] == ["skipped"]
+    assert [check["status"] for check in built.json["checks"]] == ["passed", "skipped"]
     tested = stackbuild("test", "mine", "--json", env=env)
     assert (tested.returncode, tested.json["error"]["code"]) == (1, "no-runtime")
 

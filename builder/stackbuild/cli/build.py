@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.cli.audit import audit_check
 from stackbuild.cli.checks import exit_code, print_checks
 from stackbuild.cli.output import in_bytes, json_option, print_json
 from stackbuild.cli.terminal import Terminal
@@ -28,11 +29,11 @@ if TYPE_CHECKING:
     type=click.Choice(["docker"], case_sensitive=False),
     help="Build the rendered Dockerfile in the Docker engine, as `run:` steps need.",
 )
-@click.option("--no-test", is_flag=True, help="Leave out the smoke test.")
+@click.option("--no-test", is_flag=True, help="Leave out the audit and the smoke test.")
 @click.option("--offline", is_flag=True, help="Use only files that are already downloaded.")
 @json_option
 def build(stack: str, builder: str | None, no_test: bool, offline: bool, as_json: bool) -> int:
-    """Lock a stack if needed, build its image, and smoke-test it."""
+    """Lock a stack if needed, build its image, and audit and smoke-test it."""
     from stackbuild.cli.stacks import locked_stack
     from stackbuild.image.store import Store
 
@@ -49,6 +50,8 @@ def build(stack: str, builder: str | None, no_test: bool, offline: bool, as_json
             if error.code != "no-runtime":
                 raise
             checks = [Check("smoke test", "skipped", f"{error.message}\n{error.hint}")]
+        if not no_test:  # After the smoke test, whose unpacked root is the quicker to read.
+            checks.insert(0, audit_check(store, image, terminal))
     if as_json:
         built = {"name": image.name, "digest": image.digest, "size": image.size}
         print_json(built | {"layout": str(store.layout), "checks": [asdict(c) for c in checks]})

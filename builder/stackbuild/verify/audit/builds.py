@@ -1,41 +1,107 @@
 """What a framework outside a stack was built with, as no lock says."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from stackbuild.compat.cuda import known_toolkit, sonames
-from stackbuild.compat.frameworks import load_framework
-from stackbuild.compat.versions import minor, within
+from stackbuild.compat.frameworks import Build, load_framework
+from stackbuild.compat.versions import major, numbers, within
 from stackbuild.verify.audit.loader import Request
+from stackbuild.verify.audit.rules import framework_of, is_listed, optional_for
 from stackbuild.verify.audit.tree import Tree
 
+_CPU_BUILD = re.compile(r"is_cuda_build\W+False")
+_JAX_PLUGIN = re.compile(r"/xla_cuda(\d+)/version\.py$")
+_VALUE = r"""['"]?(?:: [\w\[\]]+)?\s*[=:,]\s*['"](\d{1,4}(?:\.\d{1,4}){0,2})"""
 
-def tensorflow_requests(tree: Tree) -> Iterator[Request]:
-    """TensorFlow puts its sonames together at run time, so no binary's strings have them."""
+
+def opened_by_name(tree: Tree) -> list[Request]:
+    return [*_composed(tree), *_mentioned(tree)]
+
+
+def is_cpu_build(tree: Tree, requests: Sequence[Request]) -> bool:
+    """A CPU build of a framework stays one, whatever CUDA libraries lie beside it."""
+    binaries = tree.binaries()
+    deciding = {path: b for path, b in binaries.items() if framework_of(path)} or binaries
+    asked = [name for binary in deciding.values() for name in binary.needed]
+    asked += [r.sonames[0] for r in requests if r.asker in deciding or r.asker not in binaries]
+    return bool(deciding) and not (
+        any(binary.fatbins or binary.damage for binary in deciding.values())
+        or any(is_listed(name, "opened") for name in asked)
+    )
+
+
+def cudnn_of(tree: Tree, requests: Sequence[Request]) -> str | None:
+    """The major version that is asked for, or else the one that is there."""
+    binaries = tree.binaries()
+    asked = [name for binary in binaries.values() for name in binary.needed]
+    asked += [request.sonames[0] for request in requests]
+    return _cudnn_among(asked) or _inside_torch(tree) or _cudnn_among(binaries)
+
+
+def _mentioned(tree: Tree) -> Iterator[Request]:
+    """A binary that names several versions of a library tries each in turn."""
+    for path, binary in tree.binaries().items():
+        versions = defaultdict(list)
+        for soname in sorted(binary.mentions, key=lambda n: (numbers(n), n), reverse=True):
+            if is_listed(soname, "opened") or optional_for(soname, "libraries"):
+                versions[soname.partition(".so")[0]].append(soname)
+        for names in versions.values():
+            if not {binary.soname, *binary.needed}.intersection(names):
+                yield Request(tuple(names), path)
+
+
+def _composed(tree: Tree) -> Iterator[Request]:
+    """TensorFlow and JAX put their sonames together at run time, so no string has them."""
     for path, text in tree.texts().items():
-        if not path.endswith("/build_info.py"):
+        if path.endswith("/build_info.py") and not _CPU_BUILD.search(text):
+            framework, build = load_framework("tensorflow"), _tensorflow_build(text)
+        elif plugin := _JAX_PLUGIN.search(path):
+            framework, build = load_framework("jax"), _jax_build(text, plugin[1])
+        else:
             continue
-        cuda, cudnn = _version("cuda_version", text), _version("cudnn_version", text)
-        if not (cuda and cudnn and known_toolkit(cuda)):
-            continue
-        builds = [build for build in load_framework("tensorflow").builds if build.cuda]
-        same = [build for build in builds if build.cuda and within(cuda, f"{build.cuda}..")]
-        build = replace((same or builds[:1])[-1], cuda=cuda, cudnn=cudnn)
-        yield from (Request((soname,), "TensorFlow") for soname in sonames(build, cuda))
+        if build and build.cuda:
+            yield from (Request((name,), framework.title) for name in sonames(build, build.cuda))
 
 
-def torch_cudnn(tree: Tree) -> str | None:
+def _tensorflow_build(text: str) -> Build | None:
+    """The libraries of the last official build for such a CUDA, with this one's own versions."""
+    cuda, cudnn = _version("cuda_version", text), _version("cudnn_version", text)
+    if not (cuda and cudnn and known_toolkit(cuda)):
+        return None
+    builds = load_framework("tensorflow").builds
+    earlier = [build for build in builds if build.cuda and within(cuda, f"{build.cuda}..")]
+    return replace(earlier[-1], cuda=cuda, cudnn=cudnn) if earlier else None
+
+
+def _jax_build(text: str, cuda: str) -> Build | None:
+    builds = _builds_of("jax", _version("_version", text))
+    return next((build for build in builds if build.cuda and major(build.cuda) == cuda), None)
+
+
+def _cudnn_among(names: Iterable[str]) -> str | None:
+    found = (re.search(r"\blibcudnn(?:-\w+)?\.so\.(\d{1,2})\b", name) for name in names)
+    return max((match[1] for match in found if match), key=int, default=None)
+
+
+def _inside_torch(tree: Tree) -> str | None:
     """The cuDNN that old PyTorch has linked into its own library."""
     for path, text in tree.texts().items():
-        if path.endswith("/torch/version.py") and (release := _version("__version__", text)):
-            for build in load_framework("torch").builds:
-                if build.cuda == _version("cuda", text) and within(release, build.releases):
+        if path.endswith("/torch/version.py"):
+            for build in _builds_of("torch", _version("__version__", text)):
+                if build.cuda == _version("cuda", text):
                     return build.cudnn
     return None
 
 
+def _builds_of(framework: str, release: str | None) -> list[Build]:
+    builds = load_framework(framework).builds
+    return [build for build in builds if release and within(release, build.releases)]
+
+
 def _version(key: str, text: str) -> str | None:
-    """From `key = '1.2.3'`, or from a pair in a mapping, cut to the minor."""
-    found = re.search(rf"\b{key}(?:_number)?['\"]?\s*[=:,]\s*['\"](\d+(?:\.\d+)*)", text)
-    return minor(found[1]) if found else None
+    """From `key = '1.2.3'`, or from a pair in a mapping."""
+    found = re.search(rf"\b{key}(?:_number)?{_VALUE}", text)
+    return found[1] if found else None

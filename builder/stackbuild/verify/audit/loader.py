@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stackbuild.verify.audit.elf import Binary
-from stackbuild.verify.audit.rules import is_listed, matches, optional_for
+from stackbuild.verify.audit.rules import is_listed, optional_for
 from stackbuild.verify.audit.tree import Tree
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
@@ -132,9 +132,9 @@ class _Loader:
 
     def _in_packages(self) -> Iterator[tuple[str, str]]:
         for path in sorted(self._tree.entries):
-            if path.startswith(self._around.packages) and not matches(path, ["stubs/*"]):
-                if opened := self._tree.open(path):
-                    yield opened[1].soname or posixpath.basename(path), path
+            usable = path.startswith(self._around.packages) and "/stubs/" not in path
+            if usable and (opened := self._tree.open(path)):
+                yield opened[1].soname or posixpath.basename(path), path
 
     def _note(self, soname: str, asker: str, use: str | None) -> None:
         expected_of_the_host = not self._around.has_system and is_listed(soname, "system")

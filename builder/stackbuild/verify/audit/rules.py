@@ -9,17 +9,33 @@ from typing import Literal
 from stackbuild.compat.tables import table
 
 
-def is_listed(soname: str, among: Literal["driver", "system", "opened"]) -> bool:
-    return matches(soname, table("audit")[among])
+def is_listed(soname: str, among: Literal["driver", "system", "opened", "bundled"]) -> bool:
+    return _matches(soname, table("audit")[among])
 
 
 def optional_for(path: str, kind: Literal["libraries", "plugins"]) -> str | None:
     """What is lost without it, if a stack works without it."""
     groups = table("audit")["optional"].items()
-    return next((use for use, group in groups if matches(path, group.get(kind, ()))), None)
+    return next((use for use, group in groups if _matches(path, group.get(kind, ()))), None)
 
 
-def matches(path: str, patterns: Iterable[str]) -> bool:
+def nvidia_part(path: str) -> str | None:
+    """`cuDNN` or `cuBLAS`, for the files that every use of them needs."""
+    return _title(path, "nvidia")
+
+
+def framework_of(path: str) -> str | None:
+    if is_listed(path, "bundled") or optional_for(path, "plugins"):
+        return None
+    return _title(path, "frameworks")
+
+
+def _title(path: str, kind: str) -> str | None:
+    groups: dict[str, list[str]] = table("audit")[kind]
+    return next((title for title, files in groups.items() if _matches(path, files)), None)
+
+
+def _matches(path: str, patterns: Iterable[str]) -> bool:
     return bool(_compiled(tuple(patterns)).search(f"/{path}"))
 
 

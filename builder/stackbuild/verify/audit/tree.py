@@ -23,7 +23,8 @@ from stackbuild.workers import CORES, run_all
 
 _BINARY = re.compile(r"(\.so(\.\d\w*)*|/bin/python[\d.]+)$")
 _TEXT = re.compile(
-    r"(^/etc/ld\.so\.conf(\.d/.*\.conf)?|/python/platform/build_info\.py|/torch/version\.py)$"
+    r"^/etc/ld\.so\.conf(\.d/.*\.conf)?$"
+    r"|/(python/platform/build_info|torch/version|xla_cuda\d+/version)\.py$"
 )
 _MOST_LINKS = 40  # As in Linux.
 _IN_MEMORY = 16 * CHUNK

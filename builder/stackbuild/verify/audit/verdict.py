@@ -1,15 +1,21 @@
 """Which GPU code matters, and what it means for a GPU."""
 
-import re
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from stackbuild.compat.kernels import Runs, cudnn_allows, runs_on, worst
-from stackbuild.compat.tables import table
+from stackbuild.compat.kernels import Runs, capability_of, cudnn_allows, runs_on, worst
+from stackbuild.compat.versions import major
+from stackbuild.verify.audit.elf import Binary
 from stackbuild.verify.audit.fatbin import Targets
-from stackbuild.verify.audit.rules import matches, optional_for
+from stackbuild.verify.audit.rules import framework_of, nvidia_part, optional_for
+from stackbuild.verify.audit.tree import Tree
+
+_MINOR_SHARE = 0.1
+"""A framework's file with fewer fat binaries than this share of its largest is an add-on."""
 
 
 @dataclass(frozen=True)
@@ -19,15 +25,8 @@ class GpuLibrary:
     """Everything in the file."""
     part: str | None
     """The framework, `cuDNN` or `cuBLAS`."""
-
-
-@dataclass(frozen=True)
-class Part:
-    """GPU code that a stack cannot do without."""
-
-    title: str
-    path: str
-    targets: Targets
+    deciding: Targets | None
+    """What a GPU must be able to run. None if the file has no say."""
 
 
 @dataclass(frozen=True)
@@ -36,38 +35,74 @@ class Verdict:
     limited_by: str | None = None
 
 
-def part_of(path: str) -> str | None:
-    if optional_for(path, "plugins"):
-        return None
-    groups = table("audit")["kernels"]
-    title: str | None = next((g.get("title") for g in groups if matches(path, g["files"])), None)
-    return title
-
-
-def everything(fatbins: Mapping[Targets, int]) -> Targets:
-    return reduce(or_, fatbins, Targets())
-
-
-def deciding_parts(libraries: Mapping[str, Mapping[Targets, int]]) -> list[Part]:
+def gpu_libraries(tree: Tree) -> list[GpuLibrary]:
+    """Every binary with GPU code, and any damaged one that should have had some."""
+    binaries = tree.binaries()
+    titles = {path: nvidia_part(path) or framework_of(path) for path in binaries}
+    code = {path: b for path, b in binaries.items() if b.fatbins or (b.damage and titles[path])}
+    groups: dict[str, dict[str, Binary]] = defaultdict(dict)
+    for path, binary in code.items():
+        if title := titles[path]:
+            groups[title][path] = binary
+    # With no framework, as in an extension's wheel, its own code is all that there is to judge.
+    others = {path: b for path, b in code.items() if not optional_for(path, "plugins")}
+    deciding = dict(pair for group in groups.values() or [others] for pair in _deciding(group))
     return [
-        Part(title, path, everything(fatbins))
-        for path, fatbins in libraries.items()
-        if (title := part_of(path))
+        GpuLibrary(tree.shown(path), _everything(b.fatbins), titles[path], deciding.get(path))
+        for path, b in code.items()
     ]
 
 
-def judge(parts: Sequence[Part], cudnn: str | None, capability: str) -> Verdict:
+def judge(libraries: Sequence[GpuLibrary], cudnn: str | None, capability: str) -> Verdict:
     verdicts = [
-        Verdict(runs_on(p.targets.sass, p.targets.ptx, capability), p.path.rpartition("/")[2])
-        for p in parts
+        Verdict(runs_on(code.sass, code.ptx, capability), _name(library))
+        # The framework is named first, as no other CUDA or cuDNN would help then.
+        for library in sorted(libraries, key=lambda library: bool(nvidia_part(library.path)))
+        if (code := library.deciding) is not None
     ]
     if cudnn and not cudnn_allows(cudnn, capability):
         verdicts.append(Verdict("no", f"cuDNN {cudnn}"))
     runs = worst(verdict.runs for verdict in verdicts)
-    limit = next((verdict for verdict in verdicts if verdict.runs == runs != "native"), None)
-    return limit or Verdict(runs)
+    return next((v for v in verdicts if v.runs == runs != "native"), Verdict(runs))
 
 
-def cudnn_major(paths: Sequence[str]) -> str | None:
-    found = (re.search(r"/libcudnn(?:-\w+)?\.so\.(\d+)", f"/{path}") for path in paths)
-    return max((match[1] for match in found if match), key=int, default=None)
+def _deciding(group: Mapping[str, Binary]) -> Iterator[tuple[str, Targets]]:
+    """The files of one part, less its add-ons and those for a few architectures."""
+    counts = {path: sum(binary.fatbins.values()) for path, binary in group.items()}
+    # NVIDIA's libraries have separate kernels for each generation, and pick among them.
+    targets = {
+        path: (_everything if nvidia_part(path) else _usual)(binary.fatbins)
+        for path, binary in group.items()
+    }
+    least = _MINOR_SHARE * max(counts.values(), default=0)
+    main = [path for path in group if nvidia_part(path) or counts[path] >= least]
+    widest = max((_breadth(targets[path]) for path in main), default=0)
+    for path, binary in group.items():
+        if binary.damage or (path in main and 2 * _breadth(targets[path]) > widest):
+            yield path, targets[path]
+
+
+def _usual(fatbins: Mapping[Targets, int]) -> Targets:
+    """What the library's own source files were compiled for, since they all share one setting.
+
+    The others are kernels for one generation, which can be many, or come from a static library.
+    """
+
+    def weight(targets: Targets) -> tuple[bool, int, int]:
+        general = any(name.isdecimal() for name in targets.sass | targets.ptx)
+        return general, fatbins[targets] * _breadth(targets), len(targets.sass) + len(targets.ptx)
+
+    return max(fatbins, key=weight, default=Targets())
+
+
+def _everything(fatbins: Mapping[Targets, int]) -> Targets:
+    return reduce(or_, fatbins, Targets())
+
+
+def _breadth(targets: Targets) -> int:
+    return len({major(capability_of(name)) for name in targets.sass | targets.ptx})
+
+
+def _name(library: GpuLibrary) -> str:
+    file = posixpath.basename(library.path)
+    return f"{library.part} ({file})" if library.part else file
