@@ -62,7 +62,7 @@ def choose(
         host = Host(notes=("A CPU build was asked for, so no GPU is used.",))
     elif not host.gpus:
         wish = f", in place of the CUDA {cuda} build that was asked for" if cuda else ""
-        host = Host(notes=(*host.notes, f"With no GPU, the stack is for the CPU{wish}."))
+        host = Host(notes=(*host.notes, f"With no GPU to use, the stack is for the CPU{wish}."))
         cuda = NO_CUDA
     try:
         every = options_of(asked.framework, matching_releases(asked, as_of), as_of)
@@ -121,12 +121,12 @@ def _reasons(
         yield f"{release_of(chosen)} has no separate CPU build, but its CUDA build runs on the CPU."
     if best.runs != "no":
         yield from _passed_over(chosen, candidates, host)
-    yield from reasons.about_source(chosen)
-    yield _about_python(best, candidates, python)
     for gpu in host.gpus:
         yield from reasons.about_gpu(chosen, gpu)
     if host.gpus and runs_on_host(chosen, Host(host.gpus)) != "no":
         yield from reasons.about_driver(chosen, host)
+    yield from reasons.about_source(chosen)
+    yield _about_python(best, candidates, python)
 
 
 def _passed_over(chosen: Selection, candidates: Sequence[Candidate], host: Host) -> Iterator[str]:
@@ -161,11 +161,11 @@ def _about_python(best: Candidate, candidates: Sequence[Candidate], python: str 
     if not python:
         if pythons == chosen.python:
             return f"This build exists for Python {pythons} alone."
-        return f"Of its Pythons, {pythons}, {chosen.python} suits the packages of its time best."
+        return f"It is built for Python {pythons}. Packages of its time suit {chosen.python} best."
     if agree(python, chosen.python):
         return f"It has a build for Python {chosen.python}, as asked."
     has_it = (c for c in candidates if agree(python, c.chosen.python))
-    kind = " that runs here" if any(c.runs == "no" != best.runs for c in has_it) else ""
+    kind = " that runs here" if best.runs != "no" and any(c.runs == "no" for c in has_it) else ""
     return (
         f"For Python {minor(python)}, {source_of(chosen)} has no such build{kind}. "
         f"This one is for {pythons}, so it is the nearest: Python {chosen.python}."

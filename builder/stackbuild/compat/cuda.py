@@ -93,6 +93,7 @@ def _unmet(build: Build, cuda: str) -> dict[str, str]:
     }
 
 
+@cache
 def _serves(version: str, least: str) -> bool:
     return major(version) == major(least) and numbers(version) >= numbers(least)
 

@@ -80,12 +80,17 @@ def gpu_floor(capability: str) -> Floor | None:
 
 
 @cache
-def last_branch(capability: str) -> tuple[str, Floor] | None:
-    """For a GPU that NVIDIA has dropped: its last branch, and the first driver without it."""
-    for spans, (last, after) in table("drivers")["last"].items():
-        if within(capability, spans):
-            return last, Floor(after, after)
-    return None
+def last_branch(capability: str) -> str | None:
+    """For a GPU that NVIDIA's drivers no longer support."""
+    rows = table("drivers")["last"].items()
+    return next((last for spans, last in rows if within(capability, spans)), None)
+
+
+def has_dropped(driver: Driver, capability: str | None) -> bool:
+    if not (last := capability and last_branch(capability)):
+        return False
+    following = next(b for b in table("drivers")["linux_branches"] if b > int(last))
+    return bool(numbers(driver.version)[0] >= following)
 
 
 def wsl2_floor() -> Floor:

@@ -1,16 +1,18 @@
 """Which of the ways to install a framework suits a machine best."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, groupby
 
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
-from stackbuild.compat.kernels import Runs, worst
+from stackbuild.compat.kernels import Runs, cudnn_allows, worst
 from stackbuild.compat.options import Option
 from stackbuild.compat.pythons import default_python, pythons_apart
 from stackbuild.compat.selection import Selection, own_index
 from stackbuild.compat.spec import Spec
 from stackbuild.compat.verdict import verdict
+from stackbuild.compat.versions import agree
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Candidate:
 def ranked(
     spec: Spec, options: Iterable[Option], host: Host, python: str | None
 ) -> list[Candidate]:
-    """Best first. Ties keep the order of the facts."""
+    """Best first, less the releases that are too old to win. Ties keep the order of the facts."""
 
     def merit(candidate: Candidate) -> tuple[object, ...]:
         chosen, runs = candidate.chosen, candidate.runs
@@ -46,7 +48,19 @@ def ranked(
         )
 
     newest_first = {release.version: -n for n, release in enumerate(spec.framework.releases)}
-    return sorted((_fitted(spec, option, host, python) for option in options), key=merit)
+    candidates: list[Candidate] = []
+    in_order = sorted(options, key=lambda option: newest_first[option.release.version])
+    for _, of_one_release in groupby(in_order, lambda option: option.release):
+        fitted = [_fitted(spec, option, host, python) for option in of_one_release]
+        candidates += fitted
+        if any(_is_flawless(candidate, python) for candidate in fitted):
+            break
+    return sorted(candidates, key=merit)
+
+
+def _is_flawless(candidate: Candidate, python: str | None) -> bool:
+    has_the_python = not python or agree(python, candidate.chosen.python)
+    return candidate.runs in ("native", "jit") and has_the_python and not candidate.lacks_index
 
 
 def runs_on_host(chosen: Selection, host: Host) -> Runs:
@@ -60,21 +74,19 @@ def _runs_on_gpu(chosen: Selection, gpu: Gpu, host: Host) -> Runs:
 
 
 def _fitted(spec: Spec, option: Option, host: Host, python: str | None) -> Candidate:
-    """With the nearest Python, and the first cuDNN that does as well as any."""
+    """With the nearest Python, and the first cuDNN that serves every GPU if any does."""
     nearest = (
         min(option.pythons, key=lambda own: pythons_apart(python, own))
         if python
         else default_python(option.pythons, option.release.day)
     )
     index = own_index(spec.framework, option.build)
+    capabilities = [capability for gpu in host.gpus for capability in gpu.capabilities]
 
-    def each_cudnn() -> Iterator[Candidate]:
-        cudnns: Sequence[str | None] = option.cudnns
-        for cudnn in cudnns or [None]:
-            chosen = Selection(spec.framework, option, nearest, cudnn, index)
-            verdicts = [verdict(chosen, c, host.driver) for g in host.gpus for c in g.capabilities]
-            yield (found := Candidate(chosen, runs_on_host(chosen, host), verdicts.count("no")))
-            if found.runs == "native":
-                return
-
-    return min(each_cudnn(), key=lambda found: (found.misses, found.runs != "native"))
+    known = [capability for capability in capabilities if capability]
+    cudnns = option.cudnns
+    serving = (cudnn for cudnn in cudnns if all(cudnn_allows(cudnn, own) for own in known))
+    cudnn = next(chain(serving, cudnns), None)
+    chosen = Selection(spec.framework, option, nearest, cudnn, index)
+    verdicts = [verdict(chosen, capability, host.driver) for capability in capabilities]
+    return Candidate(chosen, runs_on_host(chosen, host), verdicts.count("no"))

@@ -17,17 +17,19 @@ def about_source(chosen: Selection) -> Iterator[str]:
     if option.release.own_builds:
         yield f"{release} is newer than stackbuild's facts, so this goes by {build.basis}."
     if option.cuda is None:
-        yield f"The CPU build of {release} is {build.package} from {source_of(chosen)}."
+        yield f"It is the CPU build of the package {build.package} from {source_of(chosen)}."
     else:
         later = " or later" if build.cuda_from == "wheels" else ""
+        is_same = (option.cuda, chosen.cudnn) == (build.cuda, build.cudnn)
+        both = "Both" if is_same else f"CUDA {option.cuda} and cuDNN {chosen.cudnn}"
         libraries = {
-            "itself": "It brings both with it",
-            "conda-forge": f"CUDA {option.cuda} and cuDNN {chosen.cudnn} come from conda-forge",
-            "wheels": f"CUDA {option.cuda} and cuDNN {chosen.cudnn} come from NVIDIA's wheels",
+            "itself": "It brings its own copies",
+            "conda-forge": f"{both} come from conda-forge",
+            "wheels": f"{both} come from NVIDIA's wheels",
         }
         yield (
-            f"{release} is {build.package} from {source_of(chosen)}, built for CUDA {build.cuda} "
-            f"and cuDNN {build.cudnn}{later}. {libraries[build.cuda_from]}."
+            f"It is the package {build.package} from {source_of(chosen)}, built for CUDA "
+            f"{build.cuda} and cuDNN {build.cudnn}{later}. {libraries[build.cuda_from]}."
         )
     if build.source == "index" and not chosen.index:
         yield (
@@ -38,14 +40,14 @@ def about_source(chosen: Selection) -> Iterator[str]:
 
 def about_gpu(chosen: Selection, gpu: Gpu) -> Iterator[str]:
     if gpu.could_be:
-        yield f"`{gpu.name}` fits GPUs of capability {listed(gpu.could_be)}."
+        yield f"The name `{gpu.name}` fits GPUs of capability {listed(gpu.could_be)}."
     if gpu.capability:
         yield _about_kernels(chosen, gpu, gpu.capability)
     elif len({facts_verdict(chosen, capability) for capability in gpu.could_be}) == 1:
         yield _about_kernels(chosen, Gpu("oldest of them", None), gpu.could_be[0])
     else:
         yield (
-            f"The capability of {the_gpu(gpu)} is unknown, and so is whether this runs on it. "
+            f"The capability of `{gpu.name}` is unknown, and so is whether this runs on it. "
             "Pass --gpu with its full name, or with a capability such as 8.6."
         )
 
@@ -58,12 +60,13 @@ def obstacle(chosen: Selection, host: Host) -> str | None:
                 return _without_kernels(chosen, gpu, capability)
     floor = host_floor(chosen, host)
     if floor and host.driver and not host.driver.meets(floor):
-        return f"it needs driver {floor.on(host.driver)} or later"
+        return f"the CUDA {chosen.option.cuda} build needs driver {floor.on(host.driver)} or later"
     return None
 
 
 def host_floor(chosen: Selection, host: Host) -> drivers.Floor | None:
-    floors = (driver_floor(chosen, c) for gpu in host.gpus for c in gpu.capabilities)
+    """An ambiguous name counts as the oldest model that it fits."""
+    floors = (driver_floor(chosen, gpu.capabilities[0]) for gpu in host.gpus)
     return max(filter(None, floors), key=lambda floor: numbers(floor.linux), default=None)
 
 
@@ -78,6 +81,8 @@ def about_driver(chosen: Selection, host: Host) -> Iterator[str]:
     elif not driver.meets(floor):
         needs = _what_needs_more(chosen, host)
         yield f"Driver {driver.version} is too old: {needs} needs {floor.on(driver)} or later."
+    elif any(drivers.has_dropped(driver, gpu.capability) for gpu in host.gpus):
+        yield f"Driver {driver.version} is too new."
     elif own and driver.meets(own):
         yield f"Driver {driver.version} is new enough: CUDA {cuda} came with {own.on(driver)}."
     else:
@@ -98,8 +103,8 @@ def _about_old_gpu(gpu: Gpu, driver: drivers.Driver | None) -> Iterator[str]:
     if gpu.capability is None:
         return
     last = drivers.last_branch(gpu.capability)
-    if last and (driver is None or driver.meets(last[1])):
-        yield f"The last drivers that support the {gpu.name} are those of branch {last[0]}."
+    if last and (driver is None or drivers.has_dropped(driver, gpu.capability)):
+        yield f"The last drivers that support the {gpu.name} are those of branch {last}."
     if (driver is None or driver.windows) and not drivers.wsl2_serves(gpu.capability):
         yield f"WSL2 needs a newer GPU, Pascal or later, so the {gpu.name} serves on Linux only."
 

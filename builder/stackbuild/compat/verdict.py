@@ -42,11 +42,8 @@ def verdict(chosen: Selection, capability: str | None, driver: Driver | None) ->
     floor = driver_floor(chosen, capability)
     if driver and floor and not driver.meets(floor):
         return "no"
-    if capability and (last := drivers.last_branch(capability)):
-        oldest = driver or (floor and Driver(floor.linux, windows=False))
-        if oldest and oldest.meets(last[1]):
-            return "no"
-    return runs
+    oldest = driver or (Driver(floor.linux, windows=False) if floor else None)
+    return "no" if oldest and drivers.has_dropped(oldest, capability) else runs
 
 
 def driver_floor(chosen: Selection, capability: str | None) -> Floor | None:

@@ -23,6 +23,7 @@ def agree(asked: str, version: str) -> bool:
     return all(a == b for a, b in zip(asked.split("."), version.split("."), strict=False))
 
 
+@cache
 def within(version: str, spans: str) -> bool:
     """Whether one of the spans, such as `1.15 2.5..2.11 2.20..`, holds the version.
 

@@ -11,7 +11,7 @@ UNNAMED = Gpu("NVIDIA GPU", None)
 _NUMBER = r"\d{3}(?:\.\d{1,3}){1,2}"
 _DRIVER = re.compile(rf"(?:Driver|KMD) Version *: *({_NUMBER})", re.IGNORECASE)
 _OWN_VERSION = re.compile(rf"NVIDIA-SMI ({_NUMBER})", re.IGNORECASE)
-_ON_WINDOWS = re.compile(r"\b(?:WDDM|TCC|MCDM)\b")
+_ON_WINDOWS = re.compile(r"\b(?:WDDM|TCC|MCDM)\b", re.IGNORECASE)
 _NAMES = (
     r"\| +\d+ +(\S.{0,60}?) +(?:On|Off|WDDM|TCC|MCDM|N/A) *\| *[0-9a-f]{4,8}:",
     r"^Product Name *: *(.{1,100})$",

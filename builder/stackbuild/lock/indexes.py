@@ -6,7 +6,12 @@ from pathlib import Path
 
 import requests
 from packaging.version import InvalidVersion, Version
-from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage
+from pypi_simple import (
+    ACCEPT_JSON_PREFERRED,
+    DistributionPackage,
+    ProjectPage,
+    UnsupportedRepoVersionError,
+)
 
 from stackbuild.errors import StackbuildError
 from stackbuild.files import CHUNK
@@ -18,7 +23,7 @@ from stackbuild.net.client import (
     every_mirror_failed,
     require_trusted_route,
 )
-from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, require_trusted
+from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, redact, require_trusted
 from stackbuild.net.simple_index import find_file
 from stackbuild.progress import Reporter
 
@@ -71,6 +76,9 @@ class Indexes:
                 if not _is_absent(failure):
                     raise
                 continue
+            except (ValueError, UnsupportedRepoVersionError):
+                message = f"{redact(index)}/{project}/ is not an index page."
+                raise FetchError("bad-index", message, "Check the index's address.") from None
             files += page.packages
         return files
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-import yaml
 
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
@@ -89,6 +88,8 @@ def _condarc_files(environ: Mapping[str, str], etc: Path) -> Iterator[Path]:
 
 
 def _read_condarc(path: Path) -> dict[str, Any]:
+    import yaml  # Slow to load, and `choose` needs none of it.
+
     try:
         config = yaml.safe_load(_read(path)) or {}
     except yaml.YAMLError:
