@@ -9,7 +9,7 @@ from itertools import takewhile
 import click
 
 from stackbuild import __version__
-from stackbuild.cli import audit, build, choose, recipes, store, work
+from stackbuild.cli import audit, build, choose, new, recipes, store, work
 from stackbuild.cli.output import print_error
 from stackbuild.errors import InputError, StackbuildError
 
@@ -27,7 +27,7 @@ def _stackbuild() -> None:
     """
 
 
-for _module in (choose, recipes, build, audit, work, store):
+for _module in (choose, new, recipes, build, audit, work, store):
     for _command in _module.COMMANDS:
         _stackbuild.add_command(_command)
 

@@ -38,7 +38,7 @@ class Document:
             raise InputError(
                 "bad-recipe", f"{path} is a lock, not a recipe.", "Name the recipe beside it."
             )
-        root = _compose(path)
+        root = compose(path)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(
                 "bad-recipe",
@@ -92,7 +92,7 @@ class Document:
         return Text(value, self.path, node.start_mark.line + 1)
 
 
-def _compose(path: Path) -> yaml.Node | None:
+def compose(path: Path) -> yaml.Node | None:
     hint = "Indent with spaces, put a space after each colon, and close brackets and quotes."
     try:
         node: yaml.Node | None = yaml.compose(read_text(path, limit=SIZE_LIMIT), yaml.BaseLoader)

@@ -10,6 +10,7 @@ from stackbuild.recipe.document import Document, Text
 from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.recipe.requirements import Requirements, read_requirements
 
+DATE_HINT = "Write year, month and day, as 2022-02-01."
 _NAME = r"[a-z0-9]+([._-][a-z0-9]+)*"
 _LONGEST_NAME = 64
 _VERSION = r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}"
@@ -69,10 +70,17 @@ def _parent(document: Document, children: tuple[Path, ...]) -> Recipe | None:
     return read_recipe(path, children)
 
 
+def name_from_file(path: Path) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower()))
+
+
+def is_name(text: str) -> bool:
+    return len(text) <= _LONGEST_NAME and bool(re.fullmatch(_NAME, text))
+
+
 def _name(document: Document) -> str:
-    from_file = "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", document.path.stem.lower()))
-    text = document.scalar("name") or Text(from_file, document.path, 1)
-    if len(text.value) > _LONGEST_NAME or not re.fullmatch(_NAME, text.value.lower()):
+    text = document.scalar("name") or Text(name_from_file(document.path), document.path, 1)
+    if not is_name(text.value.lower()):
         raise text.error(
             f"`{text.value or document.path.stem}` cannot name an image.",
             f"Give a `name:` of up to {_LONGEST_NAME} letters and digits, joined by . _ or -.",
@@ -94,17 +102,21 @@ def _version(text: Text | None, example: str) -> str | None:
     return version
 
 
+def parse_date(text: str) -> date | None:
+    """None unless the year comes first, as no other order is the same everywhere."""
+    try:
+        year, month, day = map(int, re.split(r"[-/.]", text))
+        return date(year, month, day) if year >= 1000 else None
+    except (ValueError, OverflowError):
+        return None
+
+
 def _date(text: Text | None) -> date | None:
     if text is None:
         return None
-    try:
-        year, month, day = map(int, re.split(r"[-/.]", text.value))
-        if year < 1000:
-            raise ValueError("the year must come first")
-        return date(year, month, day)
-    except (ValueError, OverflowError):
-        hint = "Write year, month and day, as 2022-02-01."
-        raise text.error(f"`{text.value}` is not a date.", hint) from None
+    if day := parse_date(text.value):
+        return day
+    raise text.error(f"`{text.value}` is not a date.", DATE_HINT)
 
 
 def _conda_spec(text: Text) -> str:

@@ -28,11 +28,31 @@ class Requirements:
     """pip's other flags, each with its value."""
 
 
+@dataclass(frozen=True)
+class Entry:
+    flag: str
+    """Empty for a requirement, editable or not."""
+    argument: Text
+    constraining: bool
+
+
 def read_requirements(lines: Iterable[Text]) -> Requirements:
     found = Requirements()
+    for entry in entries_of(lines):
+        if entry.flag:
+            found.options.append((entry.flag, entry.argument))
+        elif entry.constraining:
+            found.constraints.append(parse_requirement(entry.argument).text)
+        else:
+            found.wanted.append(parse_requirement(entry.argument))
+    return found
+
+
+def entries_of(lines: Iterable[Text]) -> Iterator[Entry]:
+    """With each `-r` and `-c` replaced by the lines of its file."""
     included: set[tuple[Path, bool]] = set()
 
-    def take(line: Text, constraining: bool) -> None:
+    def expand(line: Text, constraining: bool) -> Iterator[Entry]:
         option = _OPTION.fullmatch(line.value)
         flag, value = option.groups() if option else ("", line.value)
         argument = Text(value.strip("\"'") if option else value, line.path, line.line)
@@ -42,17 +62,12 @@ def read_requirements(lines: Iterable[Text]) -> Requirements:
             if (path, constraining) not in included:
                 included.add((path, constraining))
                 for inner in lines_of(path):
-                    take(inner, constraining)
-        elif flag not in ("", "-e", "--editable"):
-            found.options.append((flag, argument))
-        elif constraining:
-            found.constraints.append(parse_requirement(argument).text)
+                    yield from expand(inner, constraining)
         else:
-            found.wanted.append(parse_requirement(argument))
+            yield Entry("" if flag in ("-e", "--editable") else flag, argument, constraining)
 
     for line in lines:
-        take(line, constraining=False)
-    return found
+        yield from expand(line, constraining=False)
 
 
 def lines_of(path: Path) -> Iterator[Text]:

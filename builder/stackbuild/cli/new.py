@@ -1,0 +1,101 @@
+"""new: a commented recipe, from a framework or from a project's own files."""
+
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from stackbuild.cli.choose import host_from, host_options
+from stackbuild.cli.output import json_option, print_result
+from stackbuild.cli.terminal import Terminal
+from stackbuild.errors import InputError
+from stackbuild.settings import load_settings
+
+if TYPE_CHECKING:
+    from stackbuild.recipe.draft import Draft
+
+
+@click.command()
+@click.argument("spec", nargs=-1)
+@click.option(
+    "--from",
+    "project",
+    type=click.Path(exists=True, path_type=Path),
+    help="A project's folder, or its requirements.txt, environment.yml or pyproject.toml.",
+)
+@click.option("--as-of", metavar="DATE", help="The day to take unpinned packages from.")
+@host_options
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The recipe to write.",
+)
+@click.option("--force", is_flag=True, help="Replace the recipe if it exists.")
+@click.option("--offline", is_flag=True, help="Do not try the requirements on the package sources.")
+@json_option
+def new(
+    spec: tuple[str, ...],
+    project: Path | None,
+    as_of: str | None,
+    gpu: str | None,
+    driver: str | None,
+    python: str | None,
+    host_file: Path | None,
+    output: Path,
+    force: bool,
+    offline: bool,
+    as_json: bool,
+) -> None:
+    """Write a recipe for a framework, or for a project's requirements.
+
+    SPEC is as for `choose`. With --from, it takes the place of the project's framework.
+    """
+    from stackbuild.recipe.project.drafting import Request, draft_recipe
+    from stackbuild.recipe.write import printable, write_recipe
+
+    if not (spec or project):
+        raise click.UsageError("Name a framework, or a project with --from.")
+    if output.exists() and not force:
+        hint = "Choose another name, or add --force to replace it."
+        raise InputError("file-exists", f"{output} exists.", hint)
+    host, terminal = host_from(gpu, driver, host_file), Terminal()
+    request = Request(" ".join(spec) or None, project, host, python, _day(as_of))
+    draft = draft_recipe(request, load_settings(offline=offline), terminal)
+    write_recipe(draft, output)
+
+    if draft.files:
+        terminal.note(printable(f"Read {', '.join(map(str, draft.files))}."))
+    for line in (*draft.reasons, *draft.changes, *(f"Left out {o}" for o in draft.omissions())):
+        terminal.note(printable(line))
+    for warning in draft.warnings:
+        terminal.warn(printable(warning))
+    sentence = f"Wrote {output}. Build it with `stackbuild build {output}`."
+    print_result(_document(draft, output), sentence, as_json=as_json)
+
+
+def _day(text: str | None) -> date | None:
+    from stackbuild.recipe.read import DATE_HINT, parse_date
+
+    day = parse_date(text) if text else None
+    if text is not None and not day:
+        raise InputError("bad-date", f"--as-of {text} is not a date.", DATE_HINT)
+    return day
+
+
+def _document(draft: "Draft", output: Path) -> dict[str, object]:
+    from stackbuild.recipe.model import NO_CUDA
+
+    return asdict(draft) | {
+        "path": str(output),
+        "cuda": None if draft.cuda == NO_CUDA else draft.cuda,
+        "as_of": draft.as_of and draft.as_of.isoformat(),
+        "pip": [requirement.text for requirement in draft.pip],
+        "files": list(map(str, draft.files)),
+    }
+
+
+COMMANDS = (new,)

@@ -1,0 +1,74 @@
+"""One of conda's package specs, from an environment file or from `conda list`."""
+
+import re
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from stackbuild.compat.versions import minor
+from stackbuild.recipe.model import NO_CUDA
+from stackbuild.recipe.project.knowledge import known, matches
+from stackbuild.recipe.project.model import Need, Project, omitting
+
+_SPEC = re.compile(
+    r"(?:\S+::)?(?P<name>\w[\w.-]*) *"
+    r"(?P<version>(?:[<>!~=]=?|(?<= ))? *[\d*][\w.*+!]*(?: *[,|] *(?:[<>!~=]=?)? *\d[\w.*]*)*)?"
+    r"(?:(?:=| +)(?P<build>[\w.*+]+)(?: +[\w./-]+)?)?",
+    re.ASCII,
+)
+_FILE = re.compile(r"\w+://\S+/([\w.-]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#\w+)?")
+_CUDA_IN_BUILD = re.compile(r"cuda(\d{1,2})\.?(\d)(?!\d)")
+_LOW_LEVEL = "conda's low-level packages, which wheels do without"
+
+
+def read_conda_spec(text: str) -> Project | None:
+    """None if it is no spec."""
+    if file := _FILE.fullmatch(text):  # as `conda list --explicit` writes them
+        text = "=".join(file.groups())
+    spec = _SPEC.fullmatch(text)
+    if not spec or (spec["build"] and not spec["version"]):
+        return None
+    name = spec["name"][0].lower() + re.sub(r"[_.]+", "-", spec["name"][1:].lower()).rstrip("-")
+    version, build = (spec["version"] or "").replace(" ", ""), spec["build"] or ""
+    number = re.match(r"=*(\d+(?:\.\d+)?)", version)
+    facts = known()["conda"]
+
+    if name == "python":
+        return Project(pythons=(_versions(f"={number[1]}" if number else version),))
+    if name in facts["cuda"]:
+        return Project(cuda=minor(number[1]) if number else None)
+    if name == "cpuonly":
+        return Project(cuda=NO_CUDA)
+    if build.startswith("pypi") and name[0] != "_":
+        return Project(needs=(Need(name, _versions(version, exact=True)),))
+    if name in facts["kept"]:
+        return Project(conda=(name,))
+    if renamed := facts["renamed"].get(name):
+        # OpenCV's wheels have a fourth number.
+        exact = bool(build) and not renamed.startswith("opencv")
+        need = Need(renamed, _versions(version, exact=exact), from_conda=True)
+        cuda = _CUDA_IN_BUILD.search(build)
+        return Project(needs=(need,), cuda=".".join(cuda.groups()) if cuda else None)
+    if _is_low_level(name, build):
+        return omitting(name, _LOW_LEVEL)
+    exact = bool(build) or version.count(".") >= 2
+    return Project(needs=(Need(name, _versions(version, exact=exact), from_conda=True),))
+
+
+def _is_low_level(name: str, build: str) -> bool:
+    facts = known()["conda"]
+    if matches(name, facts["low_level"]):
+        return name not in facts["not_low_level"]
+    # A bare hash marks compiled code that is tied to no Python. Some metapackages have one too.
+    is_library = bool(re.fullmatch(r"(vc\d+)?h[0-9a-f]{7}_\d+", build))
+    return is_library and name not in facts["metapackages"]
+
+
+def _versions(written: str, *, exact: bool = False) -> SpecifierSet:
+    """conda's single `=` takes every version that starts so. What pip cannot say is any version."""
+    if found := re.fullmatch(r"(=*)(\d[\w.]*?)(\.?\*)?", written):
+        is_series = found[3] or (found[1] != "==" and not exact)
+        written = f"=={found[2]}{'.*' if is_series else ''}"
+    try:
+        return SpecifierSet(re.sub(r"([<>]=?[\d.]+)\.\*", r"\1", written))
+    except InvalidSpecifier:
+        return SpecifierSet()

@@ -1,0 +1,181 @@
+"""The steps from a framework or a project to a draft."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from stackbuild.compat.choose import Choice, choose
+from stackbuild.compat.host import Host
+from stackbuild.compat.plan import plan
+from stackbuild.compat.pythons import pythons_in
+from stackbuild.compat.stack import Stack
+from stackbuild.errors import StackbuildError
+from stackbuild.lock.newer import looking_up
+from stackbuild.net.client import Client
+from stackbuild.progress import Reporter
+from stackbuild.recipe.draft import Draft
+from stackbuild.recipe.model import NO_CUDA, PipRequirement, Recipe
+from stackbuild.recipe.project.fit import Packages, Sources
+from stackbuild.recipe.project.folder import read_project
+from stackbuild.recipe.project.framework import beside_framework, framework_spec
+from stackbuild.recipe.project.model import Need, Project
+from stackbuild.recipe.project.notes import Notes
+from stackbuild.recipe.project.period import Period, from_history, from_pins, not_before_release
+from stackbuild.recipe.project.preferences import preferred_choice
+from stackbuild.recipe.project.releases import Files
+from stackbuild.recipe.project.tidy import apt_for, holds, one_each, tidied
+from stackbuild.settings import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    """It has a `spec`, a `project`, or both."""
+
+    spec: str | None
+    project: Path | None
+    host: Host
+    python: str | None
+    as_of: date | None
+
+
+def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Draft:
+    project = read_project(request.project) if request.project else Project()
+    notes = Notes(left_out=list(project.left_out), warnings=list(project.warnings))
+    project = tidied(project, notes)
+    sources = Sources(Client(settings), reporter)
+    look_up = looking_up(settings, reporter)
+
+    # The framework decides the Python, so until it is chosen a marker may hold for any.
+    pythons = pythons_in("3..")[::-1]
+    on_linux = [need for python in pythons for need in project.needs if holds(need, python)]
+    on_linux = list(dict.fromkeys(on_linux))
+    spec = framework_spec(on_linux, request.spec, notes)
+    pins = _pins(on_linux, sources)
+    period = _period(request, project, pins, notes)
+    period = period and not_before_release(period, spec)
+    as_of = period.day if period else None
+
+    def choose_with(spec: str, host: Host, python: str | None, cuda: str | None) -> Choice:
+        return choose(spec, host, python=python, cuda=cuda, as_of=as_of, look_up=look_up)
+
+    choice = preferred_choice(choose_with, spec, request.host, request.python, project, pins, notes)
+    if choice.runs == "no" or not choice.python:
+        raise _nothing_runs(choice, request)
+    dated = [f"Unpinned packages are those of {period.day}, {period.why}."] if period else []
+    draft = Draft(
+        framework=choice.requirement,
+        python=choice.python,
+        cuda=choice.cuda or NO_CUDA,
+        cudnn=choice.cudnn,
+        index=_index(choice, project, notes),
+        as_of=as_of,
+        files=project.files,
+        reasons=(*choice.reasons, *dated),
+    )
+    if request.project:
+        can_try = not choice.index_folder or bool(draft.index)
+        # Any address lets an index's build be planned. It is never asked.
+        stack = plan(_as_recipe(draft if can_try else replace(draft, index="unset")), look_up)
+        with reporter.stage("trying the requirements"):
+            draft = _with_packages(draft, project, stack, sources if can_try else None, notes)
+    return replace(
+        draft,
+        changes=tuple(dict.fromkeys(notes.changes)),
+        left_out=tuple(dict.fromkeys(notes.left_out)),
+        warnings=tuple(dict.fromkeys(notes.warnings)),
+    )
+
+
+def _pins(needs: list[Need], sources: Sources) -> dict[Need, Files]:
+    pinned = [need for need in needs if need.pin]
+    try:
+        releases = sources.releases(pinned)
+    except StackbuildError:  # Trying the requirements meets the same failure, and reports it.
+        return {}
+    return {need: releases[need.name] for need in pinned}
+
+
+def _period(
+    request: Request, project: Project, pins: dict[Need, Files], notes: Notes
+) -> Period | None:
+    if request.as_of:
+        return Period(request.as_of, "as --as-of says")
+    if not request.project:
+        return None
+    period = from_history(request.project, project.files, notes) or from_pins(pins)
+    if not period:
+        notes.warnings.append(
+            "Neither a git history nor a pin dates the project, so what it leaves open is as new as"
+            " its framework allows. If the code is older, give --as-of."
+        )
+    return period
+
+
+def _nothing_runs(choice: Choice, request: Request) -> StackbuildError:
+    hints = list(choice.alternatives)
+    if request.project:
+        hints.append("To use another release with this project, name it before --from.")
+    return StackbuildError(
+        "nothing-runs",
+        "No recipe was written, as no stack would run. " + " ".join(choice.reasons),
+        "\n".join(hints) or "Try another release, or --gpu none.",
+    )
+
+
+def _index(choice: Choice, project: Project, notes: Notes) -> str | None:
+    indexes = list(project.indexes)
+    if choice.index_folder and project.torch_index:
+        indexes.insert(0, f"{project.torch_index}/{choice.index_folder}")
+    elif choice.index_folder or choice.source == "index":
+        for index in indexes:
+            notes.omit(index, "a recipe has one extra index, and the framework needs it")
+        if choice.index_folder:
+            notes.warnings.append(
+                f"Before building, add `index: ADDRESS/{choice.index_folder}`, with the address"
+                " of the wheel index from the framework's install instructions."
+            )
+        return None
+    for index in indexes[1:]:
+        notes.omit(index, "a recipe has one extra index")
+    return next(iter(indexes), None)
+
+
+def _as_recipe(draft: Draft) -> Recipe:
+    return Recipe(
+        name="draft",
+        path=Path(),
+        framework=draft.framework,
+        python=draft.python,
+        cuda=draft.cuda,
+        cudnn=draft.cudnn,
+        as_of=draft.as_of,
+        index=draft.index,
+    )
+
+
+def _with_packages(
+    draft: Draft, project: Project, stack: Stack, sources: Sources | None, notes: Notes
+) -> Draft:
+    constraints = [need for need in project.constraints if holds(need, stack.python)]
+    from_source = {source.name for source in project.sources}
+    needs = [need for need in project.needs if holds(need, stack.python)]
+    for need in project.needs:
+        if all(need.name != other.name for other in needs):
+            notes.omit(need.name, "its marker is for another system or Python")
+    needs = [need for need in one_each(needs, constraints) if need.name not in from_source]
+    packages = Packages(beside_framework(needs, stack, notes), project.conda, constraints)
+    if sources:
+        try:
+            packages = sources.fit(packages, stack, notes)
+        except StackbuildError as failure:
+            notes.warnings.append(f"The requirements were not tried. {failure.message}")
+    for constraint in packages.constraints:
+        if all(constraint.name != need.name for need in needs):
+            notes.omit(constraint, "a constraint on a package that may not be needed")
+    named = [PipRequirement(str(need), need.name) for need in packages.pip]
+    return replace(
+        draft,
+        pip=(*sorted(named, key=lambda line: line.text), *project.sources),
+        conda=tuple(packages.conda),
+        apt=apt_for([*(need.name for need in packages.pip), *packages.installed]),
+    )

@@ -1,0 +1,50 @@
+"""conda's environment.yml, written by hand or exported on any system."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from stackbuild.errors import InputError
+from stackbuild.net.mirrors import redact
+from stackbuild.recipe.document import Text, compose
+from stackbuild.recipe.project.conda_specs import read_conda_spec
+from stackbuild.recipe.project.model import Project, merged, omitting
+from stackbuild.recipe.project.pip_lines import read_pip_lines
+
+_LONGEST_SPEC = 500
+_UNREADABLE = "not a conda package"
+
+
+def read_environment(path: Path) -> Project:
+    keys = _mapping(compose(path))
+    if not isinstance(keys.get("dependencies"), yaml.SequenceNode):
+        raise InputError(
+            "bad-project",
+            f"{path} is not a conda environment: it has no `dependencies:` list.",
+            "Give an environment.yml, a requirements.txt or a pyproject.toml.",
+        )
+    # An alias repeats a node, and a few lines of them can repeat it millions of times.
+    items = dict.fromkeys(keys["dependencies"].value)
+    pip = dict.fromkeys(_mapping(item).get("pip") for item in items)
+    parts = [read_pip_lines(line for node in pip for line in _texts(node, path))]
+    for spec in _texts(keys["dependencies"], path):
+        found = read_conda_spec(spec.value) if len(spec.value) <= _LONGEST_SPEC else None
+        parts.append(found or omitting(redact(spec.value[:_LONGEST_SPEC]), _UNREADABLE))
+    for name in _mapping(keys.get("variables")):
+        parts.append(omitting(name, "a variable, which may be secret: add it under `env:` if not"))
+    # pip runs after conda, so its lines come first: they say what the environment really had.
+    return merged(parts)
+
+
+def _mapping(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    if not isinstance(node, yaml.MappingNode):
+        return {}
+    pairs = ((key.value, value) for key, value in node.value if isinstance(key, yaml.ScalarNode))
+    return {key.strip().lower(): value for key, value in pairs}
+
+
+def _texts(node: yaml.Node | None, path: Path) -> Iterator[Text]:
+    for item in dict.fromkeys(node.value) if isinstance(node, yaml.SequenceNode) else [node]:
+        if isinstance(item, yaml.ScalarNode) and item.value.strip():
+            yield Text(item.value.strip(), path, item.start_mark.line + 1)

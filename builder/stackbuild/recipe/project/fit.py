@@ -1,0 +1,115 @@
+"""Fit a project's packages to a stack and to what the sources really have."""
+
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackbuild.compat.stack import Stack
+from stackbuild.lock.conda import CondaSolver
+from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.repodata import open_repodata
+from stackbuild.lock.uv import Solution, Uv
+from stackbuild.net.client import Client
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.progress import Reporter
+from stackbuild.recipe.project.conda_trial import CondaTrial
+from stackbuild.recipe.project.knowledge import known
+from stackbuild.recipe.project.model import Need
+from stackbuild.recipe.project.notes import Notes
+from stackbuild.recipe.project.releases import Files, list_releases, newest_by, obtainable
+from stackbuild.recipe.project.wheel_trial import WheelTrial
+
+
+@dataclass(frozen=True)
+class Packages:
+    pip: Sequence[Need]
+    conda: Sequence[str]
+    constraints: Sequence[Need] = ()
+    installed: Collection[str] = ()
+    """Every wheel that `pip` brings in, once it has been tried."""
+
+
+class Sources:
+    """The wheel indexes and conda-forge. Nothing is asked before it is needed, or twice."""
+
+    def __init__(self, client: Client, reporter: Reporter) -> None:
+        self._client = client
+        self._reporter = reporter
+        self._releases: dict[str | None, dict[str, Files]] = {}
+
+    def releases(self, needs: Sequence[Need], extra: str | None = None) -> dict[str, Files]:
+        listed = self._releases.setdefault(extra, {})
+        if unlisted := {need.name for need in needs} - listed.keys():
+            listed |= list_releases(self._indexes(extra), unlisted)
+        return listed
+
+    def _indexes(self, extra: str | None) -> Indexes:
+        return Indexes(self._client, load_mirrors(), extra, self._reporter)
+
+    def fit(self, asked: Packages, stack: Stack, notes: Notes) -> Packages:
+        is_conda_build = not stack.pip
+        releases = self.releases(asked.pip, stack.index)
+        wheels, absent = [], []
+        for need in asked.pip:
+            # PyPI's are compiled against PyPI's build of the framework.
+            if is_conda_build and need.name in known()["companions"] and need.pin:
+                absent.append(need)
+            elif found := obtainable(need, releases[need.name], stack.python, notes):
+                wheels.append(found)
+            else:
+                absent.append(need)
+        wheels, installed = self._settled(wheels, asked.constraints, stack, notes)
+        if not (is_conda_build or absent or asked.conda):
+            return Packages(wheels, (), installed=installed)
+
+        with open_repodata(self._client, load_mirrors(), self._reporter) as repodata:
+            trial = CondaTrial(stack, CondaSolver(repodata))
+            conda = _from_conda([*absent, *map(Need, asked.conda)], trial, notes)
+            wheels = self._dated(wheels, trial, stack)
+            wheels = [_beside_conda(need, trial, notes) for need in wheels]
+            return Packages(wheels, conda, installed=installed)
+
+    def _settled(
+        self, needs: list[Need], constraints: Sequence[Need], stack: Stack, notes: Notes
+    ) -> tuple[list[Need], Solution]:
+        indexes, bundle = self._indexes(stack.index), self._client.session.verify
+        with tempfile.TemporaryDirectory(prefix="stackbuild-", ignore_cleanup_errors=True) as work:
+            cache = self._client.settings.cache
+            uv = Uv(indexes, bundle if isinstance(bundle, str) else None, cache, Path(work))
+            return WheelTrial(stack, uv, Path(work)).settle(needs, constraints, notes)
+
+    def _dated(self, needs: list[Need], trial: CondaTrial, stack: Stack) -> list[Need]:
+        """`as-of` does not bind conda, whose newest numpy lacks names that old code uses."""
+        dated = {need.name: need for need in needs}
+        for name in sorted(trial.installed.intersection(stack.fragile)):
+            need = dated.get(name, Need(name))
+            newest = stack.as_of and newest_by(stack.as_of, self.releases([need])[name])
+            if newest and not need.pin and newest in need.versions:
+                ceiling = f"<{newest.major}.{newest.minor + 1}"
+                if trial.admit(f"{name} {ceiling}"):
+                    dated[name] = need.at(f"{need.versions},{ceiling}")
+        return list(dated.values())
+
+
+def _from_conda(needs: Sequence[Need], trial: CondaTrial, notes: Notes) -> list[str]:
+    specs = []
+    for need in needs:
+        pinned = [f"{need.name}={need.pin}"] if need.pin else []
+        if spec := trial.admit(*pinned, need.name):
+            specs.append(spec)
+            if need.versions and spec not in pinned:
+                notes.changes.append(f"{need} became conda-forge's {spec}: no closer build fits.")
+        else:
+            notes.omit(need, "neither PyPI nor conda-forge has a build for this stack")
+    return specs
+
+
+def _beside_conda(need: Need, trial: CondaTrial, notes: Notes) -> Need:
+    """A package that conda installs cannot come from PyPI too."""
+    if need.versions and need.name in trial.installed:
+        if trial.admit(f"{need.name} {need.versions}"):
+            return need
+        why = "conda-forge supplies it, and has no such build for this stack"
+        return notes.change(need, need.at(""), why)
+    return need

@@ -1,0 +1,56 @@
+"""When a project was last worked on, going by its git history."""
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta, timezone
+from pathlib import Path
+
+# A fix or two after so long a silence says little about what the authors had installed.
+_SILENCE = timedelta(days=180)
+_STRAGGLERS = 2
+
+
+@dataclass(frozen=True)
+class Commit:
+    day: date
+    name: str
+    is_shallow: bool = False
+    """The clone ends here, so what the commit changed is unknown."""
+
+
+def last_worked_on(folder: Path, files: Sequence[Path]) -> Commit | None:
+    """The last commit by a person to its code or to `files`. None where git does not track them."""
+    paths = [f":(literal){file.resolve()}" for file in files]
+    if not _git(folder, "rev-list", "-1", "HEAD", "--", *paths):
+        return None
+    is_shallow = _git(folder, "rev-parse", "--is-shallow-repository") == ["true"]
+    listing = ("rev-list", "--no-merges", "--format=%at|%h|%p|%an", "HEAD")
+    commits = []
+    for line in _git(folder, *listing, "--", "*.py", "*.ipynb", *paths):
+        if not line.startswith("commit "):
+            seconds, name, parents, author = line.split("|", 3)
+            if not author.endswith("[bot]"):
+                day = datetime.fromtimestamp(int(seconds or 0), timezone.utc).date()
+                commits.append(Commit(day, name, is_shallow and not parents))
+    commits.sort(key=lambda commit: commit.day, reverse=True)
+    return _without_stragglers(commits)[0] if commits else None
+
+
+def _without_stragglers(commits: list[Commit]) -> list[Commit]:
+    for count in range(1, _STRAGGLERS + 1):
+        late, earlier = commits[:count], commits[count:]
+        if len(earlier) > _STRAGGLERS and late[-1].day - earlier[0].day > _SILENCE:
+            return _without_stragglers(earlier)
+    return commits
+
+
+def _git(folder: Path, *arguments: str) -> list[str]:
+    """Nothing, where git or the repository is missing."""
+    try:
+        finished = subprocess.run(
+            ["git", *arguments], cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+        )
+    except FileNotFoundError:
+        return []
+    return [] if finished.returncode else [line for line in finished.stdout.split("\n") if line]

@@ -1,0 +1,82 @@
+"""What a project asks for, whichever kind of file said it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from stackbuild.recipe.draft import LeftOut
+from stackbuild.recipe.model import PipRequirement
+
+
+@dataclass(frozen=True)
+class Need:
+    """A package that is asked for by name."""
+
+    name: str
+    versions: SpecifierSet = SpecifierSet()  # noqa: RUF009
+    extras: frozenset[str] = frozenset()
+    marker: str | None = None
+    from_conda: bool = False
+    """The name is conda's, so PyPI's project of that name may be something else."""
+
+    def __str__(self) -> str:
+        extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
+        return f"{self.name}{extras}{self.versions}" + (f"; {self.marker}" if self.marker else "")
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(str(self))
+
+    @property
+    def pin(self) -> Version | None:
+        """The version or the series that it is held to."""
+        exact = (clause.version for clause in self.versions if clause.operator == "==")
+        return next((Version(version.removesuffix(".*")) for version in exact), None)
+
+    def at(self, versions: str) -> "Need":
+        return replace(self, versions=SpecifierSet(versions))
+
+
+@dataclass(frozen=True)
+class Project:
+    needs: tuple[Need, ...] = ()
+    constraints: tuple[Need, ...] = ()
+    sources: tuple[PipRequirement, ...] = ()
+    """Addresses and local paths."""
+    conda: tuple[str, ...] = ()
+    """Names of packages that PyPI has no match for."""
+    pythons: tuple[SpecifierSet, ...] = ()
+    """Any one of these ranges will do."""
+    cuda: str | None = None
+    indexes: tuple[str, ...] = ()
+    torch_index: str | None = None
+    """The root of PyTorch's own index, if the project names a place below it."""
+    left_out: tuple[LeftOut, ...] = ()
+    warnings: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+
+
+def omitting(what: str, why: str) -> Project:
+    return Project(left_out=(LeftOut(what, why),))
+
+
+def merged(projects: Iterable[Project]) -> Project:
+    """Where they differ on Python or CUDA, the first one wins."""
+    parts = list(projects)
+    return Project(
+        needs=tuple(need for part in parts for need in part.needs),
+        constraints=tuple(need for part in parts for need in part.constraints),
+        sources=tuple(dict.fromkeys(source for part in parts for source in part.sources)),
+        conda=tuple(dict.fromkeys(name for part in parts for name in part.conda)),
+        pythons=next((part.pythons for part in parts if part.pythons), ()),
+        cuda=next((part.cuda for part in parts if part.cuda), None),
+        indexes=tuple(dict.fromkeys(index for part in parts for index in part.indexes)),
+        torch_index=next((part.torch_index for part in parts if part.torch_index), None),
+        left_out=tuple(dict.fromkeys(entry for part in parts for entry in part.left_out)),
+        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        files=tuple(dict.fromkeys(file for part in parts for file in part.files)),
+    )

@@ -1,0 +1,149 @@
+"""pyproject.toml: the standard `[project]` table, and Poetry's own."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from stackbuild.compat.frameworks import find_framework
+from stackbuild.errors import InputError
+from stackbuild.files import read_text
+from stackbuild.recipe.document import Text
+from stackbuild.recipe.project.model import Project, merged, omitting
+from stackbuild.recipe.project.pip_lines import read_pip_lines
+from stackbuild.recipe.requirements import SIZE_LIMIT
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_CLAUSE = re.compile(r"(\^|~=?|[<>!=]=?)?\s*v?(\d[\w.*+!]*)")
+_OPTIONAL = "optional: add what you need under `pip:`"
+
+
+def read_pyproject(path: Path) -> Project:
+    try:
+        document = tomllib.loads(read_text(path, limit=SIZE_LIMIT))
+        return merged([_standard(document, path), _poetry(document, path)])
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problem = f"is not TOML: {error}"
+    except (AttributeError, TypeError, InvalidSpecifier) as error:
+        problem = f"has a value of the wrong form among its dependencies: {error}"
+    raise InputError("bad-project", f"{path} {problem}.", "Correct it, or give another file.")
+
+
+def _standard(document: Mapping[str, Any], path: Path) -> Project:
+    table, tool = document.get("project", {}), document.get("tool", {})
+    lines = _listed(table.get("dependencies", []))
+    files = tool.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
+    lines += [f"-r {file}" for file in _listed(files)]
+    # Only a framework's index is told apart, as uv and Poetry tie theirs to single packages.
+    indexes = [*tool.get("uv", {}).get("index", []), *tool.get("poetry", {}).get("source", [])]
+    lines += [f"--index-url {index['url']}" for index in indexes if "url" in index]
+    sources = tool.get("uv", {}).get("sources", {})
+    parts = [_read([_from_source(line, sources) for line in lines], path)]
+    for extra, optional in table.get("optional-dependencies", {}).items():
+        parts.append(_optional(f"the extra {extra}", _read(_listed(optional), path), parts))
+    python = table.get("requires-python")
+    return merged([*parts, Project(pythons=(SpecifierSet(python),) if python else ())])
+
+
+def _from_source(line: str, sources: Mapping[str, Any]) -> str:
+    name = re.split(r"[^\w.-]", line)[0]
+    source = sources.get(name)
+    return (isinstance(source, dict) and _direct(name, source)) or line
+
+
+def _poetry(document: Mapping[str, Any], path: Path) -> Project:
+    table = document.get("tool", {}).get("poetry", {}).get("dependencies", {})
+    parts: list[Project] = []
+    optional: dict[str, Project] = {}
+    for name, value in table.items():
+        if name.lower() == "python":
+            parts.append(Project(pythons=tuple(map(SpecifierSet, _ranges(value)))))
+            continue
+        for variant in value if isinstance(value, list) else [value]:
+            fields = {"version": variant} if isinstance(variant, str) else variant
+            found = _read([_poetry_line(name, fields)], path)
+            if fields.get("optional"):
+                optional[name] = found
+            else:
+                parts.append(found)
+    for name, found in optional.items():
+        parts.append(_optional(name, found, parts))
+    return merged(parts)
+
+
+def _optional(what: str, found: Project, required: list[Project]) -> Project:
+    """Libraries often make their framework an extra, so that users can choose its build."""
+    left_out = omitting(what, _OPTIONAL)
+    if any(find_framework(need.name) for part in required for need in part.needs):
+        return left_out
+    frameworks = tuple(need for need in found.needs if find_framework(need.name))
+    return (
+        found if frameworks and frameworks == found.needs else replace(left_out, needs=frameworks)
+    )
+
+
+def _poetry_line(name: str, fields: Mapping[str, Any]) -> str:
+    extras = f"[{','.join(_listed(fields['extras']))}]" if fields.get("extras") else ""
+    # A requirement cannot say "or", so the last range stands for all. It is usually the newest.
+    line = _direct(name + extras, fields) or name + extras + _ranges(fields.get("version", "*"))[-1]
+    markers = [fields["markers"]] if "markers" in fields else []
+    if "platform" in fields:
+        markers.append(f"sys_platform == '{fields['platform']}'")
+    if "python" in fields:
+        markers.append(" or ".join(map(_python_marker, _ranges(fields["python"]))))
+    if not markers or "path" in fields:
+        return line
+    return f"{line} ; {' and '.join(f'({marker})' for marker in markers)}"
+
+
+def _direct(name: str, fields: Mapping[str, Any]) -> str | None:
+    if "git" in fields:
+        ref = next((f"@{fields[key]}" for key in ("rev", "tag", "branch") if key in fields), "")
+        folder = f"#subdirectory={fields['subdirectory']}" if "subdirectory" in fields else ""
+        return f"{name} @ git+{fields['git'].removeprefix('git+')}{ref}{folder}"
+    if "path" in fields:
+        return f"./{fields['path']}"
+    return f"{name} @ {fields['url']}" if "url" in fields else None
+
+
+def _python_marker(versions: str) -> str:
+    clauses = SpecifierSet(versions or ">=3")
+    return " and ".join(sorted(f"python_version {c.operator} '{c.version}'" for c in clauses))
+
+
+def _ranges(constraint: str) -> list[str]:
+    """Poetry's constraint as pip's ranges, any one of which will do."""
+    return [
+        ",".join(clause for found in _CLAUSE.findall(option) for clause in _clauses(*found))
+        for option in re.split(r"\|\|?", constraint)
+    ]
+
+
+def _clauses(operator: str, version: str) -> Iterator[str]:
+    if operator not in ("^", "~"):
+        yield f"{'==' if operator in ('', '=') else operator}{version}"
+        return
+    version = version.partition("+")[0].removesuffix(".*")
+    parts = [int(part) for part in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
+    first_nonzero = next((place for place, part in enumerate(parts) if part), len(parts) - 1)
+    held = first_nonzero if operator == "^" else min(1, len(parts) - 1)
+    yield f">={version}"
+    yield "<" + ".".join(map(str, [*parts[:held], parts[held] + 1]))
+
+
+def _listed(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        raise TypeError("a table where a list belongs")
+    return [item.strip() for item in ([value] if isinstance(value, str) else value)]
+
+
+def _read(lines: list[str], path: Path) -> Project:
+    return read_pip_lines(Text(line, path, 1) for line in lines)

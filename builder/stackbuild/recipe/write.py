@@ -1,0 +1,82 @@
+"""A draft as the text of a recipe, in which users' words stay words."""
+
+import json
+import os
+import re
+import textwrap
+from pathlib import Path
+
+import jinja2
+
+from stackbuild.errors import InputError
+from stackbuild.files import write_atomically
+from stackbuild.net.mirrors import redact
+from stackbuild.recipe.draft import Draft
+from stackbuild.recipe.model import PipRequirement
+from stackbuild.recipe.read import is_name, name_from_file
+from stackbuild.settings import bundled
+
+_PLAIN = re.compile(r"(?!.*(: | #))[\w./][ -~]*(?<![: ])", re.ASCII)
+_WIDTH = 100
+
+
+def write_recipe(draft: Draft, path: Path) -> None:
+    if any(path.resolve() == file.resolve() for file in draft.files):
+        hint = "Give the recipe another name, such as stack.yaml."
+        raise InputError("file-exists", f"{path} is one of the project's own files.", hint)
+    write_atomically(path, _text(draft, path).encode())
+
+
+def _text(draft: Draft, path: Path) -> str:
+    folder = path.parent
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(bundled("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(scalar=_scalar, comment=_comment)
+    return environment.get_template("recipe.yaml.j2").render(
+        draft=draft,
+        needs_name=not is_name(name_from_file(path)),
+        files=[_relative(file, folder) for file in draft.files],
+        pip=[_pip_line(requirement, folder) for requirement in draft.pip],
+    )
+
+
+def printable(text: str) -> str:
+    """Without logins, line breaks or a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else " " for letter in redact(text))
+
+
+def _pip_line(requirement: PipRequirement, folder: Path) -> str:
+    if not requirement.path:
+        return requirement.text
+    path = _relative(requirement.path, folder)
+    extras = f"[{','.join(requirement.extras)}]" if requirement.extras else ""
+    return ("" if path.startswith(".") or Path(path).is_absolute() else "./") + path + extras
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # another drive
+        return path.resolve().as_posix()
+
+
+def _scalar(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)
+
+
+def _comment(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=f"# {bullet}",
+        subsequent_indent="# " + " " * len(bullet),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
