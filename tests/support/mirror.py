@@ -82,6 +82,8 @@ class Mirror:
         self.requests = []
         self.files = {}
         """Bytes by URL path. Change one to damage it; a page put here replaces the made one."""
+        self.pages = {}
+        """HTML by URL path, for an index that lies elsewhere than the usual one."""
         self.faults = defaultdict(list)
         """By path, what the next requests meet: ("status", N), ("cut", N), ("redirect", URL)."""
         self._packages = defaultdict(dict)
@@ -154,6 +156,8 @@ class Mirror:
         """The body and its type, or None."""
         if path in self.files:
             return self.files[path], "application/octet-stream"
+        if path in self.pages:
+            return self.pages[path].encode(), "text/html"
         match path.strip("/").split("/", 3):
             case ["pypi" | "index" as source, project]:
                 return self._project_page(source, project, self.json_pages and _JSON_PAGE in accept)

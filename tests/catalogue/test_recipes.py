@@ -1,0 +1,75 @@
+"""The recipes and locks that ship."""
+
+import re
+import shutil
+
+import pytest
+
+from stackbuild.compat.plan import plan
+from stackbuild.lock.current import matching_lock
+from stackbuild.recipe.catalogue import catalogue
+from stackbuild.recipe.read import read_recipe
+from support.mirror import Mirror, debian_base
+from support.packages import conda, wheel
+
+# Each with its folder in PyTorch's index, its Python, and torch, torchvision and torchaudio.
+FROM_TORCHS_INDEX = {
+    "torch-1.4-cu92": ("cu92", "3.7", "1.4.0+cu92", "0.5.0+cu92", "0.4.0"),
+    "torch-1.6-cu92": ("cu92", "3.8", "1.6.0+cu92", "0.7.0+cu92", "0.6.0"),
+    "torch-1.8-lts-cu111": ("lts/1.8/cu111", "3.8", "1.8.2+cu111", "0.9.2+cu111", "0.8.2"),
+}
+LOCKED = [name for name in catalogue() if name not in FROM_TORCHS_INDEX]
+
+
+@pytest.mark.parametrize("name", LOCKED)
+def test_a_lock_matches_its_recipe_its_name_and_todays_facts(name):
+    recipe = read_recipe(catalogue()[name])
+    lock, stack = matching_lock(recipe), plan(recipe)
+
+    assert lock.name == name
+    assert name.endswith(f"-cu{lock.cuda.replace('.', '')}" if lock.cuda else "-cpu")
+    assert lock.version.startswith(name.split("-")[1] + ".")
+    for fact in ("distribution", "python", "cuda", "cudnn", "libraries"):
+        assert getattr(lock, fact) == getattr(stack, fact)
+    assert "://" not in recipe.lock_path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", LOCKED)
+def test_cuda_comes_from_one_source_at_most(name):
+    lock = matching_lock(read_recipe(catalogue()[name]))
+    from_conda = any(file.name in ("cudatoolkit", "cudnn") for file in lock.conda)
+    from_wheels = any(re.match(r"nvidia-(cu|nccl)", file.name) for file in lock.wheels)
+    assert from_conda + from_wheels <= bool(lock.cuda)
+
+
+def test_every_stack_shares_one_debian_base():
+    assert len({matching_lock(read_recipe(catalogue()[name])).base for name in LOCKED}) == 1
+
+
+@pytest.mark.parametrize("name", FROM_TORCHS_INDEX)
+def test_an_unlocked_entry_builds_from_torchs_index(cli, mirror, tmp_path, name):
+    folder, python, torch, vision, audio = FROM_TORCHS_INDEX[name]
+    recipe = shutil.copy(catalogue()[name], tmp_path)
+    tools = [conda(tool) for tool in ("pip", "setuptools", "bubblewrap", "micromamba")]
+    public = torch.partition("+")[0]
+    mirror.add(*debian_base(), *tools, conda("python", f"{python}.1"), wheel("torch", public))
+
+    refused = cli("build", recipe, env=mirror.env | {"STACKBUILD_TORCH_INDEX": ""})
+    assert refused.returncode == 2
+    assert "STACKBUILD_TORCH_INDEX" in refused.stderr
+
+    with Mirror(json_pages=False, upload_dates=False) as index:
+        companions = {"torchvision": vision, "torchaudio": audio}
+        wheels = [wheel(*pair, depends=[f"torch=={public}"]) for pair in companions.items()]
+        expected = index.add(wheel("torch", torch), *wheels, source="index")
+        for file in expected:
+            page = f"/whl/{folder}/{file.name}/"
+            link = f'<a href="/index-files/{file.path}#sha256={file.sha256}">{file.path}</a>'
+            index.pages[page] = link.replace("+", "%2B", 1)
+        env = mirror.env | {"STACKBUILD_TORCH_INDEX": f"{index.url}/whl"}
+        built = cli("build", recipe, "--no-test", env=env)
+
+    assert built.returncode == 0, built.stderr
+    assert matching_lock(read_recipe(tmp_path / f"{name}.yaml")).wheels == tuple(
+        sorted(expected, key=lambda file: file.name)
+    )
