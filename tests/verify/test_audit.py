@@ -203,7 +203,9 @@ def test_of_several_versions_opened_by_name_one_is_enough(audited):
     ids=["tensorflow 2", "tensorflow 1", "jax"],
 )
 def test_names_that_a_framework_composes_are_asked_for(audited, path, text, some):
-    assert some <= set(missing(audited({path: text})))
+    names = set(missing(audited({path: text})))
+    assert some <= names
+    assert not any("cupti" in name for name in names)
 
 
 def test_site_packages_may_use_its_environments_libraries(tmp_path):

@@ -63,7 +63,8 @@ def _composed(tree: Tree) -> Iterator[Request]:
         else:
             continue
         if build and build.cuda:
-            yield from (Request((name,), framework.title) for name in sonames(build, build.cuda))
+            required = (name for name in sonames(build, build.cuda) if is_listed(name, "opened"))
+            yield from (Request((name,), framework.title) for name in required)
 
 
 def _tensorflow_build(text: str) -> Build | None:

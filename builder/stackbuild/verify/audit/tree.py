@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 from stackbuild.archives.malformed import MALFORMED
-from stackbuild.archives.tar import chunks_of, read_tar
+from stackbuild.archives.tar import chunks_of
 from stackbuild.errors import InputError
 from stackbuild.files import CHUNK, is_file
 from stackbuild.image.model import Image, Layer
@@ -155,8 +156,13 @@ def _read_layer(
     """What it adds, and the starts of the paths that it removes from lower layers."""
     added: dict[str, Entry] = {}
     removed = []
-    with reporter.task("audit", None) as advance, store.open_layer(layer) as stream:
-        for member, content in read_tar(stream):
+    with (
+        reporter.task("audit", None) as advance,
+        store.open_layer(layer) as stream,
+        # Not read_tar, whose stream mode copies every byte and so takes twice as long.
+        tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive,
+    ):
+        for member in archive:
             path = _absolute(member.name)
             folder, name = posixpath.split(path)
             entry: Entry | None = None
@@ -167,8 +173,8 @@ def _read_layer(
                 entry = Link(member.linkname)
             elif member.islnk():
                 entry = added.get(_absolute(member.linkname))
-            elif member.isfile() and _is_wanted(path):
-                entry = _read_stream(path, content, strings=False)
+            elif _is_wanted(path) and (content := archive.extractfile(member)):
+                entry = _read_stream(path, chunks_of(content), strings=False)
             if entry:
                 added[path] = entry
             advance(member.size)
