@@ -147,6 +147,7 @@ def test_minor_version_compatibility_excludes_jit():
         ("tf 2.8", "1050", "451.67", "CUDA 11.2 needs 452.39", "495 or later, up to branch 580"),
         ("tf 2.8", "4090", "470.86", "the RTX 4090 itself needs 520", "520 or later"),
         ("tf 2.8", "1080", "590.48.01", "too new", "450.80.02 or later, up to branch 580"),
+        ("tf 2.8", "titan x", "591.44", "too new", "495 or later, up to branch 580"),
     ],
 )
 def test_a_driver_that_will_not_do_is_named_with_one_that_will(spec, gpu, driver, reason, install):

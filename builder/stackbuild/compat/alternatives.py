@@ -83,7 +83,7 @@ def _driver_to_install(best: Candidate, host: Host) -> Iterator[str]:
     """The floor is never past a GPU's last branch, or no driver would help."""
     if not (floor := host_floor(best.chosen, host)):
         return
-    ends = [drivers.last_branch(gpu.capability) for gpu in host.gpus if gpu.capability]
+    ends = [drivers.last_branch(own) for gpu in host.gpus if (own := gpu.capabilities[-1])]
     last = min(filter(None, ends), key=numbers, default=None)
     up_to = f", up to branch {last}," if last else ","
     yield f"Install {driver_from(floor, host)}{up_to} and keep {release_of(best.chosen)}."

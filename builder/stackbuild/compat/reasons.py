@@ -81,7 +81,7 @@ def about_driver(chosen: Selection, host: Host) -> Iterator[str]:
     elif not driver.meets(floor):
         needs = _what_needs_more(chosen, host)
         yield f"Driver {driver.version} is too old: {needs} needs {floor.on(driver)} or later."
-    elif any(drivers.has_dropped(driver, gpu.capability) for gpu in host.gpus):
+    elif any(drivers.has_dropped(driver, gpu.capabilities[-1]) for gpu in host.gpus):
         yield f"Driver {driver.version} is too new."
     elif own and driver.meets(own):
         yield f"Driver {driver.version} is new enough: CUDA {cuda} came with {own.on(driver)}."
@@ -100,12 +100,13 @@ def about_driver(chosen: Selection, host: Host) -> Iterator[str]:
 
 
 def _about_old_gpu(gpu: Gpu, driver: drivers.Driver | None) -> Iterator[str]:
-    if gpu.capability is None:
+    """What holds for the newest model that a name fits holds for them all."""
+    if not (capability := gpu.capabilities[-1]):
         return
-    last = drivers.last_branch(gpu.capability)
-    if last and (driver is None or drivers.has_dropped(driver, gpu.capability)):
+    last = drivers.last_branch(capability)
+    if last and (driver is None or drivers.has_dropped(driver, capability)):
         yield f"The last drivers that support the {gpu.name} are those of branch {last}."
-    if (driver is None or driver.windows) and not drivers.wsl2_serves(gpu.capability):
+    if (driver is None or driver.windows) and not drivers.wsl2_serves(capability):
         yield f"WSL2 needs a newer GPU, Pascal or later, so the {gpu.name} serves on Linux only."
 
 
