@@ -17,7 +17,7 @@ from stackbuild.image.writer import LayerWriter
 from stackbuild.lock.model import LockedFile
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
-from stackbuild.workers import CORES, run_all
+from stackbuild.workers import CORES, run_all, share_one_heap
 
 _CONNECTIONS = 6
 
@@ -35,6 +35,7 @@ def package_layers(
     if size := sum(file.size for file in needed if not downloads.has(file)):
         reporter.note(f"Downloading {size / 1e6:,.1f} MB")
 
+    share_one_heap()
     arrivals: dict[LockedFile, Future[Path]] = {}
     cores = threading.Semaphore(CORES)
 
