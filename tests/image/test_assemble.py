@@ -105,6 +105,19 @@ def test_python_gets_the_recipes_variables_as_text_unless_they_are_set(site, loc
     assert image.env["ODD"] == env["ODD"]
 
 
+@pytest.mark.parametrize(("cuda", "oldest"), [("10.1", "10.1"), ("11.2", "11.0"), ("13.2", "13.0")])
+def test_a_cuda_image_asks_any_container_runtime_for_the_driver(site, lock, cuda, oldest):
+    env = site.assemble(replace(lock, cuda=cuda, env={"LD_LIBRARY_PATH": "/mine"})).env
+    assert env["NVIDIA_REQUIRE_CUDA"] == f"cuda>={oldest}"
+    assert env["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
+    assert env["LD_LIBRARY_PATH"] == "/mine:/usr/local/nvidia/lib64:/usr/local/nvidia/lib"
+    assert env["PATH"].endswith(":/bin:/usr/local/nvidia/bin")
+
+
+def test_a_cpu_image_asks_for_no_driver(site, lock):
+    assert "nvidia" not in str(site.assemble(replace(lock, cuda=None)).env).lower()
+
+
 @pytest.mark.parametrize("big", ["", "a", "b", "ab"])
 def test_the_later_package_wins_a_path_whatever_the_layers(site, mirror, big):
     packages = [

@@ -4,10 +4,12 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
+from stackbuild.compat.versions import major, numbers
 from stackbuild.image import places
 from stackbuild.lock.file import lock_to_json
 from stackbuild.lock.model import Lock
 
+_MOUNTED_DRIVER = "/usr/local/nvidia"
 _PIP_CONFIG = f"""\
 [install]
 constraint = {places.CONSTRAINTS}
@@ -38,10 +40,21 @@ def stack_files(lock: Lock) -> dict[str, bytes]:
 
 
 def image_env(lock: Lock) -> dict[str, str]:
-    env = {"PATH": places.PATH, "LANG": "C.UTF-8"}
-    if lock.cuda:
-        env |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
-    return env | _python_env(lock)
+    env = {"PATH": places.PATH, "LANG": "C.UTF-8"} | _python_env(lock)
+    if not lock.cuda:
+        return env
+    # GKE mounts the driver here and runs no ldconfig. A recipe's own search paths stay first.
+    for name, folders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib64", "lib"])):
+        searched = [env.get(name), *(f"{_MOUNTED_DRIVER}/{folder}" for folder in folders)]
+        env[name] = ":".join(filter(None, searched))
+    # From CUDA 11, the first driver of a major version runs all its toolkits.
+    oldest = f"{major(lock.cuda)}.0" if numbers(lock.cuda) >= (11,) else lock.cuda
+    container_toolkit = {
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        "NVIDIA_REQUIRE_CUDA": f"cuda>={oldest}",
+    }
+    return container_toolkit | env
 
 
 def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str]]:
