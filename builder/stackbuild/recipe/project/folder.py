@@ -78,7 +78,7 @@ def _read_folder(root: Path) -> Project:
                 # Many a file named env.yaml holds an experiment's settings.
                 if error.code != "bad-project" or first.suffix == ".toml":
                     raise
-            why = "another file was preferred: name this one with --from to use it"
+            why = "not read, as another file came first (--from can name a file)"
             parts += [omitting(other.relative_to(root).as_posix(), why) for other in others]
         # A pyproject.toml often holds nothing but tools' settings.
         parts = [part if part.needs or part.pythons else replace(part, files=()) for part in parts]
