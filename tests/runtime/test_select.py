@@ -9,8 +9,8 @@ from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.runtime.bubblewrap import refusal, working_command
-from stackbuild.runtime.launch import workdir_for
 from stackbuild.runtime.select import open_runtime
+from stackbuild.runtime.sharing import workdir_for
 from stackbuild.settings import Settings
 from support.running import runtime_or_skip
 

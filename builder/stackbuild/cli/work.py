@@ -1,6 +1,9 @@
-"""run: work in a stack."""
+"""run and shell: work in a stack."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -8,36 +11,134 @@ from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
 from stackbuild.settings import load_settings
 
+if TYPE_CHECKING:
+    from stackbuild.image.model import Image
+    from stackbuild.image.store import Store
+    from stackbuild.runtime.protocol import Request, Runtime
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _read_gpus(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    from stackbuild.runtime.gpus import read_gpus
+
+    return None if text is None else read_gpus(text)
+
+
+def _gpus_option(default: str | None, meaning: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--gpus",
+        metavar="all|none|0,1",
+        default=default,
+        callback=_read_gpus,
+        help=f"The GPUs to pass in, as nvidia-smi numbers them. By default, {meaning}.",
+    )
+
+
+gpus_option = _gpus_option("all", "all")
 runtime_option = click.option(
     "--runtime",
     metavar="sandbox|docker",
     help="Where to run. By default, the first of the two that works.",
 )
+_volume_option = click.option(
+    "-v",
+    "--volume",
+    "volumes",
+    multiple=True,
+    metavar="SRC[:DST][:ro]",
+    help="Share another folder or file, by default at its own path.",
+)
+_env_option = click.option(
+    "-e",
+    "--env",
+    "variables",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Set a variable, or pass on your own.",
+)
 
 
-@click.command()
-@click.argument("stack")
-@click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
-@runtime_option
-@json_option
-def run(stack: str, command: tuple[str, ...], runtime: str | None, as_json: bool) -> int:
-    """Run a command in a stack, in the current folder, and exit with its code."""
+def work_options(command: _Command) -> _Command:
+    """Adds the options that `open_work` takes as keywords."""
+    with_sharing = _volume_option(_env_option(command))
+    return runtime_option(_gpus_option(None, "all for a CUDA stack")(with_sharing))
+
+
+@dataclass(frozen=True)
+class Work:
+    store: "Store"
+    image: "Image"
+    runtime: "Runtime"
+    request: "Request"
+
+
+def open_work(
+    stack: str,
+    command: tuple[str, ...],
+    *,
+    runtime: str | None,
+    gpus: str | None,
+    volumes: tuple[str, ...],
+    variables: tuple[str, ...],
+) -> Work:
+    """An open runtime keeps what it needs from `rm`, so the store need not be held."""
     from stackbuild.cli.stacks import built_image
     from stackbuild.image.store import Store
     from stackbuild.runtime.protocol import Request
     from stackbuild.runtime.select import open_runtime
+    from stackbuild.runtime.sharing import read_variables, read_volumes
 
+    mounts, env = read_volumes(volumes), read_variables(variables)
     settings, terminal = load_settings(), Terminal()
     store = Store(settings)
-    with store.in_use():
-        image = built_image(stack, store, terminal)
-        opened = open_runtime(runtime, store, image, settings, terminal)
-        request = Request(command, Path.cwd())
-        if not as_json:
-            return opened.attach(request)
-        result = opened.capture(request, timeout=None)
+    image = built_image(stack, store, terminal)
+    gpus = gpus or ("all" if store.lock_of(image).cuda else "none")
+    opened = open_runtime(runtime, store, image, settings, terminal)
+    return Work(store, image, opened, Request(command, Path.cwd(), mounts, env, gpus))
+
+
+class _EndsAtCommand(click.Command):
+    """Our options end where the user's command starts, with or without `--`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = (param for param in self.params if isinstance(param, click.Option))
+        with_value = {name for option in options if not option.is_flag for name in option.opts}
+        words, has_stack = enumerate(args), False
+        for position, word in words:
+            if word == "--":
+                break
+            if word in with_value:
+                next(words, None)
+            elif not word.startswith("-"):
+                if has_stack:
+                    return super().parse_args(ctx, [*args[:position], "--", *args[position:]])
+                has_stack = True
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_EndsAtCommand)
+@click.argument("stack")
+@click.argument("command", nargs=-1, required=True, metavar="[--] CMD...")
+@work_options
+@json_option
+def run(stack: str, command: tuple[str, ...], as_json: bool, **options: Any) -> int:
+    """Run a command in a stack, in the current folder, and exit with its code."""
+    work = open_work(stack, command, **options)
+    if not as_json:
+        return work.runtime.attach(work.request)
+    result = work.runtime.capture(work.request, timeout=None)
     print_json({"exit_code": result.exit_code, "stdout": result.stdout, "stderr": result.stderr})
     return result.exit_code or 0
 
 
-COMMANDS = (run,)
+@click.command()
+@click.argument("stack")
+@work_options
+def shell(stack: str, **options: Any) -> int:
+    """Open bash in a stack, in the current folder."""
+    work = open_work(stack, ("bash",), **options)
+    return work.runtime.attach(work.request)
+
+
+COMMANDS = (run, shell)

@@ -3,24 +3,42 @@
 import configparser
 import io
 import os
-import socket
+import posixpath
 import sys
-import tarfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from docker import APIClient
-from docker.errors import APIError, NotFound
+from docker.errors import APIError
 from docker.types import LogConfig, Mount
 
 from stackbuild.image import places
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
+from stackbuild.runtime.console import following_size, in_foreground, is_interactive, raw_mode
+from stackbuild.runtime.container import Container, writer
+from stackbuild.runtime.docker_gpus import (
+    NO_GPUS,
+    GpuRequest,
+    explained,
+    shares_one_device,
+    ways_to_ask,
+)
+from stackbuild.runtime.gpus import (
+    ALL,
+    NONE,
+    TRIAL,
+    TRIAL_SECONDS,
+    NoGpuError,
+    chosen_indexes,
+    machine_has_gpu,
+    trial_problem,
+)
 from stackbuild.runtime.host_files import amended_files
 from stackbuild.runtime.launch import Launch, plan_launch
 from stackbuild.runtime.protocol import Captured, Request, Runtime
@@ -30,12 +48,16 @@ from stackbuild.ship.engine import load, session
 
 _SITE_PIP_CONF = f"{places.PREFIX}/pip.conf"
 _KILLED_BY_SIGPIPE = 128 + 13
+_SHELLS = ("bash", "dash", "fish", "sh", "zsh")
 
-Write = Callable[[bytes], object]
+Engine = Mapping[str, Any]
+"""What `docker info` says."""
 
 
 def open_docker(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Docker":
-    return Docker(load(store, image, reporter), image, store.stack_folder(image.name), settings)
+    with store.in_use():
+        tag = load(store, image, reporter)
+    return Docker(tag, image, store.stack_folder(image.name), settings, reporter)
 
 
 @dataclass(frozen=True)
@@ -44,69 +66,143 @@ class Docker(Runtime):
     image: Image
     stack_folder: Path
     settings: Settings
+    reporter: Reporter
     name = "docker"
 
     def attach(self, request: Request) -> int:
-        with self._created(request, stdin=True) as container:
-            container.feed_stdin()
-            container.start()
-            with passing_signals(lambda number: container.kill(number.name)):
-                try:
-                    return container.finish(_writer(1), _writer(2))
-                except BrokenPipeError:  # As in `stackbuild run … | head`.
-                    return _KILLED_BY_SIGPIPE
+        tty = is_interactive()
+        # A job in the background would be stopped for reading the keyboard.
+        stdin = in_foreground() or not os.isatty(0)
+        with self._started(request, stdin=stdin, tty=tty) as container, ExitStack() as attached:
+            attached.enter_context(passing_signals(lambda number: container.kill(number.name)))
+            if tty:
+                attached.enter_context(raw_mode())
+                attached.enter_context(following_size(container.resize))
+            if stdin:
+                container.feed_stdin()
+            try:
+                return container.finish(writer(1), writer(2))
+            except BrokenPipeError:  # As in `stackbuild run … | head`.
+                return _KILLED_BY_SIGPIPE
 
     def capture(self, request: Request, timeout: float | None) -> Captured:
-        stdout, stderr, expired = bytearray(), bytearray(), threading.Event()
-        with self._created(request, stdin=False) as container:
+        with self._started(request) as container:
+            return _captured(container, timeout)
 
-            def expire() -> None:
-                expired.set()
-                container.kill("SIGKILL")
-
-            container.start()
-            timer = threading.Timer(timeout or threading.TIMEOUT_MAX, expire)
-            timer.start()
-            try:
-                exit_code = container.finish(stdout.extend, stderr.extend)
-            finally:
-                timer.cancel()
-        return Captured(
-            None if expired.is_set() else exit_code,
-            stdout.decode(errors="replace"),
-            stderr.decode(errors="replace"),
-        )
+    def gpu_problem(self, gpus: str = ALL) -> str | None:
+        if gpus == NONE:
+            return "--gpus is none."
+        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
+        try:
+            with self._started(trial, need_gpu=True) as container:
+                return trial_problem(_captured(container, TRIAL_SECONDS))
+        except NoGpuError as error:
+            if machine_has_gpu():
+                return error.problem
+            return f"This machine shows no NVIDIA GPU. {error.message}"
 
     @contextmanager
-    def _created(self, request: Request, *, stdin: bool) -> Iterator["_Container"]:
+    def _started(
+        self, request: Request, *, stdin: bool = False, tty: bool = False, need_gpu: bool = False
+    ) -> Iterator[Container]:
+        """Only starting a container shows whether the engine can pass a GPU to it."""
         launch = plan_launch(request, self.image, self.stack_folder, self.settings)
-        with session(f"run {self.image.name}") as api:
-            uid, gid, groups = _account(api)
-            created = api.create_container(
-                self.tag,
-                entrypoint=list(launch.command),
-                working_dir=launch.workdir,
-                environment=launch.env,
-                user=f"{uid}:{gid}",
-                stdin_open=stdin,
-                host_config=_host_config(api, launch, groups),
-            )
-            container = _Container(api, created["Id"])
-            try:
-                files = amended_files(container.read, uid, gid, launch.env["HOME"])
-                if uid == 0:
-                    files[_SITE_PIP_CONF] = _installing_for_user(container.read(_SITE_PIP_CONF))
-                container.write(files)
-                yield container
-            finally:
-                with suppress(APIError):  # Usually the engine has removed it already.
-                    api.remove_container(created["Id"], force=True)
+        if tty:
+            launch = replace(launch, command=(*_terminal_setup(request.command), *launch.command))
+        with session(f"run {self.image.name}") as api, ExitStack() as cleanup:
+            engine = api.info()
+            ways = [] if request.gpus == NONE else ways_to_ask(engine, request.gpus)
+            if request.gpus not in (ALL, NONE) and shares_one_device(engine):
+                chosen_indexes(request.gpus, self._count_gpus())
+            if request.gpus == NONE or (request.gpus == ALL and not need_gpu):
+                ways.append(NO_GPUS)
+            refusals = []
+            for way in ways:
+                container = self._create(api, engine, launch, way, stdin=stdin, tty=tty)
+                cleanup.callback(container.remove)
+                _amend(container, engine, launch)
+                try:
+                    container.start(stdin=stdin)
+                    break
+                except APIError as error:
+                    if way is NO_GPUS:
+                        raise
+                    refusals.append(explained(str(error.explanation)))
+            else:
+                raise refusals[0]
+            if way is NO_GPUS and refusals and machine_has_gpu():
+                self.reporter.warn(refusals[0].warning)
+            yield container
+
+    def _count_gpus(self) -> int:
+        with self._started(Request(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
+            listing = _captured(container, TRIAL_SECONDS).stdout
+        return sum(line.startswith("GPU ") for line in listing.splitlines())
+
+    def _create(
+        self,
+        api: APIClient,
+        engine: Engine,
+        launch: Launch,
+        gpus: GpuRequest,
+        *,
+        stdin: bool,
+        tty: bool,
+    ) -> Container:
+        uid, gid, _ = _account(engine)
+        created = api.create_container(
+            self.tag,
+            entrypoint=list(launch.command),
+            working_dir=launch.workdir,
+            environment=launch.env | gpus.env,
+            user=f"{uid}:{gid}",
+            stdin_open=stdin,
+            tty=tty,
+            host_config=_host_config(api, engine, launch, gpus),
+        )
+        return Container(api, created["Id"])
 
 
-def _account(api: APIClient) -> tuple[int, int, list[int]]:
+def _terminal_setup(command: tuple[str, ...]) -> tuple[str, ...]:
+    """What to put before `command`, so that it starts in a terminal that is set up."""
+    # The engine can set the size only after the start, when the command may have asked already.
+    columns, rows = os.get_terminal_size(1)
+    # Only a shell could resume what Ctrl-Z stops, and the user's own is out of reach.
+    suspend = "" if posixpath.basename(command[0]) in _SHELLS else "susp undef"
+    return ("/bin/sh", "-c", f'stty rows {rows} cols {columns} {suspend}; exec "$@"', "sh")
+
+
+def _amend(container: Container, engine: Engine, launch: Launch) -> None:
+    uid, gid, _ = _account(engine)
+    files = amended_files(container.read, uid, gid, launch.env["HOME"])
+    if uid == 0:
+        files[_SITE_PIP_CONF] = _installing_for_user(container.read(_SITE_PIP_CONF))
+    container.write(files)
+
+
+def _captured(container: Container, timeout: float | None) -> Captured:
+    stdout, stderr, expired = bytearray(), bytearray(), threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        container.kill("SIGKILL")
+
+    timer = threading.Timer(timeout or threading.TIMEOUT_MAX, expire)
+    timer.start()
+    try:
+        exit_code = container.finish(stdout.extend, stderr.extend)
+    finally:
+        timer.cancel()
+    return Captured(
+        None if expired.is_set() else exit_code,
+        stdout.decode(errors="replace"),
+        stderr.decode(errors="replace"),
+    )
+
+
+def _account(engine: Engine) -> tuple[int, int, list[int]]:
     """Who to be inside, so that new files belong to the user outside."""
     if sys.platform == "linux":
-        engine = api.info()
         # These engines map the container's root to the user.
         rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
         if not rootless and engine.get("OperatingSystem") != "Docker Desktop":
@@ -114,13 +210,17 @@ def _account(api: APIClient) -> tuple[int, int, list[int]]:
     return 0, 0, []
 
 
-def _host_config(api: APIClient, launch: Launch, groups: list[int]) -> Any:
+def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuRequest) -> Any:
+    _, _, groups = _account(engine)
     return api.create_host_config(
         mounts=[
             Mount(mount.target, str(mount.source), "bind", read_only=not mount.writable)
             for mount in launch.mounts
         ],
         group_add=groups,
+        device_requests=gpus.device_requests or None,
+        # Data loaders pass batches through /dev/shm. This is Linux's limit; Docker's is 64 MB.
+        shm_size=engine["MemTotal"] // 2,
         # Proxies on loopback and company VPNs are often out of the bridge's reach.
         network_mode="host" if sys.platform == "linux" else None,
         # SELinux would otherwise keep the container out of the user's folder.
@@ -143,75 +243,3 @@ def _installing_for_user(pip_conf: bytes) -> bytes:
     config.read_dict({"install": {"user": "true"}})
     config.write(text)
     return text.getvalue().encode()
-
-
-class _Container:
-    def __init__(self, api: APIClient, container_id: str) -> None:
-        self._api = api
-        self._id = container_id
-
-    def read(self, path: str) -> bytes:
-        try:
-            chunks, _ = self._api.get_archive(self._id, path)
-        except NotFound:
-            return b""
-        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
-            member = archive.getmembers()[0]
-            content = archive.extractfile(member) if member.isfile() else None
-            return content.read() if content else b""
-
-    def write(self, files: dict[str, bytes]) -> None:
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w") as archive:
-            for path, content in files.items():
-                member = tarfile.TarInfo(path.lstrip("/"))
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-        self._api.put_archive(self._id, "/", buffer.getvalue())
-
-    def feed_stdin(self) -> None:
-        # A connection of its own: on a Windows pipe, ending the input closes both directions.
-        connection = self._api.attach_socket(self._id, params={"stdin": 1, "stream": 1})
-        threading.Thread(target=_feed, args=(connection,), daemon=True).start()
-
-    def start(self) -> None:
-        api = self._api
-        self._output = api.attach(self._id, stream=True, demux=True)
-        # The wait must be in place before the container can vanish, and the SDK's own blocks.
-        self._ending = api.post(
-            f"{api.base_url}/v{api.api_version}/containers/{self._id}/wait",
-            params={"condition": "removed"},
-            stream=True,
-        )
-        self._ending.raise_for_status()
-        api.start(self._id)
-
-    def finish(self, write_stdout: Write, write_stderr: Write) -> int:
-        # The engine cannot remove a container whose output is waiting to be read.
-        with self._ending, closing(self._output):
-            for stdout, stderr in self._output:
-                write_stdout(stdout or b"")
-                write_stderr(stderr or b"")
-            return int(self._ending.json()["StatusCode"])
-
-    def kill(self, signal_name: str) -> None:
-        with suppress(APIError):  # It has just ended.
-            self._api.kill(self._id, signal_name)
-
-
-def _writer(descriptor: int) -> Write:
-    def write(data: bytes) -> None:
-        while data:
-            data = data[os.write(descriptor, data) :]
-
-    return write
-
-
-def _feed(connection: Any) -> None:
-    # Over a Unix socket the SDK hands out a read-only wrapper of the socket.
-    channel = getattr(connection, "_sock", connection)
-    with suppress(OSError):
-        while data := os.read(0, 1 << 16):
-            channel.sendall(data)
-    with suppress(OSError):
-        channel.shutdown(socket.SHUT_WR)

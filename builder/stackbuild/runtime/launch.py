@@ -1,27 +1,25 @@
 """What a command finds inside a stack, whichever runtime starts it."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path, PurePosixPath
 
 from stackbuild.errors import InputError
 from stackbuild.image import places
 from stackbuild.image.model import Image
 from stackbuild.net.machine import configured_pip_index
+from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.host_files import BUNDLE_VARIABLES
 from stackbuild.runtime.protocol import Mount, Request
+from stackbuild.runtime.sharing import HOME, OURS, workdir_for
 from stackbuild.settings import Settings
 
-OURS = "/stackbuild"
-HOME = f"{OURS}/home"
 USER_BASE = f"{HOME}/.local"
-SPARE_WORKDIR = f"{OURS}/work"
+JIT_CACHE = f"{OURS}/cuda-cache"
 
-_IMAGE_FOLDERS = {
-    *("bin", "dev", "etc", "lib", "lib32", "lib64", "libx32", "opt", "proc", "sbin", "sys"),
-    *("usr", "var", OURS[1:]),
-}
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _FROM_HOST = (
     *("TERM", "COLORTERM", "NO_COLOR"),
@@ -30,6 +28,12 @@ _FROM_HOST = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_PROXY"),
     *("PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES"),
 )
+_WITH_GPUS = {
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As nvidia-smi counts. CUDA would put the fastest first.
+    "CUDA_CACHE_PATH": JIT_CACHE,
+    "CUDA_CACHE_MAXSIZE": str(4 << 30),  # The most it takes. A framework overflows the default.
+}
+_GPU_CHOICE = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 # $0 is the stack's name. Each runtime has its own words and exit code for a missing command.
 _EXEC = """command -v -- "$1" >/dev/null && exec "$@"
@@ -48,49 +52,83 @@ class Launch:
 
 def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Settings) -> Launch:
     env = {"PATH": places.PATH, "HOME": "/tmp", "PIP_ROOT_USER_ACTION": "ignore"}
+    # Debian's prompt shows debian_chroot.
+    env |= {"SHELL": "/bin/bash", "debian_chroot": image.name}
     # Left alone, pip, requests and conda's OpenSSL each trust a bundle of their own.
     env |= dict.fromkeys(BUNDLE_VARIABLES, places.CA_BUNDLE)
     env |= _host_variables()
     env |= image.env
-    workdir, mounts = "/tmp", list(request.mounts)
+    workdir, mounts = "/tmp", []
     if request.cwd is not None:
-        home = stack_folder / "home"
-        home.mkdir(parents=True, exist_ok=True)
+        mounts.append(_kept(stack_folder / "home", HOME))
         env |= {"HOME": HOME, "PYTHONUSERBASE": USER_BASE, "PATH": f"{USER_BASE}/bin:{env['PATH']}"}
         cwd = request.cwd.resolve()
         workdir = workdir_for(cwd)
-        mounts += [Mount(home, HOME, writable=True), *_share(cwd, workdir, home, settings)]
-    return Launch(
-        command=("/bin/sh", "-c", _EXEC, image.name, *request.command),
-        workdir=workdir,
-        env={**env, **request.env},
-        mounts=tuple(sorted(mounts, key=lambda mount: PurePosixPath(mount.target))),
-    )
+        mounts += _guarded(Mount(cwd, workdir, writable=True), stack_folder, settings)
+    for mount in request.mounts:
+        mounts += _guarded(mount, stack_folder, settings)
+    if request.gpus != NONE:
+        mounts.append(_kept(settings.cache / "cuda-jit", JIT_CACHE))
+        env = _WITH_GPUS | env
+    if request.gpus == ALL:  # Otherwise the user's indexes would count within the chosen few.
+        env |= _from_host(_GPU_CHOICE)
+    by_target = {PurePosixPath(mount.target): mount for mount in mounts}  # The later one wins.
+    ordered = tuple(by_target[target] for target in sorted(by_target))
+    _make_mount_points(ordered)
+    command = ("/bin/sh", "-c", _EXEC, image.name, *request.command)
+    return Launch(command, workdir, {**env, **request.env}, ordered)
+
+
+def _from_host(names: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _host_variables() -> dict[str, str]:
-    variables = {name: os.environ[name] for name in _FROM_HOST if name in os.environ}
+    variables = _from_host(_FROM_HOST)
     with suppress(InputError):  # A broken pip.conf is no reason not to run.
         if index := configured_pip_index(os.environ, Path("/etc")):
             variables.setdefault("PIP_INDEX_URL", index)
     return variables
 
 
-def workdir_for(cwd: Path) -> str:
-    """The folder's own path, so that paths in logs and configuration hold on both sides."""
-    if cwd.drive or len(cwd.parts) < 2 or cwd.parts[1] in _IMAGE_FOLDERS:
-        return SPARE_WORKDIR
-    return cwd.as_posix()
+def _kept(folder: Path, target: str) -> Mount:
+    folder.mkdir(parents=True, exist_ok=True)
+    return Mount(folder, target, writable=True)
 
 
-def _share(cwd: Path, workdir: str, home: Path, settings: Settings) -> list[Mount]:
-    """The current folder is writable, except where it overlaps the store or the cache."""
-    guarded = {settings.home.resolve(), settings.cache.resolve()}
-    if any(map(cwd.is_relative_to, guarded)):
-        return [Mount(cwd, workdir, writable=cwd.is_relative_to(home.resolve()))]
-    covers = [
-        Mount(folder, f"{workdir}/{folder.relative_to(cwd).as_posix()}")
-        for folder in guarded
-        if folder.is_relative_to(cwd) and folder.is_dir()
-    ]
-    return [Mount(cwd, workdir, writable=True), *covers]
+def _guarded(mount: Mount, stack_folder: Path, settings: Settings) -> Iterator[Mount]:
+    """The store and the cache are never writable, but for the stacks' own folders."""
+    source, guarded = mount.source.resolve(), {settings.home.resolve(), settings.cache.resolve()}
+    if not mount.writable or source.is_relative_to(stack_folder.parent.resolve()):
+        yield mount
+    elif any(map(source.is_relative_to, guarded)):
+        yield replace(mount, writable=False)
+    else:
+        yield mount
+        for folder in guarded:
+            if folder.is_relative_to(source) and folder.is_dir():
+                yield Mount(folder, f"{mount.target}/{folder.relative_to(source).as_posix()}")
+
+
+def _make_mount_points(mounts: tuple[Mount, ...]) -> None:
+    """Those that lie in a shared folder. If Docker made them, they would belong to root."""
+    nearest = {
+        inner: outer
+        for outer, inner in combinations(mounts, 2)
+        if PurePosixPath(inner.target).is_relative_to(outer.target)
+    }
+    for inner, outer in nearest.items():
+        point = outer.source / PurePosixPath(inner.target).relative_to(outer.target)
+        if point.exists():
+            continue
+        if not outer.writable:
+            raise InputError(
+                "bad-volume",
+                f"{inner.target} cannot be made, as {outer.target} is read-only.",
+                f"Create {point}, or choose another target.",
+            )
+        point.parent.mkdir(parents=True, exist_ok=True)
+        if inner.source.is_dir():
+            point.mkdir(exist_ok=True)
+        else:
+            point.touch()

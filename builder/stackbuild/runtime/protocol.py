@@ -20,6 +20,8 @@ class Request:
     """The user's folder. Without one the command sees the bare image: no home, no pip installs."""
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    gpus: str = "none"
+    """`none`, nvidia-smi's indexes such as `0,1`, or `all` that can be had, which may be none."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,7 @@ class Runtime(ABC):
     @abstractmethod
     def capture(self, request: Request, timeout: float | None) -> Captured:
         """Run with no input, for at most `timeout` seconds."""
+
+    @abstractmethod
+    def gpu_problem(self, gpus: str = "all") -> str | None:
+        """Starts the driver inside the image. If that fails, the cause and its remedy."""

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -23,10 +23,22 @@ from stackbuild.image.roots import root_of
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.runtime.bubblewrap import image_options, working_command
+from stackbuild.runtime.console import in_foreground
+from stackbuild.runtime.driver import Passthrough, find_passthrough
 from stackbuild.runtime.embedded import sandbox_folder
+from stackbuild.runtime.gpus import (
+    ALL,
+    NONE,
+    TRIAL,
+    TRIAL_SECONDS,
+    NoGpuError,
+    driver_root,
+    machine_has_gpu,
+    trial_problem,
+)
 from stackbuild.runtime.host_files import amended_files
 from stackbuild.runtime.launch import Launch, plan_launch
-from stackbuild.runtime.protocol import Captured, Request, Runtime
+from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
 from stackbuild.runtime.signals import passable_signals, passing_signals
 from stackbuild.settings import Settings
 
@@ -35,7 +47,6 @@ _FRESH_FOLDERS = {
     "/proc": ("--proc",),
     "/dev": ("--dev",),
     "/sys": ("--ro-bind-try", "/sys"),
-    "/tmp": ("--perms", "1777", "--tmpfs"),
 }
 
 
@@ -55,7 +66,7 @@ def open_sandbox(store: Store, image: Image, settings: Settings, reporter: Repor
     # Tried before the image is unpacked, which takes gigabytes.
     bwrap = working_command(folder / "bin" / "bwrap")
     root = root_of(store, image.layers)
-    return Sandbox(bwrap, root, image, store.stack_folder(image.name), settings)
+    return Sandbox(bwrap, root, image, store.stack_folder(image.name), settings, reporter)
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,7 @@ class Sandbox(Runtime):
     image: Image
     stack_folder: Path
     settings: Settings
+    reporter: Reporter
     name = "sandbox"
 
     def attach(self, request: Request) -> int:
@@ -100,21 +112,51 @@ class Sandbox(Runtime):
             stderr.seek(0)
             return Captured(exit_code, stdout.read(), stderr.read())
 
+    def gpu_problem(self, gpus: str = ALL) -> str | None:
+        if gpus == NONE:
+            return "--gpus is none."
+        try:
+            find_passthrough(driver_root(), gpus)
+        except NoGpuError as error:
+            return error.problem
+        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
+        return trial_problem(self.capture(trial, TRIAL_SECONDS))
+
+    def _passthrough(self, gpus: str) -> Passthrough:
+        try:
+            return Passthrough() if gpus == NONE else find_passthrough(driver_root(), gpus)
+        except NoGpuError as error:
+            if gpus != ALL:
+                raise
+            if machine_has_gpu():
+                self.reporter.warn(error.warning)
+            return Passthrough()
+
     @contextmanager
     def _started(
         self, request: Request, prefix: Sequence[str], **popen: Any
     ) -> Iterator[tuple["subprocess.Popen[bytes]", int]]:
         """bwrap, and the process id of the command in it."""
+        driver = self._passthrough(request.gpus)
         launch = plan_launch(request, self.image, self.stack_folder, self.settings)
+        with _temporary_folder() as tmp:
+            mounts = (Mount(Path(tmp), "/tmp", writable=True), *driver.files, *launch.mounts)
+            launch = replace(launch, mounts=mounts, env={**launch.env, **driver.env, **request.env})
+            bwrap, pid = self._spawn(launch, driver, prefix, popen)
+            with bwrap:
+                yield bwrap, pid
+
+    def _spawn(
+        self, launch: Launch, driver: Passthrough, prefix: Sequence[str], popen: dict[str, Any]
+    ) -> tuple["subprocess.Popen[bytes]", int]:
         files = amended_files(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
         for path in _HOST_NETWORK_FILES:
             with suppress(OSError):
                 files[path] = Path(path).read_bytes()
         descriptors = {path: _in_memory(content) for path, content in files.items()}
         # Not on the command line, where other users could read a proxy's password.
-        options = _in_memory(
-            b"".join(os.fsencode(word) + b"\0" for word in self._options(launch, descriptors))
-        )
+        words = self._options(launch, driver, descriptors)
+        options = _in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
         info_reader, info_writer = os.pipe()
         inherited = [*descriptors.values(), options, info_writer]
         arguments = ["--args", str(options), "--info-fd", str(info_writer), "--", *prefix]
@@ -128,14 +170,17 @@ class Sandbox(Runtime):
                     os.close(descriptor)
             # Empty if bwrap gave up first, in which case it has said why.
             report = info.read()
-        with bwrap:
-            yield bwrap, json.loads(report)["child-pid"] if report else bwrap.pid
+        return bwrap, json.loads(report)["child-pid"] if report else bwrap.pid
 
-    def _options(self, launch: Launch, files: dict[str, int]) -> Iterator[str]:
-        targets = [*_FRESH_FOLDERS, *files, *(mount.target for mount in launch.mounts)]
+    def _options(self, launch: Launch, driver: Passthrough, files: dict[str, int]) -> Iterator[str]:
+        targets = [*_FRESH_FOLDERS, *files, *driver.links, *(m.target for m in launch.mounts)]
         yield from image_options(self.root, {PurePosixPath(target) for target in targets})
         for folder, option in _FRESH_FOLDERS.items():
             yield from (*option, folder)
+        for device in driver.devices:
+            yield from ("--dev-bind", str(device.source), device.target)
+        for link, target in driver.links.items():
+            yield from ("--symlink", target, link)
         for path, descriptor in files.items():
             yield from ("--perms", "0644", "--ro-bind-data", str(descriptor), path)
         for mount in launch.mounts:
@@ -154,6 +199,14 @@ class Sandbox(Runtime):
         return file.read_bytes() if file.is_file() and not file.is_symlink() else b""
 
 
+def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    """For the command's /tmp. The host's own /tmp is often in memory, and /var/tmp is not."""
+    on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+    return tempfile.TemporaryDirectory(
+        prefix="stackbuild-", dir="/var/tmp" if on_disk else None, ignore_cleanup_errors=True
+    )
+
+
 def _in_memory(content: bytes) -> int:
     descriptor = os.memfd_create("stackbuild")
     os.pwrite(descriptor, content, 0)
@@ -166,15 +219,7 @@ def _exit_code(returncode: int) -> int:
 
 def _pass_on(number: signal.Signals, pid: int) -> None:
     # The terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
-    if number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground():
+    if number in (signal.SIGINT, signal.SIGQUIT) and in_foreground():
         return
     with suppress(ProcessLookupError):
         os.kill(pid, number)
-
-
-def _in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

@@ -1,0 +1,87 @@
+"""This process's terminal, for a command whose own terminal is elsewhere."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_SIZE_POLL_SECONDS = 0.2
+
+
+def in_foreground() -> bool:
+    """Whether this process has a terminal, and the keyboard's input and signals come to it."""
+    if sys.platform == "win32":
+        return os.isatty(0)
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def is_interactive() -> bool:
+    """A terminal merges the streams and rewrites line ends, so none of them may be redirected."""
+    return all(map(os.isatty, (0, 1, 2))) and in_foreground()
+
+
+@contextmanager
+def following_size(resize: Callable[[os.terminal_size], None]) -> Iterator[None]:
+    """Polls, as Windows has no SIGWINCH."""
+    done = threading.Event()
+
+    def follow() -> None:
+        known = None
+        with suppress(OSError):
+            while not done.wait(_SIZE_POLL_SECONDS):
+                if (size := os.get_terminal_size(1)) != known:
+                    resize(known := size)
+
+    threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+    from ctypes import wintypes
+
+    _PROCESSED_LINE_ECHO, _VIRTUAL_INPUT = 0x7, 0x200
+    _VIRTUAL_OUTPUT_NO_AUTO_RETURN, _UTF_8 = 0xC, 65001
+
+    @contextmanager
+    def raw_mode() -> Iterator[None]:
+        kernel = ctypes.windll.kernel32
+        keys, screen = (wintypes.HANDLE(msvcrt.get_osfhandle(number)) for number in (0, 1))
+        keys_mode, screen_mode = wintypes.DWORD(), wintypes.DWORD()
+        kernel.GetConsoleMode(keys, ctypes.byref(keys_mode))
+        kernel.GetConsoleMode(screen, ctypes.byref(screen_mode))
+        keys_page, screen_page = kernel.GetConsoleCP(), kernel.GetConsoleOutputCP()
+        kernel.SetConsoleMode(keys, keys_mode.value & ~_PROCESSED_LINE_ECHO | _VIRTUAL_INPUT)
+        kernel.SetConsoleMode(screen, screen_mode.value | _VIRTUAL_OUTPUT_NO_AUTO_RETURN)
+        kernel.SetConsoleCP(_UTF_8)
+        kernel.SetConsoleOutputCP(_UTF_8)
+        try:
+            yield
+        finally:
+            kernel.SetConsoleMode(keys, keys_mode)
+            kernel.SetConsoleMode(screen, screen_mode)
+            kernel.SetConsoleCP(keys_page)
+            kernel.SetConsoleOutputCP(screen_page)
+
+else:
+    import termios
+    import tty
+
+    @contextmanager
+    def raw_mode() -> Iterator[None]:
+        before = termios.tcgetattr(0)
+        tty.setraw(0, termios.TCSADRAIN)  # The default would drop what was typed ahead.
+        try:
+            yield
+        finally:
+            with suppress(termios.error):  # The window may have been closed.
+                termios.tcsetattr(0, termios.TCSADRAIN, before)
