@@ -226,3 +226,19 @@ def test_a_download_inside_another_repository_has_no_history(tmp_path):
     commit(tmp_path, "2020-01-05", "mine.py")
     fill(tmp_path, {"paper/requirements.txt": "torch"})
     assert last_worked_on(tmp_path / "paper", [tmp_path / "paper/requirements.txt"]) is None
+
+
+def test_no_command_in_a_repositorys_config_is_run(tmp_path):
+    repository, clone, mark = tmp_path / "repository", tmp_path / "clone", tmp_path / "ran"
+    commit(repository, "2020-01-05", "requirements.txt")
+    commit(repository, "2020-02-05", "train.py")
+
+    def git(folder, *arguments):
+        subprocess.run(["git", *arguments], cwd=folder, check=True)
+
+    git(repository, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--filter=tree:0", repository.as_uri(), clone)
+    for key in ("remote.origin.uploadpack", "core.fsmonitor", "core.pager"):
+        git(clone, "config", key, f"touch '{mark.as_posix()}'; false")
+    last_worked_on(clone, [clone / "requirements.txt"])
+    assert not mark.exists()

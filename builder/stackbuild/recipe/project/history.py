@@ -1,5 +1,6 @@
 """When a project was last worked on, going by its git history."""
 
+import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from pathlib import Path
 # A fix or two after so long a silence says little about what the authors had installed.
 _SILENCE = timedelta(days=180)
 _STRAGGLERS = 2
+# A partial clone fetches what it lacks, with a command that its own config may name. The second
+# variable is for a git that is too old to know the first.
+_NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,12 @@ def _git(folder: Path, *arguments: str) -> list[str]:
     """Nothing, where git or the repository is missing."""
     try:
         finished = subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+            ["git", *arguments],
+            cwd=folder,
+            env=os.environ | _NO_FETCH,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
         )
     except FileNotFoundError:
         return []
