@@ -160,6 +160,8 @@ def test_logins_reach_neither_the_recipe_nor_the_result(new, written):
         f"--extra-index-url {address}/b",
         f"git+{address}/c",
         f"? {address}",
+        "--proxy me:hunter2@example.org:8080",
+        "pip install --proxy me:hunter2@example.org:8080 six",
     ]
     result = new(text="\n".join(["tensorflow==2.8.4", *lines]))
     assert "hunter2" not in written.read_text() + json.dumps(result)

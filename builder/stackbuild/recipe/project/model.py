@@ -1,5 +1,6 @@
 """What a project asks for, whichever kind of file said it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,8 +9,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackbuild.net.mirrors import redact
 from stackbuild.recipe.draft import LeftOut
 from stackbuild.recipe.model import PipRequirement
+
+# As in a proxy's address, which needs no scheme.
+_BARE_LOGIN = re.compile(r"(?<![^\s=])[^\s/:@=]+:(?!//)\S*@")
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Project:
 
 
 def omitting(what: str, why: str) -> Project:
-    return Project(left_out=(LeftOut(what, why),))
+    return Project(left_out=(LeftOut(_BARE_LOGIN.sub("", redact(what)), why),))
 
 
 def merged(projects: Iterable[Project]) -> Project:

@@ -57,7 +57,7 @@ def _read(entry: Entry) -> Project:
 
 
 def _option(flag: str, value: str) -> Project:
-    shown = f"{flag} {redact(value)}".strip()
+    shown = f"{flag} {value}".strip()
     if flag not in ("-f", "--find-links", "-i", "--index-url", "--extra-index-url"):
         return omitting(shown, "an option of pip's that a recipe has no use for")
     if _FRAMEWORK_INDEX.search(value):
@@ -84,7 +84,7 @@ def _requirement(line: Text) -> Project:
         if project := read_conda_spec(text):
             return project
         is_path = re.match(r"\.*[/\\]|[A-Za-z]:[/\\]", text)
-        return omitting(redact(text), "no such path here" if is_path else _NOT_A_REQUIREMENT)
+        return omitting(text, "no such path here" if is_path else _NOT_A_REQUIREMENT)
     if parsed.path:
         return _wheel(parsed.path.name) or Project(sources=(parsed,))
     if not parsed.name:
@@ -115,11 +115,11 @@ def _named(requirement: Requirement) -> Project:
 
 def _address(url: str, named: Requirement | None = None) -> Project:
     if not re.match(r"(git\+(https?|ssh|git|file)|https?)://", url):
-        return omitting(redact(url), "only git repositories and web addresses can be locked")
+        return omitting(url, "only git repositories and web addresses can be locked")
     try:
         filename = PurePosixPath(unquote(urlsplit(redact(url)).path)).name
     except ValueError:
-        return omitting(redact(url), _NOT_A_REQUIREMENT)
+        return omitting(url, _NOT_A_REQUIREMENT)
     if project := _wheel(filename):
         return project
     # Locks take nothing over plain git:// or http://, which the big hosts have turned off too.
