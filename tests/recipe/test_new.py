@@ -70,6 +70,13 @@ def test_a_file_is_replaced_only_by_force(new, written):
     assert read_recipe(written).framework.startswith("jax==")
 
 
+def test_force_spares_a_file_that_the_project_includes(new, written):
+    written.parent.mkdir()
+    written.write_text("six")
+    assert new("--force", text="jax\n-r out/my.yaml", code=2)["error"]["code"] == "file-exists"
+    assert written.read_text() == "six"
+
+
 @pytest.mark.parametrize(
     ("args", "text", "code"),
     [

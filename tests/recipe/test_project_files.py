@@ -179,6 +179,19 @@ def test_a_folder_gives_its_plainest_files(tmp_path):
     assert "requirements-gpu.txt" in omitted(project)
 
 
+def test_a_file_of_settings_does_not_hide_the_environment(tmp_path):
+    fill(tmp_path, {"env.yaml": "seed: 1", "environment.yml": "dependencies: [pytorch]"})
+    project = read_project(tmp_path)
+    assert (needs(project), omitted(project)) == (["torch"], ["env.yaml"])
+
+
+def test_an_environment_may_include_a_file_by_its_address(tmp_path):
+    text = "dependencies:\n- pip:\n  - -r file:requirements.txt"
+    fill(tmp_path, {"environment.yml": text, "requirements.txt": "torch"})
+    project = read_project(tmp_path)
+    assert [file.name for file in project.files] == ["environment.yml", "requirements.txt"]
+
+
 def test_subfolders_are_searched_when_the_root_has_nothing(tmp_path):
     fill(tmp_path, {"requirements/base.txt": "torch", "requirements/docs.txt": "sphinx"})
     assert needs(read_project(tmp_path)) == ["torch"]

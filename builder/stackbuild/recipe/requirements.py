@@ -57,7 +57,8 @@ def entries_of(lines: Iterable[Text]) -> Iterator[Entry]:
         flag, value = option.groups() if option else ("", line.value)
         argument = Text(value.strip("\"'") if option else value, line.path, line.line)
         if flag in ("-r", "--requirement", "-c", "--constraint"):
-            path = _existing(argument, argument.value)
+            # Environment files often have `-r file:requirements.txt`, which pip once took.
+            path = _existing(argument, re.sub(r"^file:(?!//)", "", argument.value))
             constraining = constraining or flag in ("-c", "--constraint")
             if (path, constraining) not in included:
                 included.add((path, constraining))

@@ -20,7 +20,7 @@ def read_environment(path: Path) -> Project:
     keys = _mapping(compose(path))
     if not isinstance(keys.get("dependencies"), yaml.SequenceNode):
         raise InputError(
-            "bad-project",
+            "not-an-environment",
             f"{path} is not a conda environment: it has no `dependencies:` list.",
             "Give an environment.yml, a requirements.txt or a pyproject.toml.",
         )

@@ -61,7 +61,8 @@ def _read_file(path: Path) -> Project:
         project = read_pyproject(path)
     else:
         project = read_pip_lines(lines_of(path))
-    return replace(project, files=(path,))
+    included = (file for file in project.files if not file.samefile(path))
+    return replace(project, files=(path, *included))
 
 
 def _read_folder(root: Path) -> Project:
@@ -69,17 +70,7 @@ def _read_folder(root: Path) -> Project:
     for folder in (root, *(root / name for name in (*_SUBFOLDERS, *_FURTHER_SUBFOLDERS))):
         parts: list[Project] = []
         for candidates in _candidates(folder, is_dedicated=folder.name in _SUBFOLDERS):
-            if not candidates:
-                continue
-            first, *others = candidates
-            try:
-                parts.append(_read_file(first))
-            except InputError as error:
-                # Many a file named env.yaml holds an experiment's settings.
-                if error.code != "bad-project" or first.suffix == ".toml":
-                    raise
-            why = "not read, as another file came first (--from can name a file)"
-            parts += [omitting(other.relative_to(root).as_posix(), why) for other in others]
+            parts += _read_first(candidates, root)
         # A pyproject.toml often holds nothing but tools' settings.
         parts = [part if part.needs or part.pythons else replace(part, files=()) for part in parts]
         if (project := merged(parts)).needs:
@@ -90,6 +81,24 @@ def _read_folder(root: Path) -> Project:
         "Name the file with --from. If there is none, as with a lone setup.py, list the packages"
         " in a requirements.txt.",
     )
+
+
+def _read_first(candidates: list[Path], root: Path) -> Iterator[Project]:
+    """The first that can be read, and why each of the others was not."""
+    is_read = False
+    for file in candidates:
+        name = file.relative_to(root).as_posix()
+        if is_read:
+            yield omitting(name, "not read, as another file came first (--from can name a file)")
+            continue
+        try:
+            yield _read_file(file)
+            is_read = True
+        except InputError as error:
+            # Many a file named env.yaml holds an experiment's settings.
+            if error.code != "not-an-environment":
+                raise
+            yield omitting(name, "not a conda environment")
 
 
 def _candidates(folder: Path, *, is_dedicated: bool) -> Iterator[list[Path]]:

@@ -25,8 +25,10 @@ class Commit:
 
 def last_worked_on(folder: Path, files: Sequence[Path]) -> Commit | None:
     """The last commit by a person to its code or to `files`. None where git does not track them."""
-    paths = [f":(literal){file.resolve()}" for file in files]
-    if not _git(folder, "rev-list", "-1", "HEAD", "--", *paths):
+    # git refuses a path outside the repository, and an included file may be anywhere.
+    inside = [file for file in map(Path.resolve, files) if file.is_relative_to(folder.resolve())]
+    paths = [f":(literal){file}" for file in inside]
+    if not paths or not _git(folder, "rev-list", "-1", "HEAD", "--", *paths):
         return None
     is_shallow = _git(folder, "rev-parse", "--is-shallow-repository") == ["true"]
     listing = ("rev-list", "--no-merges", "--format=%at|%h|%p|%an", "HEAD")

@@ -72,6 +72,7 @@ def omitting(what: str, why: str) -> Project:
 def merged(projects: Iterable[Project]) -> Project:
     """Where they differ on Python or CUDA, the first one wins."""
     parts = list(projects)
+    files = dict.fromkeys(file for part in parts for file in part.files)
     return Project(
         needs=tuple(need for part in parts for need in part.needs),
         constraints=tuple(need for part in parts for need in part.constraints),
@@ -83,5 +84,5 @@ def merged(projects: Iterable[Project]) -> Project:
         torch_index=next((part.torch_index for part in parts if part.torch_index), None),
         left_out=tuple(dict.fromkeys(entry for part in parts for entry in part.left_out)),
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
-        files=tuple(dict.fromkeys(file for part in parts for file in part.files)),
+        files=tuple({file.resolve(): file for file in files}.values()),
     )

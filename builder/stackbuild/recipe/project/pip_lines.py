@@ -31,7 +31,8 @@ _NOT_A_REQUIREMENT = "not a requirement"
 
 
 def read_pip_lines(lines: Iterable[Text]) -> Project:
-    return merged(map(_read, entries_of(word for line in lines for word in _arguments(line))))
+    entries = entries_of(word for line in lines for word in _arguments(line))
+    return merged(replace(_read(entry), files=(entry.argument.path,)) for entry in entries)
 
 
 def _arguments(line: Text) -> list[Text]:
