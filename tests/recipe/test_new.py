@@ -114,6 +114,16 @@ def test_an_unclear_request_is_refused(new, args, text, code):
             "tensorflow==2.8.4",
             ["tensorboard"],
         ),
+        ((), "torch>=1.7\ntorchvision==0.14.1", "torch==1.13.1", ["torchvision==0.14.*"]),
+        ((), "torch==1.13.1\ntorchtext==0.6.0", "torch==1.13.1", ["torchtext==0.6.0"]),
+        ((), "torch==2.4.1\ntorchtext==0.18.0", "torch==2.4.1", ["torchtext==0.18.0"]),
+        (
+            (),
+            "torchaudio==2.11.0\ntorchvision==0.27.1",
+            "torch==2.12.1",
+            ["torchaudio==2.11.*", "torchvision==0.27.*"],
+        ),
+        (("--as-of", "2026-08-01"), "torchaudio==2.11.0", "torch==2.13.0", ["torchaudio==2.11.*"]),
         (("torch",), "torch==1.13.0\ntensorflow\nkeras\nsix", "torch==1.13.0", ["six"]),
         ((), "torch==1.13.0\nonnxruntime-gpu", "torch==1.13.0", ["onnxruntime"]),
         ((), "torch==2.9.0; sys_platform == 'darwin'\ntorch==1.13.0", "torch==1.13.0", []),
@@ -122,6 +132,17 @@ def test_an_unclear_request_is_refused(new, args, text, code):
 def test_the_framework_and_its_companions_are_worked_out(new, args, text, framework, pip):
     result = new(*args, text=text, gpu="RTX 2080 Ti")
     assert (result["framework"], result["pip"]) == (framework, pip)
+
+
+@pytest.mark.parametrize("name", ["torchvision", "torchaudio"])
+def test_companions_are_known_for_the_newest_pytorch(new, name):
+    (line,) = new(text=f"torch\n{name}", gpu="RTX 4090")["pip"]
+    assert line.startswith(f"{name}==")
+
+
+def test_a_constraint_binds_the_framework(new, tmp_path):
+    (tmp_path / "pins.txt").write_text("torch==1.13.0")
+    assert new(text="torch\n-c pins.txt")["framework"] == "torch==1.13.0"
 
 
 def test_the_date_is_never_before_the_pinned_release(new, written):

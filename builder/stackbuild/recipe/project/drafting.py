@@ -45,11 +45,8 @@ def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Dr
     sources = Sources(Client(settings), reporter)
     look_up = looking_up(settings, reporter)
 
-    # The framework decides the Python, so until it is chosen a marker may hold for any.
-    pythons = pythons_in("3..")[::-1]
-    on_linux = [need for python in pythons for need in project.needs if holds(need, python)]
-    on_linux = list(dict.fromkeys(on_linux))
-    spec = framework_spec(on_linux, request.spec, notes)
+    on_linux = _on_linux(project.needs)
+    spec = framework_spec(on_linux, _on_linux(project.constraints), request.spec, notes)
     pins = _pins(on_linux, sources)
     period = _period(request, project, pins, notes)
     period = period and not_before_release(period, spec)
@@ -84,6 +81,12 @@ def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Dr
         left_out=tuple(dict.fromkeys(notes.left_out)),
         warnings=tuple(dict.fromkeys(notes.warnings)),
     )
+
+
+def _on_linux(needs: tuple[Need, ...]) -> list[Need]:
+    """The framework decides the Python, so until it is chosen a marker may hold for any."""
+    pythons = pythons_in("3..")[::-1]
+    return list(dict.fromkeys(need for python in pythons for need in needs if holds(need, python)))
 
 
 def _pins(needs: list[Need], sources: Sources) -> dict[Need, Files]:

@@ -14,7 +14,7 @@ from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.progress import Reporter
 from stackbuild.recipe.project.conda_trial import CondaTrial
-from stackbuild.recipe.project.knowledge import known
+from stackbuild.recipe.project.knowledge import is_tied_to_build
 from stackbuild.recipe.project.model import Need
 from stackbuild.recipe.project.notes import Notes
 from stackbuild.recipe.project.releases import Files, list_releases, newest_by, obtainable
@@ -53,7 +53,7 @@ class Sources:
         wheels, absent = [], []
         for need in asked.pip:
             # PyPI's are compiled against PyPI's build of the framework.
-            if is_conda_build and need.name in known()["companions"] and need.pin:
+            if is_conda_build and is_tied_to_build(need):
                 absent.append(need)
             elif found := obtainable(need, releases[need.name], stack.python, notes):
                 wheels.append(found)

@@ -11,8 +11,8 @@ from stackbuild.compat.spec import parse_spec
 from stackbuild.compat.stack import Stack
 from stackbuild.compat.versions import listed, minor, numbers
 from stackbuild.errors import InputError
-from stackbuild.recipe.project.knowledge import implied_framework, known, matches
-from stackbuild.recipe.project.model import Need
+from stackbuild.recipe.project.knowledge import implied_framework, is_tied_to_build, known, matches
+from stackbuild.recipe.project.model import Need, allows_series
 from stackbuild.recipe.project.notes import Notes
 from stackbuild.recipe.project.tidy import one_each
 
@@ -27,17 +27,21 @@ def framework_of(need: Need) -> str | None:
     return framework.name if framework else None
 
 
-def framework_spec(needs: Sequence[Need], given: str | None, notes: Notes) -> str:
+def framework_spec(
+    needs: Sequence[Need], constraints: Sequence[Need], given: str | None, notes: Notes
+) -> str:
     """A `given` spec wins, but one with no version takes the project's."""
     if given and (spec := parse_spec(given)).versions:
         return given
     name = spec.framework.name if given else _only_framework(needs, notes)
     # jaxlib's numbers are not always those of jax.
-    own = [n for n in needs if framework_of(n) == name and n.name != "jaxlib"]
-    named = one_each((replace(need, name=name) for need in own), ())
-    versions = ",".join(map(_final, str(named[0].versions).split(","))) if named else ""
+    own = [n for n in (*needs, *constraints) if framework_of(n) == name and n.name != "jaxlib"]
+    (asked,) = one_each((replace(need, name=name) for need in (*own, Need(name))), ())
+    clauses = [_final(clause) for clause in str(asked.versions).split(",") if clause]
+    if not asked.pin:
+        clauses += _implied_versions(asked, needs, notes)
     base, plus, tag = (given or name).partition("+")
-    return base + (versions or _implied_versions(name, needs, notes)) + plus + tag
+    return base + ",".join(clauses) + plus + tag
 
 
 def _only_framework(needs: Sequence[Need], notes: Notes) -> str:
@@ -69,19 +73,30 @@ def _final(clause: str) -> str:
     return clause[:2] + Version(clause[2:]).base_version
 
 
-def _implied_versions(name: str, needs: Sequence[Need], notes: Notes) -> str:
-    for need in needs:
-        if not need.pin or implied_framework(need.name) != name:
-            continue
-        series = minor(str(need.pin))
-        pairs = known()["companions"].get(need.name, {})
-        matching = [release for release, own in pairs.items() if own == series]
-        if need.name == "keras" and need.pin in _KERAS_IN_STEP:
-            matching = [series]
-        if matching:
-            notes.changes.append(f"{name} is held to {matching[-1]}, which {need} goes with.")
-            return f"=={matching[-1]}.*"
-    return ""
+def _implied_versions(framework: Need, needs: Sequence[Need], notes: Notes) -> list[str]:
+    """The series that the most telling pin goes with, of those that the project allows."""
+    fits = {
+        need: [series for series in _goes_with(need) if allows_series(framework.versions, series)]
+        for need in needs
+        if implied_framework(need.name) == framework.name
+    }
+    telling = min(filter(fits.get, fits), key=lambda need: len(fits[need]), default=None)
+    if not telling:
+        return []
+    first, last = fits[telling][0], fits[telling][-1]
+    span = first if first == last else f"the series from {first} to {last}"
+    notes.changes.append(f"{framework.name} is held to {span}, which {telling} goes with.")
+    return [f"=={first}.*"] if first == last else [f">={first}", f"<={last}.99"]
+
+
+def _goes_with(need: Need) -> list[str]:
+    if not need.pin:
+        return []
+    series = minor(str(need.pin))
+    if need.name == "keras" and need.pin in _KERAS_IN_STEP:
+        return [series]
+    pairs = known()["companions"].get(need.name, {})
+    return [release for release, own in pairs.items() if own == series]
 
 
 def beside_framework(needs: Sequence[Need], stack: Stack, notes: Notes) -> list[Need]:
@@ -89,6 +104,9 @@ def beside_framework(needs: Sequence[Need], stack: Stack, notes: Notes) -> list[
     others = {framework_of(need) for need in needs} - {None, stack.framework, _GUEST}
     own = [need for need in needs if framework_of(need) == stack.framework]
     is_as_asked = all(stack.version in need.versions for need in own)
+    for need in own:
+        if stack.version not in need.versions and need.name != "jaxlib":
+            notes.changes.append(f"The project asks for {need}, and gets {stack.version}.")
     kept = []
     for need in needs:
         framework = framework_of(need)
@@ -99,22 +117,26 @@ def beside_framework(needs: Sequence[Need], stack: Stack, notes: Notes) -> list[
         elif framework == _GUEST:
             on_cpu = replace(need, name=_GUEST, extras=frozenset())
             kept.append(notes.change(need, on_cpu, f"the stack's CUDA is {stack.framework}'s"))
-        elif matches(need.name, stack.pinned) and (
-            need.name in known()["companions"] or not is_as_asked
-        ):
+        elif matches(need.name, stack.pinned) and _must_match(need, stack, is_as_asked):
             kept.append(_matched(need, stack, notes))
         else:
             kept.append(need)
     return kept
 
 
-def _matched(need: Need, stack: Stack, notes: Notes) -> Need:
+def _must_match(need: Need, stack: Stack, is_as_asked: bool) -> bool:
     if need.name == "keras" and numbers(stack.version) < (2, 6):
-        return need
-    pairs = known()["companions"].get(need.name, {})
-    series = pairs.get(minor(stack.version))
-    if pairs and not series and Version(stack.version) < min(map(Version, pairs)):
-        return need
+        return False
+    if pairs := known()["companions"].get(need.name):
+        if need.pin and not is_tied_to_build(need):
+            return False
+        if minor(stack.version) in pairs:
+            return True
+    return not is_as_asked
+
+
+def _matched(need: Need, stack: Stack, notes: Notes) -> Need:
+    series = known()["companions"].get(need.name, {}).get(minor(stack.version))
     matched = need.at(f"=={series}.*" if series else "")
     if need.versions and not (series and need.pin and minor(str(need.pin)) == series):
         notes.change(need, matched, f"it must match {stack.framework} {stack.version}")

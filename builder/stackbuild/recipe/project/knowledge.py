@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from stackbuild.recipe.project.model import Need
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -31,6 +34,12 @@ def why_unwanted(name: str) -> str | None:
     if name in _standard_modules():
         return "part of Python itself"
     return next((row["why"] for row in known()["left_out"] if matches(name, row["names"])), None)
+
+
+def is_tied_to_build(need: Need) -> bool:
+    """Whether it is pinned to a release that was compiled against its framework."""
+    series = known()["companions"].get(need.name, {}).values()
+    return bool(series and need.pin and need.pin >= min(map(Version, series)))
 
 
 def implied_framework(name: str) -> str | None:

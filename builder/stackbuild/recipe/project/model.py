@@ -65,6 +65,10 @@ class Project:
     files: tuple[Path, ...] = ()
 
 
+def allows_series(versions: SpecifierSet, series: str) -> bool:
+    return any(f"{series}.{patch}" in versions for patch in range(30))
+
+
 def omitting(what: str, why: str) -> Project:
     return Project(left_out=(LeftOut(_BARE_LOGIN.sub("", redact(what)), why),))
 

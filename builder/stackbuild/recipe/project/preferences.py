@@ -13,7 +13,7 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.pythons import pythons_apart, pythons_in
 from stackbuild.errors import InputError
 from stackbuild.recipe.model import NO_CUDA
-from stackbuild.recipe.project.model import Need, Project
+from stackbuild.recipe.project.model import Need, Project, allows_series
 from stackbuild.recipe.project.notes import Notes
 from stackbuild.recipe.project.releases import Files, is_obtainable
 
@@ -69,8 +69,7 @@ def _on_cuda(choose: Callable[[str], Choice], free: Choice, cuda: str, notes: No
 
 def _suits(python: str, ranges: Sequence[SpecifierSet]) -> bool:
     """A stack has the last patch of its Python, whichever patch a project names."""
-    patches = [f"{python}.{patch}" for patch in range(30)]
-    return not ranges or any(patch in versions for versions in ranges for patch in patches)
+    return not ranges or any(allows_series(versions, python) for versions in ranges)
 
 
 def _best_pythons(ranges: Sequence[SpecifierSet], pins: Mapping[Need, Files]) -> list[str]:
