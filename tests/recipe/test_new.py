@@ -181,6 +181,21 @@ def test_leftovers_are_left_out_and_named(new, written):
     assert "no nvcc to compile flash-attn" in result["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["six==1.0", "--extra-index-url http://example.org/simple", "git+https://example.org/jax.git"],
+)
+def test_a_line_that_would_not_lock_is_left_out_and_named(new, line):
+    result = new(text=f"jax\nsix==1.1\nsix>=1\n{line}")
+    assert [entry["what"] for entry in result["left_out"]] == [line]
+    assert (result["pip"], result["index"]) == (["six==1.1"], None)
+
+
+def test_another_release_than_the_projects_is_a_change(new):
+    changes = new(text="tensorflow==2.4.0\ntensorflow-gpu==2.3.0")["changes"]
+    assert changes == ["The project asks for tensorflow-gpu==2.3.0, and gets 2.4.0."]
+
+
 def test_logins_reach_neither_the_recipe_nor_the_result(new, written):
     address = "https://me:hunter2@example.org"
     lines = [

@@ -23,7 +23,7 @@ from stackbuild.recipe.project.notes import Notes
 from stackbuild.recipe.project.period import Period, from_history, from_pins, not_before_release
 from stackbuild.recipe.project.preferences import preferred_choice
 from stackbuild.recipe.project.releases import Files
-from stackbuild.recipe.project.tidy import apt_for, holds, one_each, tidied
+from stackbuild.recipe.project.tidy import apt_for, contradicts, holds, one_each, tidied
 from stackbuild.settings import Settings
 
 
@@ -165,7 +165,13 @@ def _with_packages(
     for need in project.needs:
         if all(need.name != other.name for other in needs):
             notes.omit(need.name, "its marker is for another system or Python")
-    needs = [need for need in one_each(needs, constraints) if need.name not in from_source]
+    combined = {need.name: need for need in one_each(needs, constraints)}
+    for need in needs:
+        if need.name in from_source:
+            notes.omit(need, "the project gives an address for it too")
+        elif contradicts(need, combined[need.name]):
+            notes.omit(need, "another line pins a different version")
+    needs = [need for need in combined.values() if need.name not in from_source]
     packages = Packages(beside_framework(needs, stack, notes), project.conda, constraints)
     if sources:
         try:

@@ -12,8 +12,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from stackbuild.errors import InputError
-from stackbuild.net.mirrors import redact
+from stackbuild.compat.frameworks import find_framework
+from stackbuild.errors import InputError, StackbuildError
+from stackbuild.net.mirrors import redact, require_trusted
 from stackbuild.recipe.document import Text
 from stackbuild.recipe.model import NO_CUDA, PipRequirement
 from stackbuild.recipe.project.conda_specs import read_conda_spec
@@ -68,6 +69,10 @@ def _option(flag: str, value: str) -> Project:
     if flag in ("-f", "--find-links"):
         return omitting(shown, "a recipe takes an index, or a wheel's own address or path")
     if flag == "--extra-index-url" and re.fullmatch(r"https?://[!-~]+", value):
+        try:
+            require_trusted(value)
+        except (StackbuildError, ValueError):
+            return omitting(shown, "an index needs an https:// address, to vouch for its hashes")
         return Project(indexes=(redact(value).rstrip("/"),), warnings=_login_warning(value))
     return omitting(shown, "the main index is a setting of the machine that builds")
 
@@ -130,6 +135,8 @@ def _address(url: str, named: Requirement | None = None) -> Project:
     egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", url)
     guessed = egg[1] if egg else re.split(r"\.git\b|@", filename)[0]
     name = canonicalize_name(named.name if named else guessed)
+    if find_framework(name):
+        return replace(omitting(url, "a stack has a release of its framework"), needs=(Need(name),))
     if named:
         named.url = clean
     source = PipRequirement(str(named) if named else clean, name)

@@ -70,6 +70,13 @@ def one_each(needs: Iterable[Need], constraints: Iterable[Need]) -> list[Need]:
     return combined
 
 
+def contradicts(need: Need, pinned: Need) -> bool:
+    """Whether `need` rules out the version or series that `pinned` is held to."""
+    if not pinned.pin or pinned.pin in need.versions:
+        return False
+    return not (need.pin and need.pin in pinned.versions)
+
+
 def apt_for(names: Iterable[str]) -> tuple[str, ...]:
     table = known()["apt"]
     return tuple(sorted({package for name in names for package in table.get(name, ())}))
