@@ -271,3 +271,45 @@ def test_another_makers_gpu_gets_the_cpu_stack_and_the_reason(cli):
     answer = cli("choose", "torch", "--gpu", "Radeon RX 6800", "--json").json
     assert answer["cuda"] is None
     assert "only on NVIDIA's GPUs" in answer["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("spec", "python", "expected"),
+    [
+        ("torch 1.9.1", None, ("3.9", "torch-1.9-cu111")),
+        ("torch 1.9.1", "3.9", ("3.9", "torch-1.9-cu111")),
+        ("torch 1.9.1", "3.7", ("3.7", None)),
+        ("tf 2.10", None, ("3.10", "tf-2.10-cu112")),
+        ("tf 2.10.0", None, ("3.8", None)),
+    ],
+)
+def test_the_catalogues_python_is_preferred_for_its_own_stack(spec, python, expected):
+    choice = ask(spec, "RTX 3060", python=python)
+    assert (choice.python, choice.catalogue) == expected
+
+
+def test_an_alternative_has_the_python_that_asking_for_it_gives():
+    offer = ask("torch==1.9.1+cu102", "RTX 3060").alternatives[0]
+    assert "with Python 3.9 and CUDA 11.1" in offer
+
+
+@pytest.mark.parametrize("spec", ["torch 1.13", "torch 2.6", "torch 2.7"])
+def test_a_new_gpu_is_offered_a_release_that_needs_neither_jit_nor_an_index(spec):
+    offers = ask(spec, "RTX 5090").alternatives
+    assert any("PyTorch 2.8.0" in o and "from PyPI, runs natively" in o for o in offers)
+
+
+def test_no_wsl2_driver_is_named_for_a_gpu_that_wsl2_cannot_use():
+    said = why(ask("torch", "K80"))
+    assert "It needs driver 450.80.02 or later on Linux." in said
+    assert "495" not in said
+
+
+@pytest.mark.parametrize("python", ["2.7", "3.5"])
+def test_pypi_is_not_blamed_for_a_python_that_no_stack_has(python):
+    said = why(ask("torch 1.4", "T4", python=python))
+    assert f"No stack has a Python as old as {python}, so it is the nearest: 3.6." in said
+
+
+def test_a_name_that_fits_several_gpus_is_refused_by_the_newest():
+    assert "no kernels for the newest of them (capability 3.5)" in why(ask("torch 1.13", "GT 730"))

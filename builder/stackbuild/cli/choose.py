@@ -83,18 +83,14 @@ def choose(
 
     host, look_up = host_from(gpu, driver, host_file), looking_up(load_settings(), Terminal())
     choice = choosing.choose(" ".join(spec), host, python=python, look_up=look_up)
-    entry = None if choice.runs == "no" else _catalogue_entry(choice, python)
     if as_json:
-        document = {key: getattr(choice, key) for key in (*_KEYS, "source")}
-        print_json(document | {"catalogue": entry and entry[0]})
+        print_json({key: getattr(choice, key) for key in (*_KEYS, "source", "catalogue")})
     else:
         _print(choice)
         given = {"--gpu": gpu, "--driver": driver, "--python": python, "--host": host_file}
         options = [word for flag, value in given.items() if value for word in (flag, str(value))]
-        if entry:
-            name, its_python = entry
-            but = "" if its_python == choice.python else f", with Python {its_python}"
-            click.echo(f"\nThe catalogue has this stack{but}:\n  stackbuild build {name}")
+        if choice.catalogue:
+            click.echo(f"\nThe catalogue has this stack:\n  stackbuild build {choice.catalogue}")
         elif choice.runs != "no":
             command = _typed(["stackbuild", "new", " ".join(spec), *options, "-o", "stack.yaml"])
             click.echo(f"\nTo write it as a recipe:\n  {command}")
@@ -116,26 +112,6 @@ def _print(choice: "Choice") -> None:
             click.echo(f"\n{title}:")
         for sentence in sentences:
             click.echo(f"  - {sentence}")
-
-
-def _catalogue_entry(choice: "Choice", python: str | None) -> tuple[str, str] | None:
-    """Its name and its Python, which may be another unless one was asked for."""
-    from stackbuild.compat.selection import select
-    from stackbuild.compat.versions import minor
-    from stackbuild.recipe.catalogue import catalogue
-
-    wanted = (choice.framework, choice.version, choice.cuda, choice.cudnn)
-    for name, path in catalogue().items():
-        # Entries are named after their series, which spares reading the others.
-        if minor(choice.version) in name.split("-"):
-            from stackbuild.recipe.read import read_recipe
-
-            own = select(read_recipe(path))
-            version, cuda = own.option.release.version, own.option.cuda
-            is_same = (own.framework.name, version, cuda, own.cudnn) == wanted
-            if is_same and (not python or own.python == choice.python):
-                return name, own.python
-    return None
 
 
 def _typed(words: Sequence[str]) -> str:

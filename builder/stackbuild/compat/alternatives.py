@@ -29,23 +29,32 @@ def instead_of(best: Candidate, spec: Spec, host: Host, python: str | None) -> I
 
 
 def nearest_releases(start: Release, spec: Spec, host: Host, python: str | None) -> Iterator[str]:
-    """The nearest that runs. If that needs an index, then also the nearest that does not."""
+    return map(_offer, _nearest(start, spec, host, python))
+
+
+def _nearest(start: Release, spec: Spec, host: Host, python: str | None) -> Iterator[Candidate]:
+    """The nearest that runs, and then any further one that spares an index or JIT."""
     spec = replace(spec, tagged=False)
-    offered = False
+    offered: list[Candidate] = []
     for releases in _by_distance(start, spec.framework.releases):
         options = [
             o for o in options_of(spec.framework, releases) if bool(o.cuda) == bool(host.gpus)
         ]
         found = next(iter(ranked(spec, options, host, python)), None)
-        if found and found.runs != "no" and not (offered and found.lacks_index):
-            yield _offer(found)
-            offered = True
-            if not found.lacks_index:
+        if found and found.runs != "no" and all(_spares(found, other) for other in offered):
+            yield found
+            offered.append(found)
+            if not found.lacks_index and found.runs != "jit":
                 return
 
 
+def _spares(found: Candidate, other: Candidate) -> bool:
+    spares_jit = (found.runs, other.runs) == ("native", "jit")
+    return spares_jit or (other.lacks_index and not found.lacks_index)
+
+
 def beside(
-    candidates: Sequence[Candidate], spec: Spec, python: str | None, as_of: date | None
+    candidates: Sequence[Candidate], spec: Spec, host: Host, python: str | None, as_of: date | None
 ) -> Iterator[str]:
     """For a build that runs: what an index would add, or how to do without one."""
     best, *others = candidates
@@ -57,6 +66,9 @@ def beside(
         plain = [c for c in ranked(spec, with_cuda, Host(), python) if not c.lacks_index]
         for found in plain[:1]:
             yield f"{described(found.chosen)}, is larger but needs no index, and runs on the CPU."
+    elif best.lacks_index:
+        nearest = _nearest(release, spec, host, python)
+        yield from (f"{_offer(c)} It needs no index." for c in nearest if not c.lacks_index)
     if best.lacks_index:
         return
     for other in others:

@@ -9,6 +9,7 @@ from stackbuild.compat import alternatives, reasons, refusals
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs
 from stackbuild.compat.options import Option, options_of
+from stackbuild.compat.pythons import is_before_stacks
 from stackbuild.compat.ranking import Candidate, ranked, runs_on_host
 from stackbuild.compat.releases import LookUp, OldReleaseError, matching_releases, up_to_date
 from stackbuild.compat.selection import Selection, cuda_asked, has_cuda
@@ -40,6 +41,8 @@ class Choice:
     """`pypi`, `conda-forge`, or `index` for the framework's own wheel index."""
     index_folder: str | None = None
     """Such as `cu111`, where the recipe needs `index: ADDRESS/cu111` as no address is set."""
+    catalogue: str | None = None
+    """The name of the entry that is this very stack, if it runs."""
 
 
 def choose(
@@ -81,7 +84,7 @@ def choose(
     if best.runs == "no":
         offers = alternatives.instead_of(best, asked, host, python)
     else:
-        offers = alternatives.beside(candidates, asked, python, as_of)
+        offers = alternatives.beside(candidates, asked, host, python, as_of)
     return _choice(best, [*host.notes, *_reasons(best, candidates, host, python)], list(offers))
 
 
@@ -161,9 +164,14 @@ def _about_python(best: Candidate, candidates: Sequence[Candidate], python: str 
     if not python:
         if pythons == chosen.python:
             return f"This build exists for Python {pythons} alone."
+        if best.catalogue:
+            entry = f"The catalogue's {best.catalogue}"
+            return f"It is built for Python {pythons}. {entry} has {chosen.python}."
         return f"It is built for Python {pythons}. Packages of its time suit {chosen.python} best."
     if agree(python, chosen.python):
         return f"It has a build for Python {chosen.python}, as asked."
+    if is_before_stacks(python):
+        return f"No stack has a Python as old as {python}, so it is the nearest: {chosen.python}."
     has_it = (c for c in candidates if agree(python, c.chosen.python))
     kind = " that runs here" if best.runs != "no" and any(c.runs == "no" for c in has_it) else ""
     return (
@@ -187,4 +195,5 @@ def _choice(best: Candidate, why: Sequence[str], offers: Sequence[str]) -> Choic
         requirement=f"{name}=={version}" + (f"+{build.tag}" if build.source == "index" else ""),
         source=build.source,
         index_folder=(build.folder or build.tag) if best.lacks_index else None,
+        catalogue=None if best.runs == "no" else best.catalogue,
     )

@@ -25,6 +25,11 @@ def default_python(offered: Sequence[str], day: date) -> str:
     return settled[-1] if settled else usual[0]
 
 
+def is_before_stacks(python: str) -> bool:
+    """A framework may well have had a build for it, but the facts leave those out."""
+    return numbers(python) < min(map(numbers, table("python")["released"]))
+
+
 def pythons_apart(asked: str, offered: str) -> int:
     """In minor versions. Python 2 is further from each Python 3 the newer that is."""
     if agree(asked, offered):

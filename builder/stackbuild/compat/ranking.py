@@ -1,9 +1,10 @@
 """Which of the ways to install a framework suits a machine best."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
+from stackbuild.compat.catalogued import entry_for
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs, cudnn_allows, worst
@@ -21,6 +22,8 @@ class Candidate:
     runs: Runs
     misses: int
     """How many of the capabilities in question it cannot serve."""
+    catalogue: str | None
+    """The name of the entry that is this very stack, if it runs."""
 
     @property
     def lacks_index(self) -> bool:
@@ -74,12 +77,10 @@ def _runs_on_gpu(chosen: Selection, gpu: Gpu, host: Host) -> Runs:
 
 
 def _fitted(spec: Spec, option: Option, host: Host, python: str | None) -> Candidate:
-    """With the nearest Python, and the first cuDNN that serves every GPU if any does."""
-    nearest = (
-        min(option.pythons, key=lambda own: pythons_apart(python, own))
-        if python
-        else default_python(option.pythons, option.release.day)
-    )
+    """With the first cuDNN that serves every GPU if any does, and the nearest Python.
+
+    Where no Python is asked for, it is the catalogue's, as that stack is the one that is tested.
+    """
     index = own_index(spec.framework, option.build)
     capabilities = [capability for gpu in host.gpus for capability in gpu.capabilities]
 
@@ -87,6 +88,15 @@ def _fitted(spec: Spec, option: Option, host: Host, python: str | None) -> Candi
     cudnns = option.cudnns
     serving = (cudnn for cudnn in cudnns if all(cudnn_allows(cudnn, own) for own in known))
     cudnn = next(chain(serving, cudnns), None)
+    nearest = (
+        min(option.pythons, key=lambda own: pythons_apart(python, own))
+        if python
+        else default_python(option.pythons, option.release.day)
+    )
     chosen = Selection(spec.framework, option, nearest, cudnn, index)
-    verdicts = [verdict(chosen, capability, host.driver) for capability in capabilities]
-    return Candidate(chosen, runs_on_host(chosen, host), verdicts.count("no"))
+    runs = runs_on_host(chosen, host)
+    misses = [verdict(chosen, capability, host.driver) for capability in capabilities].count("no")
+    entry = None if runs == "no" else entry_for(option, cudnn)
+    if entry and (not python or entry.python == nearest):
+        return Candidate(replace(chosen, python=entry.python), runs, misses, entry.name)
+    return Candidate(chosen, runs, misses, None)

@@ -43,8 +43,10 @@ def about_gpu(chosen: Selection, gpu: Gpu) -> Iterator[str]:
         yield f"The name `{gpu.name}` fits GPUs of capability {listed(gpu.could_be)}."
     if gpu.capability:
         yield _about_kernels(chosen, gpu, gpu.capability)
-    elif len({facts_verdict(chosen, capability) for capability in gpu.could_be}) == 1:
-        yield _about_kernels(chosen, Gpu("oldest of them", None), gpu.could_be[0])
+    elif len(verdicts := {facts_verdict(chosen, own) for own in gpu.could_be}) == 1:
+        # That the oldest cannot run it would leave its reader hoping for the others.
+        which, place = ("newest", -1) if verdicts == {"no"} else ("oldest", 0)
+        yield _about_kernels(chosen, Gpu(f"{which} of them", None), gpu.could_be[place])
     else:
         yield (
             f"The capability of `{gpu.name}` is unknown, and so is whether this runs on it. "
@@ -133,7 +135,8 @@ def _about_kernels(chosen: Selection, gpu: Gpu, capability: str) -> str:
         return f"The build, CUDA and cuDNN all have native kernels for {name}."
     titles = ("the build", f"CUDA {chosen.option.cuda}", f"cuDNN {chosen.cudnn}")
     verdicts = (parts.own, parts.cuda, parts.cudnn)
-    slow = " or ".join(title for title, runs in zip(titles, verdicts, strict=True) if runs == "jit")
+    *others, last = (title for title, runs in zip(titles, verdicts, strict=True) if runs == "jit")
+    slow = f"{', '.join(others)} or {last}" if others else last
     return (
         f"There are no native kernels for {name} in {slow}. The driver compiles them from PTX "
         "(JIT), so the first start takes minutes or longer."

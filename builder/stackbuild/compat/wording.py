@@ -1,6 +1,6 @@
 """What builds, GPUs and drivers are called in a sentence."""
 
-from stackbuild.compat.drivers import Floor, wsl2_floor
+from stackbuild.compat.drivers import Floor, wsl2_floor, wsl2_serves
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.selection import Selection
@@ -34,6 +34,8 @@ def driver_from(floor: Floor, host: Host) -> str:
     on_windows = floor.raised_to(wsl2_floor())
     if host.driver:
         return f"driver {on_windows.on(host.driver)} or later"
+    if any((own := gpu.capabilities[-1]) and not wsl2_serves(own) for gpu in host.gpus):
+        return f"driver {floor.linux} or later on Linux"
     if floor.linux == on_windows.windows:
         return f"driver {floor.linux} or later"
     return f"driver {floor.linux} or later on Linux, or {on_windows.windows} or later for WSL2"
