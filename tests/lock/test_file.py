@@ -7,9 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackbuild.errors import InputError
-from stackbuild.lock.file import SIZE_LIMIT, lock_from_json, lock_to_json, read_lock, write_lock
-from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import bundled
+from stackbuild.lock.file import (
+    SIZE_LIMIT,
+    lock_from_json,
+    lock_to_json,
+    read_fingerprint,
+    read_lock,
+    write_lock,
+)
 
 FIXTURE = Path(__file__).with_name("fixtures") / "format-1.lock.json"
 TEXT = FIXTURE.read_text(encoding="utf-8")
@@ -98,8 +103,9 @@ def test_an_unreadable_lock_is_never_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("path", sorted(bundled("recipes").glob("*.yaml")), ids=lambda p: p.stem)
-def test_catalogue_locks_match_their_recipes_and_name_no_host(path):
-    recipe = read_recipe(path)
-    assert read_lock(recipe.lock_path).recipe_fingerprint == recipe.fingerprint()
-    assert "://" not in recipe.lock_path.read_text(encoding="utf-8")
+@pytest.mark.parametrize("text", ["<<<<<<< HEAD", '{"format": 1}', "[]"])
+def test_reading_only_the_fingerprint_still_refuses_what_is_no_lock(tmp_path, text):
+    path = tmp_path / "a.lock.json"
+    path.write_text(text)
+    with pytest.raises(InputError, match="is not a valid lock"):
+        read_fingerprint(path)

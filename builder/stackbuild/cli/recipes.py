@@ -26,7 +26,7 @@ def list_catalogue(as_json: bool) -> None:
 
 def _described(path: Path) -> dict[str, Any]:
     from stackbuild.compat.selection import select
-    from stackbuild.lock.current import matching_lock
+    from stackbuild.lock.current import is_locked
     from stackbuild.recipe.read import read_recipe
 
     recipe = read_recipe(path)
@@ -38,7 +38,7 @@ def _described(path: Path) -> dict[str, Any]:
         "python": chosen.python,
         "cuda": chosen.option.cuda,
         "cudnn": chosen.cudnn,
-        "locked": matching_lock(recipe) is not None,
+        "locked": is_locked(recipe),
     }
 
 

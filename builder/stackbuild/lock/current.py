@@ -5,17 +5,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stackbuild.errors import StackbuildError
-from stackbuild.lock.file import read_lock, write_lock
+from stackbuild.lock.file import read_fingerprint, read_lock, write_lock
 from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
 from stackbuild.recipe.model import Recipe
 from stackbuild.settings import Settings
 
 
+def is_locked(recipe: Recipe) -> bool:
+    """Whether a lock is beside the recipe, and the recipe has not changed since."""
+    path = recipe.lock_path
+    return path.exists() and read_fingerprint(path) == recipe.fingerprint()
+
+
 def matching_lock(recipe: Recipe) -> Lock | None:
-    """The lock beside the recipe, unless the recipe has changed since."""
-    lock = read_lock(recipe.lock_path) if recipe.lock_path.exists() else None
-    return lock if lock and lock.recipe_fingerprint == recipe.fingerprint() else None
+    return read_lock(recipe.lock_path) if is_locked(recipe) else None
 
 
 def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False) -> Recipe:
@@ -23,7 +27,7 @@ def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False
     if os.access(recipe.path.parent, os.W_OK):
         return recipe
     moved = replace(recipe, path=settings.home / "locks" / recipe.path.name)
-    return moved if anew or matching_lock(moved) or not matching_lock(recipe) else recipe
+    return moved if anew or is_locked(moved) or not is_locked(recipe) else recipe
 
 
 def lock_if_needed(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock:

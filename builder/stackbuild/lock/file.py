@@ -2,13 +2,16 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from stackbuild.errors import InputError
 from stackbuild.files import read_text, write_atomically
 from stackbuild.lock.model import Lock, LockedFile, Source
+
+Taken = TypeVar("Taken")
 
 FORMAT = 1
 SIZE_LIMIT = 4 << 20
@@ -37,6 +40,10 @@ def lock_to_json(lock: Lock) -> str:
 
 def lock_from_json(text: str, origin: str) -> Lock:
     """`origin` tells the user where the text came from."""
+    return _parsed(text, origin, _lock)
+
+
+def _parsed(text: str, origin: str, take: "Callable[[_Object], Taken]") -> Taken:
     try:
         if len(text) > SIZE_LIMIT:
             raise ValueError(f"it is over the limit of {SIZE_LIMIT // 1024} KiB")
@@ -47,7 +54,7 @@ def lock_from_json(text: str, origin: str) -> Lock:
                 f"{origin} is a lock of format {found}, and this stackbuild reads up to {FORMAT}.",
                 "Upgrade stackbuild.",
             )
-        return _lock(document)
+        return take(document)
     except (ValueError, RecursionError) as error:
         raise InputError(
             "lock-invalid",
@@ -58,6 +65,12 @@ def lock_from_json(text: str, origin: str) -> Lock:
 
 def read_lock(path: Path) -> Lock:
     return lock_from_json(read_text(path, limit=SIZE_LIMIT), str(path))
+
+
+def read_fingerprint(path: Path) -> str:
+    """That of the lock's recipe, without the time that checking every file takes."""
+    text = read_text(path, limit=SIZE_LIMIT)
+    return _parsed(text, str(path), lambda lock: lock.text("recipe_fingerprint", _SHA256))
 
 
 def write_lock(path: Path, lock: Lock) -> None:
