@@ -147,6 +147,7 @@ def test_a_damaged_framework_is_unknown_however_good_the_rest(audited):
     code = library(gpu=fatbin("80"))
     found = audited({TORCH: code[:-100], CUDNN: code})
     assert (runs(found, "8.6"), found.unreadable) == ("unknown", {TORCH: "it is cut short"})
+    assert found.read == 1
 
 
 def test_a_cpu_build_is_one_even_beside_cuda(audited):
@@ -334,4 +335,4 @@ def test_a_wrong_target_is_explained(cli, tmp_path, target, code):
 def test_a_real_stack_lacks_nothing(real_stack):
     found = audit_image(real_stack.store, real_stack.image, Reporter())
     assert (found.missing, found.unreadable, found.cpu_only) == ([], {}, True)
-    assert found.examined > 500
+    assert found.read > 500

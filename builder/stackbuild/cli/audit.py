@@ -70,7 +70,7 @@ def audit_check(store: "Store", image: "Image", reporter: Reporter) -> Check:
     if gpu and found.verdict(gpu).runs in ("jit", "no"):
         reporter.warn(f"This machine's {_on_gpu(found, gpu)}")
     lines = [f"{each.name} is missing: {_askers(each)}" for each in found.missing]
-    lines = lines or [f"{found.examined} binaries find every library that they need"]
+    lines = lines or [f"{found.read} binaries find every library that they need"]
     lines += (f"{path} could not be read: {why}" for path, why in found.unreadable.items())
     lines += _served(found)
     return Check("audit", "failed" if found.missing else "passed", "\n".join(lines))
@@ -103,7 +103,7 @@ def _own_gpu(found: "Audit") -> "Gpu | None":
 
 
 def _print_audit(found: "Audit", gpu: "Gpu | None") -> None:
-    if not found.examined:
+    if not (found.read or found.unreadable):
         click.echo("It holds no Linux libraries, and the audit reads no others.")
         return
     deciding = [(each, each.deciding) for each in found.libraries if each.deciding]
@@ -132,9 +132,7 @@ def _print_audit(found: "Audit", gpu: "Gpu | None") -> None:
         click.echo(f"optional    {each.name}, for {each.optional_for}: {_askers(each)}")
     for each in found.missing:
         click.echo(f"{click.style('missing', fg='red')}     {each.name}: {_askers(each)}")
-    click.echo(
-        f"Binaries read: {found.examined}. Libraries missing: {len(found.missing) or 'none'}."
-    )
+    click.echo(f"Binaries read: {found.read}. Libraries missing: {len(found.missing) or 'none'}.")
     if found.missing and not found.is_image:
         click.echo("Other wheels or the system may supply them: neither was searched.")
     if found.cpu_only:

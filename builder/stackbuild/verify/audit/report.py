@@ -27,8 +27,8 @@ _LOADER_FOLDERS = ("/lib/x86_64-linux-gnu", places.SYSTEM_LIBRARIES, "/lib", "/u
 
 @dataclass(frozen=True)
 class Audit:
-    examined: int
-    """How many binaries were read."""
+    read: int
+    """How many binaries were read, less the damaged ones."""
     missing: Sequence[Absent]
     optional: Sequence[Absent]
     unreadable: Mapping[str, str]
@@ -87,7 +87,7 @@ def audit_path(path: Path, reporter: Reporter) -> Audit:
 def _audit(tree: Tree, absent: Sequence[Absent], cudnn: str | None, *, cpu_only: bool) -> Audit:
     binaries = tree.binaries()
     return Audit(
-        examined=len(binaries),
+        read=sum(not binary.damage for binary in binaries.values()),
         missing=[library for library in absent if not library.optional_for],
         optional=[library for library in absent if library.optional_for],
         unreadable={tree.shown(path): b.damage for path, b in binaries.items() if b.damage},
