@@ -54,7 +54,7 @@ def new(
 
     SPEC is as for `choose`. With --from, it takes the place of the project's framework.
     """
-    from stackbuild.recipe.project.drafting import Request, draft_recipe
+    from stackbuild.project.drafting import Request, draft_recipe
     from stackbuild.recipe.write import printable, write_recipe
 
     if not (spec or project):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 
 from stackbuild.lock.target import applies
+from stackbuild.project.knowledge import known, why_unwanted
+from stackbuild.project.model import Need, Project
+from stackbuild.project.notes import Notes
 from stackbuild.recipe.draft import LeftOut
-from stackbuild.recipe.project.knowledge import known, why_unwanted
-from stackbuild.recipe.project.model import Need, Project
-from stackbuild.recipe.project.notes import Notes
 
 
 def tidied(project: Project, notes: Notes) -> Project:

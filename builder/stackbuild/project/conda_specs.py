@@ -5,9 +5,9 @@ import re
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from stackbuild.compat.versions import minor
+from stackbuild.project.knowledge import known, matches
+from stackbuild.project.model import Need, Project, omitting
 from stackbuild.recipe.model import NO_CUDA
-from stackbuild.recipe.project.knowledge import known, matches
-from stackbuild.recipe.project.model import Need, Project, omitting
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>\w[\w.-]*) *"

@@ -12,10 +12,10 @@ from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.pythons import pythons_apart, pythons_in
 from stackbuild.errors import InputError
+from stackbuild.project.model import Need, Project, allows_series
+from stackbuild.project.notes import Notes
+from stackbuild.project.releases import Files, is_obtainable
 from stackbuild.recipe.model import NO_CUDA
-from stackbuild.recipe.project.model import Need, Project, allows_series
-from stackbuild.recipe.project.notes import Notes
-from stackbuild.recipe.project.releases import Files, is_obtainable
 
 Choose = Callable[[str, Host, str | None, str | None], Choice]
 """Takes a spec, a host, a Python and a CUDA."""

@@ -15,10 +15,10 @@ from packaging.version import InvalidVersion, Version
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.project.conda_specs import read_conda_spec
+from stackbuild.project.model import Need, Project, merged, omitting
 from stackbuild.recipe.document import Text
 from stackbuild.recipe.model import NO_CUDA, PipRequirement
-from stackbuild.recipe.project.conda_specs import read_conda_spec
-from stackbuild.recipe.project.model import Need, Project, merged, omitting
 from stackbuild.recipe.requirements import Entry, entries_of, parse_requirement
 
 _LONGEST_LINE = 2000

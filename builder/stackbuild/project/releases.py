@@ -12,8 +12,8 @@ from pypi_simple import DistributionPackage
 
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.target import best_wheel
-from stackbuild.recipe.project.model import Need
-from stackbuild.recipe.project.notes import Notes
+from stackbuild.project.model import Need
+from stackbuild.project.notes import Notes
 
 Files = dict[Version, list[DistributionPackage]]
 _AT_ONCE = 8

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from stackbuild.project.model import Need
 from stackbuild.recipe.draft import LeftOut
-from stackbuild.recipe.project.model import Need
 
 
 @dataclass

@@ -13,12 +13,12 @@ from stackbuild.lock.uv import Solution, Uv
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.progress import Reporter
-from stackbuild.recipe.project.conda_trial import CondaTrial
-from stackbuild.recipe.project.knowledge import is_tied_to_build
-from stackbuild.recipe.project.model import Need
-from stackbuild.recipe.project.notes import Notes
-from stackbuild.recipe.project.releases import Files, list_releases, newest_by, obtainable
-from stackbuild.recipe.project.wheel_trial import WheelTrial
+from stackbuild.project.conda_trial import CondaTrial
+from stackbuild.project.knowledge import is_tied_to_build
+from stackbuild.project.model import Need
+from stackbuild.project.notes import Notes
+from stackbuild.project.releases import Files, list_releases, newest_by, obtainable
+from stackbuild.project.wheel_trial import WheelTrial
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from stackbuild.recipe.project.model import Need
+from stackbuild.project.model import Need
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -8,10 +8,10 @@ from pathlib import Path
 from stackbuild.compat.options import options_of
 from stackbuild.compat.releases import NewerReleaseError, OldReleaseError, matching_releases
 from stackbuild.compat.spec import parse_spec
-from stackbuild.recipe.project.history import last_worked_on
-from stackbuild.recipe.project.model import Need
-from stackbuild.recipe.project.notes import Notes
-from stackbuild.recipe.project.releases import Files, pinned_on
+from stackbuild.project.history import last_worked_on
+from stackbuild.project.model import Need
+from stackbuild.project.notes import Notes
+from stackbuild.project.releases import Files, pinned_on
 
 
 @dataclass(frozen=True)

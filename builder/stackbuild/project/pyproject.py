@@ -12,9 +12,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
+from stackbuild.project.model import Project, merged, omitting
+from stackbuild.project.pip_lines import read_pip_lines
 from stackbuild.recipe.document import Text
-from stackbuild.recipe.project.model import Project, merged, omitting
-from stackbuild.recipe.project.pip_lines import read_pip_lines
 from stackbuild.recipe.requirements import SIZE_LIMIT
 
 if sys.version_info >= (3, 11):

@@ -7,8 +7,8 @@ from datetime import date
 import pytest
 
 from stackbuild.errors import InputError
-from stackbuild.recipe.project.folder import read_project
-from stackbuild.recipe.project.history import last_worked_on
+from stackbuild.project.folder import read_project
+from stackbuild.project.history import last_worked_on
 
 WINDOWS_EXPORT = r"""name: paper
 channels: [pytorch, defaults]

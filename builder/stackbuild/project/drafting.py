@@ -13,17 +13,17 @@ from stackbuild.errors import StackbuildError
 from stackbuild.lock.newer import looking_up
 from stackbuild.net.client import Client
 from stackbuild.progress import Reporter
+from stackbuild.project.fit import Packages, Sources
+from stackbuild.project.folder import read_project
+from stackbuild.project.framework import beside_framework, framework_spec
+from stackbuild.project.model import Need, Project
+from stackbuild.project.notes import Notes
+from stackbuild.project.period import Period, from_history, from_pins, not_before_release
+from stackbuild.project.preferences import preferred_choice
+from stackbuild.project.releases import Files
+from stackbuild.project.tidy import apt_for, contradicts, holds, one_each, tidied
 from stackbuild.recipe.draft import Draft
 from stackbuild.recipe.model import NO_CUDA, PipRequirement, Recipe
-from stackbuild.recipe.project.fit import Packages, Sources
-from stackbuild.recipe.project.folder import read_project
-from stackbuild.recipe.project.framework import beside_framework, framework_spec
-from stackbuild.recipe.project.model import Need, Project
-from stackbuild.recipe.project.notes import Notes
-from stackbuild.recipe.project.period import Period, from_history, from_pins, not_before_release
-from stackbuild.recipe.project.preferences import preferred_choice
-from stackbuild.recipe.project.releases import Files
-from stackbuild.recipe.project.tidy import apt_for, contradicts, holds, one_each, tidied
 from stackbuild.settings import Settings
 
 

@@ -11,10 +11,10 @@ from stackbuild.compat.spec import parse_spec
 from stackbuild.compat.stack import Stack
 from stackbuild.compat.versions import listed, minor, numbers
 from stackbuild.errors import InputError
-from stackbuild.recipe.project.knowledge import implied_framework, is_tied_to_build, known, matches
-from stackbuild.recipe.project.model import Need, allows_series
-from stackbuild.recipe.project.notes import Notes
-from stackbuild.recipe.project.tidy import one_each
+from stackbuild.project.knowledge import implied_framework, is_tied_to_build, known, matches
+from stackbuild.project.model import Need, allows_series
+from stackbuild.project.notes import Notes
+from stackbuild.project.tidy import one_each
 
 # Beside another framework, its CPU wheel is a library like any other.
 _GUEST = "onnxruntime"

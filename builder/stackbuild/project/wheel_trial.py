@@ -8,8 +8,8 @@ from pathlib import Path
 from stackbuild.compat.stack import Stack
 from stackbuild.lock.uv import ConflictError, NotPureError, Problem, Solution, Uv
 from stackbuild.lock.wheel_files import write_empty_wheel
-from stackbuild.recipe.project.model import Need
-from stackbuild.recipe.project.notes import Notes
+from stackbuild.project.model import Need
+from stackbuild.project.notes import Notes
 
 _NEEDS_COMPILER = "its source does not build as pure Python, so try it under `conda:`"
 

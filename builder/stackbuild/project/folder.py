@@ -9,10 +9,10 @@ from pathlib import Path
 
 from stackbuild.errors import InputError
 from stackbuild.files import is_file
-from stackbuild.recipe.project.environment import read_environment
-from stackbuild.recipe.project.model import Project, merged, omitting
-from stackbuild.recipe.project.pip_lines import read_pip_lines
-from stackbuild.recipe.project.pyproject import read_pyproject
+from stackbuild.project.environment import read_environment
+from stackbuild.project.model import Project, merged, omitting
+from stackbuild.project.pip_lines import read_pip_lines
+from stackbuild.project.pyproject import read_pyproject
 from stackbuild.recipe.requirements import lines_of
 
 _SUBFOLDERS = ("requirements", "env", "envs", "environment", "environments", "conda")

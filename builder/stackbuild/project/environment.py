@@ -7,10 +7,10 @@ import yaml
 
 from stackbuild.errors import InputError
 from stackbuild.net.mirrors import redact
+from stackbuild.project.conda_specs import read_conda_spec
+from stackbuild.project.model import Project, merged, omitting
+from stackbuild.project.pip_lines import read_pip_lines
 from stackbuild.recipe.document import Text, compose
-from stackbuild.recipe.project.conda_specs import read_conda_spec
-from stackbuild.recipe.project.model import Project, merged, omitting
-from stackbuild.recipe.project.pip_lines import read_pip_lines
 
 _LONGEST_SPEC = 500
 _UNREADABLE = "not a conda package"
