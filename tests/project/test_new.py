@@ -243,6 +243,19 @@ def test_pins_that_cannot_be_had_give_way_and_the_recipe_locks(new, written, mir
     assert main(["lock", str(written)]) == 0
 
 
+def test_a_pin_that_conda_lacks_is_still_held_to_the_period(new, mirror):
+    mirror.add(conda("python", "3.8.20"), *map(conda, ("pip", "setuptools")))
+    mirror.add(
+        conda("solver", depends=["numpy"]), conda("numpy", "1.21.5"), conda("numpy", "1.24.4")
+    )
+    mirror.add(wheel("tensorflow-cpu", "2.8.4"), uploaded="2022-11-16")
+    mirror.add(
+        *(wheel("numpy", version) for version in ("1.20.0", "1.21.0")), uploaded="2021-06-22"
+    )
+    text = "dependencies: [python=3.8, tensorflow=2.8.4, solver, numpy==1.20.0]"
+    assert new(text=text, file="environment.yml", offline=False)["pip"] == ["numpy<1.22"]
+
+
 def test_pins_tell_the_date_and_the_python(new, mirror):
     mirror.add(wheel("tensorflow-cpu", "2.4.1"))
     mirror.add(wheel("fast", "1.0", tag="cp38-cp38-manylinux1_x86_64"), uploaded="2021-02-01")

@@ -66,9 +66,8 @@ class Sources:
         with open_repodata(self._client, load_mirrors(), self._reporter) as repodata:
             trial = CondaTrial(stack, CondaSolver(repodata))
             conda = _from_conda([*absent, *map(Need, asked.conda)], trial, notes)
-            wheels = self._dated(wheels, trial, stack)
             wheels = [_beside_conda(need, trial, notes) for need in wheels]
-            return Packages(wheels, conda, installed=installed)
+            return Packages(self._dated(wheels, trial, stack), conda, installed=installed)
 
     def _settled(
         self, needs: list[Need], constraints: Sequence[Need], stack: Stack, notes: Notes
