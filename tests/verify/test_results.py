@@ -3,12 +3,23 @@ import ast
 import pytest
 
 from stackbuild.runtime.protocol import Captured
+from stackbuild.verify import probing
 from stackbuild.verify.check import Check
-from stackbuild.verify.probes.harness import outcome, require_version
-from stackbuild.verify.smoke import PROBES, read_checks
+from stackbuild.verify.probes.harness import CHECK_MARK, outcome, require_version
 
 PLAN = '{"plan": ["a", "b"]}\n'
 A, B = (f'{{"name": "{name}", "status": "passed", "detail": ""}}\n' for name in "ab")
+
+
+def read_checks(probe, result):
+    return probing.read_checks(probe, result, 600)
+
+
+def test_a_failure_shows_its_own_output_and_no_other():
+    stdout = PLAN + (A + B).replace("passed", "failed")
+    stderr = f"start-up\n{CHECK_MARK}a\nno newline{CHECK_MARK}b\n"
+    details = [check.detail for check in read_checks("p", Captured(0, stdout, stderr))]
+    assert details == ["\nIts last output:\nno newline", ""]
 
 
 def test_stray_output_is_not_a_result():
@@ -35,7 +46,7 @@ def test_an_illegal_instruction_points_at_the_processor():
     assert "AVX" in read_checks("p", Captured(132, PLAN, ""))[0].detail
 
 
-@pytest.mark.parametrize("path", sorted(PROBES.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(probing.PROBES.glob("*.py")), ids=lambda path: path.name)
 def test_probes_are_python_36_and_stand_alone(path):
     tree = ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 6))
     modules = [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]

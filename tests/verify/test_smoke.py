@@ -1,7 +1,6 @@
 """The smoke test on a real stack, whole and with things broken in a layer over it."""
 
 import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -10,45 +9,41 @@ from stackbuild.image import places
 from stackbuild.progress import Reporter
 from stackbuild.runtime.select import RUNTIMES
 from stackbuild.verify import smoke
-from stackbuild.verify.smoke import smoke_test
+from stackbuild.verify.check import GpuWishes
+from stackbuild.verify.probes.gpu import CHECKS
+from support.probes import CUDA_11_2, FRAMEWORK, audit_of, cuda_libraries, named, replace_probe
 from support.running import derived_image, runtime_or_skip
 
 pytestmark = pytest.mark.real
 
-PARTS = [f"{area}_{use}" for area in ("ops", "cnn", "adv") for use in ("infer", "train")]
-STAND_INS = {
-    "libcudart.so.11.0": "int cudaRuntimeGetVersion(int *v) { *v = 11020; return 0; }",
-    "libcudnn.so.8": "unsigned long cudnnGetVersion(void) { return 8100; }",
-    "libcusolver.so.11": "",
-    **{f"libcudnn_{part}.so.8": "" for part in PARTS},
-}
-# Has TensorFlow's name, imports at once, and multiplies wrongly.
-FAKE_PROBE = """
-VERSION = {version!r}
-built_with_cuda = lambda: True
-gpus = lambda: ["Stand-in GPU"]
-matmul = lambda a, b, on_gpu: a @ b * (1.01 if on_gpu else 1)
-convolution = lambda images, kernel, on_gpu: images
-training = lambda inputs, targets, weights, rate, steps, on_gpu: weights * float("nan")
+GPU_CHECKS = {"gpu driver", *CHECKS}
+WRONG = """
+VERSION = "2.80.0"
+matmul = _by(lambda a, b: a @ b * 1.01)
+convolution = _by(lambda images, kernel: images)
+training = _by(lambda inputs, targets, weights, rate, steps: weights * float("nan"))
 """
+
+
+def smoke_test(runtime, lock):
+    return smoke.smoke_test(runtime, lock, GpuWishes(), audit_of(), Reporter())
+
+
+@pytest.fixture(autouse=True)
+def no_driver(tmp_path, monkeypatch):
+    monkeypatch.setenv("STACKBUILD_DRIVER_ROOT", str(tmp_path))
 
 
 @pytest.fixture(scope="module")
 def cuda_files(tmp_path_factory):
     if not shutil.which("gcc"):
         pytest.skip("gcc builds the stand-in CUDA libraries")
-    output, files = tmp_path_factory.mktemp("cuda") / "library.so", {}
-    for soname, source in STAND_INS.items():
-        command = ["gcc", "-shared", "-fPIC", "-nostdlib", "-xc", "-", "-o", output]
-        subprocess.run(command, input=source, text=True, check=True)
-        files[f"{places.SYSTEM_LIBRARIES}/{soname}"] = output.read_bytes()
-    return files
+    return cuda_libraries(tmp_path_factory.mktemp("cuda"))
 
 
 @pytest.fixture
 def cuda_lock(real_stack):
-    libraries = ("libcudart.so.11.0", "libcusolver.so.11", "libcudnn.so.8")
-    return replace(real_stack.lock, cuda="11.2", cudnn="8.1", libraries=libraries)
+    return replace(real_stack.lock, **CUDA_11_2)
 
 
 @pytest.fixture
@@ -56,34 +51,25 @@ def checks_of(real_stack):
     def checks_of(files, lock):
         with derived_image(real_stack, files) as image:
             runtime = runtime_or_skip("sandbox", real_stack, image)
-            return {check.name: check for check in smoke_test(runtime, lock, Reporter())}
+            return {check.name: check for check in smoke_test(runtime, lock)}
 
     return checks_of
 
 
 @pytest.fixture
 def use_probe(tmp_path, monkeypatch):
-    def use_probe(source):
-        probes = shutil.copytree(smoke.PROBES, tmp_path / "probes")
-        (probes / "with_tensorflow.py").write_text(source)
-        monkeypatch.setattr(smoke, "PROBES", probes)
-
-    return use_probe
-
-
-def named(checks, status):
-    return {check.name for check in checks if check.status == status}
+    return lambda source: replace_probe(source, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", RUNTIMES)
 def test_a_whole_cpu_stack_passes_and_skips_the_gpu(real_stack, name):
-    checks = smoke_test(runtime_or_skip(name, real_stack), real_stack.lock, Reporter())
+    checks = smoke_test(runtime_or_skip(name, real_stack), real_stack.lock)
     assert [check for check in checks if check.status == "failed"] == []
     assert named(checks, "passed") == {
         *("python", "packages", "one framework", "pip check", "framework"),
-        *("matmul", "convolution", "training"),
+        *("matmul", "convolution", "cholesky", "training"),
     }
-    assert named(checks, "skipped") == {"gpu", "gpu matmul", "gpu convolution", "gpu training"}
+    assert named(checks, "skipped") == GPU_CHECKS
 
 
 def test_a_cpu_build_in_a_cuda_stack_fails_though_its_libraries_load(
@@ -93,7 +79,8 @@ def test_a_cpu_build_in_a_cuda_stack_fails_though_its_libraries_load(
     assert named(checks.values(), "failed") == {"cuda build"}
     assert checks["cuda libraries"].detail == "all 9 load by name"
     assert (checks["cuda"].detail, checks["cudnn"].detail) == ("CUDA 11.2", "cuDNN 8.1.0")
-    assert checks["gpu matmul"].detail == "tensorflow sees no GPU"
+    assert named(checks.values(), "skipped") == GPU_CHECKS
+    assert "NVIDIA" in checks["gpu matmul"].detail
 
 
 def test_libraries_taken_out_are_named_even_if_the_import_fails_too(
@@ -118,22 +105,22 @@ def test_a_library_that_only_python_would_find_fails(checks_of, cuda_files, cuda
 
 
 def test_wrong_versions_packages_and_numbers_each_fail(checks_of, cuda_files, cuda_lock, use_probe):
-    use_probe(FAKE_PROBE.format(version="2.80.0"))
+    use_probe(FRAMEWORK + WRONG)
     changed, *rest = cuda_lock.wheels
     wheels = (replace(changed, version="99"), replace(changed, name="absent"), *rest)
     stray = f"{places.site_packages(cuda_lock.python)}/stray-1.dist-info/METADATA"
     metadata = b"Metadata-Version: 2.1\nName: stray\nVersion: 1\nRequires-Dist: unmet\n"
     lock = replace(cuda_lock, python="3.1", cuda="11.0", cudnn="8.10", wheels=wheels)
     checks = checks_of({**cuda_files, stray: metadata}, lock)
-    passed = {"one framework", "cuda libraries", "cuda build", "matmul", "gpu"}
+    passed = {"one framework", "cuda libraries", "cuda build", "cholesky"}
     assert named(checks.values(), "passed") == passed
-    assert named(checks.values(), "skipped") == set()
+    assert named(checks.values(), "skipped") == GPU_CHECKS
     assert checks["cudnn"].detail == "cuDNN is 8.1.0, but the lock has 8.10"
     assert f"is {changed.version}, but the lock has 99" in checks["packages"].detail
     assert f"absent {changed.version} is not installed" in checks["packages"].detail
     assert "stray 1 is not in the lock" in checks["packages"].detail
     assert "unmet" in checks["pip check"].detail
-    assert "off by 1.0e-02" in checks["gpu matmul"].detail
+    assert "off by 1.0e-02" in checks["matmul"].detail
 
 
 @pytest.mark.parametrize(
@@ -153,15 +140,15 @@ def test_a_second_copy_of_the_framework_fails(checks_of, real_stack, use_probe, 
 
 
 def test_the_cuda_that_a_framework_reports_must_be_the_locks(checks_of, cuda_lock, use_probe):
-    use_probe(FAKE_PROBE.format(version="2.8.4") + "own_versions = lambda: ('10.2', '7.6.5')")
+    use_probe(FRAMEWORK + "own_versions = lambda: ('10.2', '7.6.5')")
     assert checks_of({}, cuda_lock)["cuda build"].detail == "CUDA is 10.2, but the lock has 11.2"
 
 
 def test_a_crash_fails_its_check_with_the_last_output(real_stack, use_probe):
     crash = "matmul = lambda *_: (print('last words'), __import__('ctypes').string_at(0))"
-    use_probe(FAKE_PROBE.format(version=real_stack.lock.version) + crash)
+    use_probe(FRAMEWORK + crash)
     runtime = runtime_or_skip("sandbox", real_stack)
-    checks = {check.name: check for check in smoke_test(runtime, real_stack.lock, Reporter())}
+    checks = {check.name: check for check in smoke_test(runtime, real_stack.lock)}
     assert named(checks.values(), "failed") == {"matmul"}
     assert "killed by signal 11" in checks["matmul"].detail
     assert "last words" in checks["matmul"].detail
@@ -170,6 +157,6 @@ def test_a_crash_fails_its_check_with_the_last_output(real_stack, use_probe):
 
 def test_a_framework_with_no_probe_is_skipped(real_stack):
     lock = replace(real_stack.lock, framework="mxnet")
-    checks = smoke_test(runtime_or_skip("sandbox", real_stack), lock, Reporter())
+    checks = smoke_test(runtime_or_skip("sandbox", real_stack), lock)
     assert named(checks, "passed") == {"python", "packages", "one framework", "pip check"}
     assert named(checks, "failed") == set()

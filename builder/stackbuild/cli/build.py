@@ -1,19 +1,21 @@
 """build and test."""
 
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from stackbuild.cli.audit import audit_check
-from stackbuild.cli.checks import exit_code, print_checks
+from stackbuild.cli.checks import exit_code, print_checks, reported
 from stackbuild.cli.output import in_bytes, json_option, print_json
 from stackbuild.cli.terminal import Terminal
-from stackbuild.cli.work import runtime_option
+from stackbuild.cli.work import gpus_option, runtime_option
 from stackbuild.errors import StackbuildError
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings, load_settings
-from stackbuild.verify.check import Check
+from stackbuild.verify.check import Check, GpuWishes
 
 if TYPE_CHECKING:
     from stackbuild.cli.stacks import Locked
@@ -44,8 +46,9 @@ def build(stack: str, builder: str | None, no_test: bool, offline: bool, as_json
     store = Store(settings)
     with store.in_use():
         image = _build_image(locked, builder, store, settings, terminal)
+        gpu = GpuWishes(for_this_machine=False)
         try:
-            checks = [] if no_test else _smoke_test(image, builder, store, settings, terminal)
+            checks = [] if no_test else _smoke_test(image, builder, gpu, store, settings, terminal)
         except StackbuildError as error:
             if error.code != "no-runtime":
                 raise
@@ -65,18 +68,32 @@ def build(stack: str, builder: str | None, no_test: bool, offline: bool, as_json
 
 @click.command()
 @click.argument("stack")
+@click.option("--require-gpu", is_flag=True, help="Fail if the GPU checks cannot run.")
+@gpus_option
 @runtime_option
+@click.option(
+    "--junit",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Also write the checks as JUnit XML.",
+)
 @json_option
-def test(stack: str, runtime: str | None, as_json: bool) -> int:
-    """Check a built stack's versions, libraries and arithmetic."""
+def test(
+    stack: str, require_gpu: bool, gpus: str, runtime: str | None, junit: Path | None, as_json: bool
+) -> int:
+    """Check a built stack's versions, libraries and arithmetic, on the CPU and the GPU."""
     from stackbuild.cli.stacks import built_image
     from stackbuild.image.store import Store
+    from stackbuild.runtime.gpus import ALL, NONE
 
-    settings, terminal = load_settings(), Terminal()
-    store = Store(settings)
-    with store.in_use():
-        image = built_image(stack, store, terminal)
-        checks = _smoke_test(image, runtime, store, settings, terminal)
+    required = require_gpu or gpus not in (ALL, NONE)  # Who names a GPU means it to be tested.
+    with reported(stack, junit) as checks:
+        settings, terminal = load_settings(), Terminal()
+        store = Store(settings)
+        with store.in_use():
+            image = built_image(stack, store, terminal)
+            gpu = GpuWishes(gpus, required)
+            checks += _smoke_test(image, runtime, gpu, store, settings, terminal)
     if as_json:
         print_json({"name": image.name, "checks": [asdict(check) for check in checks]})
     else:
@@ -112,14 +129,21 @@ def _build_image(
 
 
 def _smoke_test(
-    image: "Image", runtime: str | None, store: "Store", settings: Settings, reporter: Reporter
+    image: "Image",
+    runtime: str | None,
+    gpu: GpuWishes,
+    store: "Store",
+    settings: Settings,
+    reporter: Reporter,
 ) -> list[Check]:
     from stackbuild.runtime.select import open_runtime
+    from stackbuild.verify.audit.report import audit_image
     from stackbuild.verify.smoke import smoke_test
 
     with reporter.stage("runtime"):
         opened = open_runtime(runtime, store, image, settings, reporter)
-    return smoke_test(opened, store.lock_of(image), reporter)
+    audit = partial(audit_image, store, image, reporter)
+    return smoke_test(opened, store.lock_of(image), gpu, audit, reporter)
 
 
 COMMANDS = (build, test)

@@ -1,10 +1,13 @@
 """Show a smoke test's results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
+from stackbuild.errors import InputError, StackbuildError
 from stackbuild.verify.check import Check
 
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
@@ -12,17 +15,51 @@ _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
 def print_checks(checks: Sequence[Check]) -> None:
     width = max(len(check.name) for check in checks)
-    for check in checks:
+    for before, check in zip([None, *checks], checks, strict=False):
         status = click.style(check.status.ljust(7), fg=_COLOURS[check.status])
         detail = check.detail.replace("\n", "\n" + " " * (width + 11))
+        if before and before.detail == check.detail:
+            detail = "(the same)"
         click.echo(f"{status}  {check.name.ljust(width)}  {detail}")
     counts = Counter(check.status for check in checks)
     click.echo(
         ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
     )
-    gpu_checks = [check for check in checks if check.name.lower().startswith("gpu")]
-    if gpu_checks and all(check.status == "skipped" for check in gpu_checks):
-        click.echo("Nothing was tested on a GPU.")
+    click.echo(_about_gpu(checks))
+
+
+def _about_gpu(checks: Sequence[Check]) -> str:
+    statuses = {check.name: check.status for check in checks if check.name.startswith("gpu")}
+    if "failed" in statuses.values():
+        return "The stack was NOT shown to work on a GPU."
+    if statuses.get("gpu matmul") == "passed":
+        return "The stack computes correctly on the GPU."
+    return "Nothing was tested on a GPU."
+
+
+@contextmanager
+def reported(stack: str, junit: Path | None) -> Iterator[list[Check]]:
+    """A list to fill. However that ends, `junit` tells of it, and never of an earlier run."""
+    from stackbuild.verify.junit import junit_report
+
+    def write(checks: Sequence[Check]) -> None:
+        if junit is None:
+            return
+        try:
+            junit.parent.mkdir(parents=True, exist_ok=True)
+            junit.write_bytes(junit_report(stack, checks))
+        except OSError as error:
+            message = f"Cannot write {junit}: {error.strerror}."
+            raise InputError("unwritable", message, "Give --junit another path.") from None
+
+    write([Check("smoke test", "failed", "The test did not finish.")])
+    checks: list[Check] = []
+    try:
+        yield checks
+    except StackbuildError as error:
+        write([Check("smoke test", "failed", f"{error.message}\n{error.hint}")])
+        raise
+    write(checks)
 
 
 def exit_code(checks: Sequence[Check]) -> int:

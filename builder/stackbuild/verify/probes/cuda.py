@@ -19,14 +19,14 @@ CUDNN_PARTS = {
 
 
 def checks(expected: Expected) -> Checks:
-    libraries = expected["libraries"]
+    libraries, cuda, cudnn = expected["libraries"], expected["cuda"], expected["cudnn"]
     found: Checks = []
-    if expected["cuda"] or libraries:
+    if cuda or libraries:
         found.append(("cuda libraries", lambda: all_load(with_cudnn_parts(libraries))))
-    if expected["cuda"]:
-        found.append(("cuda", lambda: cuda_version(libraries, expected["cuda"])))
-    if expected["cudnn"]:
-        found.append(("cudnn", lambda: cudnn_version(libraries, expected["cudnn"])))
+    if cuda:
+        found.append(("cuda", lambda: cuda_version(_open(libraries, "libcudart"), cuda)))
+    if cudnn:
+        found.append(("cudnn", lambda: cudnn_version(_open(libraries, "libcudnn"), cudnn)))
     return found
 
 
@@ -85,12 +85,10 @@ def _open(libraries: List[str], stem: str) -> ctypes.CDLL:
     raise SkippedError(f"the framework uses no shared {stem} that could be asked")
 
 
-def cuda_version(libraries: List[str], locked: str) -> str:
+def cuda_version(cudart: ctypes.CDLL, locked: str) -> str:
     number = ctypes.c_int()
-    if _open(libraries, "libcudart").cudaRuntimeGetVersion(ctypes.byref(number)) == 0:
-        return require_version(
-            "CUDA", f"{number.value // 1000}.{number.value % 1000 // 10}", locked
-        )
+    if cudart.cudaRuntimeGetVersion(ctypes.byref(number)) == 0:
+        return require_version("CUDA", dotted_cuda(number.value), locked)
     # Older runtimes answer only with a driver, but their file names carry the full version.
     mapped = re.search(rb"/libcudart\.so\.(\d+\.\d+\.\d+)", Path("/proc/self/maps").read_bytes())
     if mapped is None:
@@ -99,30 +97,19 @@ def cuda_version(libraries: List[str], locked: str) -> str:
     return f"{version}, by the name of the file that loaded"
 
 
-def cudnn_version(libraries: List[str], locked: str) -> str:
-    ask = _open(libraries, "libcudnn").cudnnGetVersion
+def cudnn_version(cudnn: ctypes.CDLL, locked: str) -> str:
+    ask = cudnn.cudnnGetVersion
     ask.restype = ctypes.c_size_t
     # Packages add a build number, which the library does not report.
     return require_version("cuDNN", dotted_cudnn(ask()), ".".join(locked.split(".")[:3]))
+
+
+def dotted_cuda(number: int) -> str:
+    """11.2 is 11020."""
+    return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def dotted_cudnn(number: int) -> str:
     """8.1.0 is 8100, but 9.1.0 is 90100."""
     major, rest = divmod(number, 10000 if number >= 90000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"
-
-
-def driver_gpus() -> List[str]:
-    """The GPUs that the driver offers, for frameworks that cannot list them."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return []
-    count, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) != 0 or driver.cuDeviceGetCount(ctypes.byref(count)) != 0:
-        return []
-    return [
-        name.value.decode()
-        for device in range(count.value)
-        if driver.cuDeviceGetName(name, len(name), device) == 0
-    ]

@@ -1,8 +1,13 @@
-"""Checks that the framework imports and computes the right numbers.
+"""Checks that the framework imports, and computes the right numbers on the CPU.
 
-Each `with_FRAMEWORK.py` supplies VERSION, built_with_cuda(), gpus(), and the computations that
-`reference.py` describes, with a last argument that says whether to use the GPU. It may add
-own_versions(), the CUDA and cuDNN that it reports, and a function for each of its companions.
+Each `with_FRAMEWORK.py` supplies:
+- VERSION, built_with_cuda(), and CPU and GPU, which are its names for the two devices;
+- gpu_name(), which raises if the framework cannot use the GPU;
+- the computations that `reference.py` describes, each of which takes the device last and returns
+  a Result;
+- timed_matmul(), which puts two matrices on the device and returns a function. That multiplies
+  them anew, and returns the last row.
+It may add own_versions(), the CUDA and cuDNN that it reports, and a function for each companion.
 """
 
 import importlib
@@ -12,7 +17,7 @@ from typing import Any
 
 from .harness import Checks, Expected, FailedError, SkippedError, require_version
 
-COMPUTATIONS = ("matmul", "convolution", "training")
+COMPUTATIONS = ("matmul", "convolution", "cholesky", "training")
 
 
 def checks(expected: Expected) -> Checks:
@@ -20,11 +25,23 @@ def checks(expected: Expected) -> Checks:
     found: Checks = [("framework", probe.load)]
     if expected["cuda"]:
         found.append(("cuda build", probe.cuda_build))
-    found += [(name, partial(probe.compute, name, False)) for name in COMPUTATIONS]
+    found += [(name, partial(probe.compute, name)) for name in COMPUTATIONS]
     found += [(name, partial(probe.companion, name)) for name in expected["companions"]]
-    found.append(("gpu", probe.gpus))
-    found += [("gpu " + name, partial(probe.compute, name, True)) for name in COMPUTATIONS]
     return found
+
+
+def import_framework(name: str) -> Any:
+    module = f"{__package__}.with_{name}"
+    if importlib.util.find_spec(module) is None:
+        raise SkippedError(f"there is no probe for {name}")
+    return importlib.import_module(module)
+
+
+def compute(module: Any, name: str, device: str) -> str:
+    # Not at the top: a broken numpy should fail a check, and not the whole probe.
+    from .reference import compare
+
+    return compare(name, getattr(module, name), device)
 
 
 class _Probe:
@@ -32,14 +49,9 @@ class _Probe:
         self._expected = expected
         self._name = expected["framework"]
         self._module: Any = None
-        self._why_not = f"{self._name} did not import"
 
     def load(self) -> str:
-        module = f"{__package__}.with_{self._name}"
-        if importlib.util.find_spec(module) is None:
-            self._why_not = f"there is no probe for {self._name}"
-            raise SkippedError(self._why_not)
-        self._module = importlib.import_module(module)
+        self._module = import_framework(self._name)
         return require_version(self._name, self._module.VERSION, self._expected["version"])
 
     def cuda_build(self) -> str:
@@ -58,24 +70,10 @@ class _Probe:
             return str(getattr(self._module, name)())
         return f"{name} {importlib.import_module(name).__version__} imports"
 
-    def gpus(self) -> str:
-        if not self._expected["cuda"]:
-            raise SkippedError("this is a CPU stack")
-        names = self._framework().gpus()
-        if not names:
-            raise SkippedError(f"{self._name} sees no GPU")
-        return ", ".join(names)
-
-    def compute(self, name: str, on_gpu: bool) -> str:
-        if on_gpu:
-            self.gpus()
-        computation = getattr(self._framework(), name)
-        # Not at the top: a broken numpy should fail a check, and not the whole probe.
-        from .reference import compare
-
-        return compare(name, lambda *inputs: computation(*inputs, on_gpu))
+    def compute(self, name: str) -> str:
+        return compute(self._framework(), name, self._framework().CPU)
 
     def _framework(self) -> Any:
         if self._module is None:
-            raise SkippedError(self._why_not)
+            raise SkippedError(f"{self._name} was not imported")
         return self._module

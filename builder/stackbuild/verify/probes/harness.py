@@ -5,11 +5,24 @@ import json
 import os
 import re
 import sys
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Tuple
 
 Expected = Dict[str, Any]
 Checks = List[Tuple[str, Callable[[], str]]]
 """Each function returns what it found, or raises."""
+
+CHECK_MARK = "stackbuild checks: "
+"""Precedes each check's name on stderr, to tell whose output follows."""
+
+
+class Result(NamedTuple):
+    """What a framework computed."""
+
+    values: Any
+    device: str
+    """Where the framework says that it ran, which need not be where it was asked to."""
+    through: str = ""
+    """The library or kernel that did the work, where that is known."""
 
 
 class FailedError(Exception):
@@ -34,6 +47,7 @@ def main() -> None:
     checks = importlib.import_module("." + probe, __package__).checks(json.loads(expected))
     report(plan=[name for name, _ in checks])
     for name, check in checks:
+        print(CHECK_MARK + name, flush=True)
         status, detail = outcome(check)
         report(name=name, status=status, detail=detail)
 

@@ -1,13 +1,17 @@
 """The computations that a framework must get right, worked out in double precision by numpy."""
 
-from typing import Any, Callable
+import time
+from typing import Any, Callable, List, Sequence, Tuple
 
 import numpy as np
 
-from .harness import FailedError
+from .harness import FailedError, Result
 
-# As a share of the largest expected value. Recent GPUs multiply with 10 bits of mantissa.
-TOLERANCE = 2e-3
+# As a share of the largest expected value. From Ampere on, GPUs keep 10 bits of each factor's
+# mantissa (TF32), which alone costs up to 1e-3 here. It stays on, as it will in the user's work.
+TOLERANCE = 4e-3
+TIMED_SHAPES = ((10000, 1000), (1000, 2000))
+_TIMED_RUNS = 3
 
 
 def matmul(left: Any, right: Any) -> Any:
@@ -25,6 +29,15 @@ def convolution(images: Any, kernel: Any) -> Any:
     )
 
 
+def cholesky(matrix: Any) -> Any:
+    """The lower factor, column by column, as numpy's own would call LAPACK."""
+    lower = np.zeros_like(matrix)
+    for j in range(len(matrix)):
+        column = matrix[j:, j] - (lower[j:, :j] * lower[j, :j]).sum(axis=1)
+        lower[j:, j] = column / np.sqrt(column[0])
+    return lower
+
+
 def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int) -> Any:
     """The weights of a linear layer after gradient descent on the mean squared error."""
     for _ in range(steps):
@@ -36,16 +49,43 @@ def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int) -
 _CASES: Any = {
     "matmul": (matmul, [(96, 128), (128, 64)], (), "96x128 by 128x64"),
     "convolution": (convolution, [(2, 16, 12, 4), (3, 3, 4, 8)], (), "3x3 over 2x16x12x4"),
+    "cholesky": (cholesky, [(64, 64)], (), "a 64x64 matrix"),
     "training": (training, [(32, 8), (32, 2), (8, 2)], (0.2, 5), "5 steps of gradient descent"),
 }
 
 
-def compare(name: str, compute: Callable[..., Any]) -> str:
+def compare(name: str, compute: Callable[..., Result], device: str) -> str:
     reference, shapes, settings, description = _CASES[name]
-    random = np.random.RandomState(0)
-    arrays = [random.standard_normal(shape).astype(np.float32) for shape in shapes]
+    arrays = _random(shapes)
+    if reference is cholesky:  # It needs a positive definite matrix.
+        arrays = [matmul(a, a.T) + len(a) * np.eye(len(a), dtype=a.dtype) for a in arrays]
     expected = reference(*[array.astype(np.float64) for array in arrays], *settings)
-    found = np.asarray(compute(*arrays, *settings))
+    return _require(description, compute(*arrays, *settings, device), expected, device)
+
+
+def time_matmul(prepare: Callable[..., Callable[[], Result]], device: str) -> float:
+    """The best time in seconds. Each run ends by fetching a row, so it waits for the device."""
+    left, right = _random(TIMED_SHAPES)
+    expected = matmul(left[-1:].astype(np.float64), right.astype(np.float64))
+    multiply, times = prepare(left, right, device), []
+    for _ in range(1 + _TIMED_RUNS):
+        started = time.perf_counter()
+        result = multiply()
+        times.append(time.perf_counter() - started)
+        _require("the product's last row", result, expected, device)
+    return min(times[1:])  # The first run loads and tunes kernels.
+
+
+def _random(shapes: Sequence[Tuple[int, ...]]) -> List[Any]:
+    random = np.random.RandomState(0)
+    return [random.standard_normal(shape).astype(np.float32) for shape in shapes]
+
+
+def _require(description: str, result: Result, expected: Any, device: str) -> str:
+    if result.device != device:
+        raise FailedError(f"{description}: it ran on {result.device}, and not on {device}")
+    description += f" on {device}" + (f", through {result.through}" if result.through else "")
+    found = np.asarray(result.values)
     if found.shape != expected.shape:
         raise FailedError(f"{description}: the shape is {found.shape}, not {expected.shape}")
     error = np.abs(found - expected).max() / np.abs(expected).max()

@@ -1,12 +1,16 @@
 """JAX."""
 
 import pkgutil
-from typing import Any, List
+import re
+from typing import Any, Callable
 
 import jax
 import jaxlib
 
+from .harness import Result
+
 VERSION = jax.__version__
+CPU, GPU = "cpu", "gpu"
 
 
 def built_with_cuda() -> bool:
@@ -18,28 +22,57 @@ def built_with_cuda() -> bool:
     return any(module.name in kernels for module in pkgutil.iter_modules(folders))
 
 
-def gpus() -> List[str]:
-    return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
+def gpu_name() -> str:
+    return str(jax.devices(GPU)[0].device_kind)
 
 
-def _put(array: Any, on_gpu: bool) -> Any:
-    return jax.device_put(array, jax.devices("gpu" if on_gpu else "cpu")[0])
+def _put(array: Any, device: str) -> Any:
+    """JAX computes where the inputs were put."""
+    return jax.device_put(array, jax.devices(device)[0])
 
 
-def matmul(left: Any, right: Any, on_gpu: bool) -> Any:
-    return _put(left, on_gpu) @ _put(right, on_gpu)
+def _result(array: Any, device: str, through: str = "") -> Result:
+    (found,) = array.devices()
+    place = device if found == jax.devices(device)[0] else str(found)
+    return Result(jax.device_get(array), place, through)
 
 
-def convolution(images: Any, kernel: Any, on_gpu: bool) -> Any:
-    layouts = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        _put(images, on_gpu), _put(kernel, on_gpu), (1, 1), "VALID", dimension_numbers=layouts
-    )
+def _run(function: Callable[..., Any], device: str, *arrays: Any) -> Result:
+    inputs = [_put(array, device) for array in arrays]
+    compiled = jax.jit(function).lower(*inputs).compile()
+    # XLA picks between NVIDIA's libraries and kernels of its own, and its program shows which.
+    calls = set(re.findall(r'custom_call_target="([^"]+)"', compiled.as_text() or ""))
+    return _result(compiled(*inputs), device, ", ".join(sorted(calls)) or "XLA")
 
 
-def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int, on_gpu: bool) -> Any:
-    inputs, targets, weights = (_put(array, on_gpu) for array in (inputs, targets, weights))
-    gradient = jax.jit(jax.grad(lambda w: ((inputs @ w - targets) ** 2).mean()))
+def matmul(left: Any, right: Any, device: str) -> Result:
+    return _run(jax.numpy.matmul, device, left, right)
+
+
+def timed_matmul(left: Any, right: Any, device: str) -> Callable[[], Result]:
+    left, right = _put(left, device), _put(right, device)
+    # Not under jit, where XLA could see that one row is all it needs to compute.
+    return lambda: _result((left @ right)[-1:], device)
+
+
+def convolution(images: Any, kernel: Any, device: str) -> Result:
+    def convolve(images: Any, kernel: Any) -> Any:
+        return jax.lax.conv_general_dilated(
+            images, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
+
+    return _run(convolve, device, images, kernel)
+
+
+def cholesky(matrix: Any, device: str) -> Result:
+    return _run(jax.numpy.linalg.cholesky, device, matrix)
+
+
+def training(
+    inputs: Any, targets: Any, weights: Any, rate: float, steps: int, device: str
+) -> Result:
+    inputs, targets, weights = (_put(array, device) for array in (inputs, targets, weights))
+    gradient = jax.jit(jax.grad(lambda w, x, y: ((x @ w - y) ** 2).mean()))
     for _ in range(steps):
-        weights = weights - rate * gradient(weights)
-    return weights
+        weights = weights - rate * gradient(weights, inputs, targets)
+    return _result(weights, device)

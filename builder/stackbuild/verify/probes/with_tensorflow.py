@@ -1,46 +1,107 @@
 """TensorFlow 1.13 and later, each in its default mode: graphs in 1, eager in 2."""
 
-from typing import Any, List
+from typing import Any, Callable
 
 import tensorflow as tf
 from tensorflow.python.client import device_lib
 
+from .harness import FailedError, Result
+
 VERSION = tf.__version__
+CPU, GPU = "CPU:0", "GPU:0"
+
+# 1.13 does not know TF_FORCE_GPU_ALLOW_GROWTH. The first configuration decides for the process.
+_CONFIG = tf.compat.v1.ConfigProto(allow_soft_placement=False)
+_CONFIG.gpu_options.allow_growth = True
 
 
 def built_with_cuda() -> bool:
     return bool(tf.test.is_built_with_cuda())
 
 
-def gpus() -> List[str]:
-    devices = device_lib.list_local_devices()
-    return [device.physical_device_desc for device in devices if device.device_type == "GPU"]
+def gpu_name() -> str:
+    for device in device_lib.list_local_devices(_CONFIG):
+        if device.device_type == "GPU":
+            return str(device.physical_device_desc)
+    raise FailedError("it lists no GPU among its devices")
 
 
-def _device(on_gpu: bool) -> Any:
-    return tf.device("/GPU:0" if on_gpu else "/CPU:0")
-
-
-def _value(tensor: Any) -> Any:
+def _on(device: str, *, soft: bool) -> Any:
+    """Soft placement silently moves work to the CPU. For graphs, `_CONFIG` turns it off."""
     if tf.executing_eagerly():
-        return tensor.numpy()
-    with tf.compat.v1.Session() as session:
-        return session.run(tensor)
+        tf.config.set_soft_device_placement(soft)
+    return tf.device("/device:" + device)
 
 
-def matmul(left: Any, right: Any, on_gpu: bool) -> Any:
-    with _device(on_gpu):
-        return _value(tf.matmul(left, right))
+def _short(device: str) -> str:
+    return device.rpartition("device:")[2]
 
 
-def convolution(images: Any, kernel: Any, on_gpu: bool) -> Any:
-    with _device(on_gpu):
-        return _value(tf.nn.conv2d(images, kernel, [1, 1, 1, 1], "VALID"))
+def _fetch(session: Any, tensor: Any, witness: Any) -> Result:
+    """A tensor's `device` is only a wish in a graph. The graphs that ran show where it was."""
+    options = tf.compat.v1.RunOptions(output_partition_graphs=True)
+    record = tf.compat.v1.RunMetadata()
+    values = session.run(tensor, options=options, run_metadata=record)
+    nodes = [node for graph in record.partition_graphs for node in graph.node]
+    places = [_short(node.device) for node in nodes if node.name == witness.op.name]
+    return Result(values, places[0] if places else "no device")
 
 
-def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int, on_gpu: bool) -> Any:
-    # Through Keras, which is a package of its own and so can be the wrong version.
-    with _device(on_gpu):
+def _prepared(
+    operation: Callable[..., Any], device: str, *arrays: Any, rows: slice = slice(None)
+) -> Callable[[], Result]:
+    """The inputs are variables: they stay on the device, and cannot be folded like constants."""
+    if not tf.executing_eagerly():
+        # A graph of its own, as a session must place every node, even those of other checks.
+        with tf.Graph().as_default(), _on(device, soft=False):
+            inputs = [tf.Variable(array) for array in arrays]
+            whole = operation(*inputs)
+            wanted, session = whole[rows], tf.compat.v1.Session(config=_CONFIG)
+        session.run([variable.initializer for variable in inputs])
+        return lambda: _fetch(session, wanted, whole)
+
+    with _on(device, soft=True):
+        inputs = [tf.Variable(array) for array in arrays]
+
+    def run() -> Result:
+        with _on(device, soft=False):
+            whole = operation(*inputs)
+        with _on(device, soft=True):
+            return Result(whole[rows].numpy(), _short(whole.backing_device))
+
+    return run
+
+
+def _by(library: str, result: Result) -> Result:
+    """For operations whose only GPU kernel calls that library."""
+    return result._replace(through=library) if result.device.startswith("GPU") else result
+
+
+def matmul(left: Any, right: Any, device: str) -> Result:
+    return _prepared(tf.matmul, device, left, right)()
+
+
+def timed_matmul(left: Any, right: Any, device: str) -> Callable[[], Result]:
+    return _prepared(tf.matmul, device, left, right, rows=slice(-1, None))
+
+
+def convolution(images: Any, kernel: Any, device: str) -> Result:
+    def convolve(images: Any, kernel: Any) -> Any:
+        return tf.nn.conv2d(images, kernel, [1, 1, 1, 1], "VALID")
+
+    return _by("cuDNN", _prepared(convolve, device, images, kernel)())
+
+
+def cholesky(matrix: Any, device: str) -> Result:
+    return _by("cuSOLVER", _prepared(tf.linalg.cholesky, device, matrix)())
+
+
+def training(
+    inputs: Any, targets: Any, weights: Any, rate: float, steps: int, device: str
+) -> Result:
+    # Through Keras, which is a package of its own and so can be the wrong version. Its input
+    # pipeline needs soft placement. The proof is the weights' device, where updates must run.
+    with _on(device, soft=True):
         source = tf.keras.Input(shape=inputs.shape[1:])
         layer = tf.keras.layers.Dense(targets.shape[1], use_bias=False)
         model = tf.keras.Model(source, layer(source))
@@ -48,4 +109,6 @@ def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int, o
         model.compile(optimizer=tf.keras.optimizers.SGD(rate), loss="mse")
         for _ in range(steps):
             model.train_on_batch(inputs, targets)
-        return model.get_weights()[0]
+    if tf.executing_eagerly():
+        return Result(layer.kernel.numpy(), _short(layer.kernel.handle.device))
+    return _fetch(tf.keras.backend.get_session(), layer.kernel, layer.kernel.handle)

@@ -1,14 +1,15 @@
 """PyTorch."""
 
 import math
-from typing import Any, List, Tuple
+from typing import Any, Callable, Tuple
 
 import torch
 
 from .cuda import dotted_cudnn
-from .harness import FailedError
+from .harness import FailedError, Result
 
 VERSION = str(torch.__version__)
+CPU, GPU = "cpu", "cuda:0"
 
 
 def built_with_cuda() -> bool:
@@ -44,32 +45,58 @@ def torchaudio() -> str:
     return f"torchaudio {torchaudio.__version__} finds a tone in a spectrogram"
 
 
-def gpus() -> List[str]:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return [torch.cuda.get_device_name(index) for index in range(count)]
+def gpu_name() -> str:
+    torch.cuda.init()  # Unlike is_available(), it says what is wrong.
+    return str(torch.cuda.get_device_name(0))
 
 
-def _tensor(array: Any, on_gpu: bool) -> Any:
-    return torch.from_numpy(array.copy()).to("cuda" if on_gpu else "cpu")
+def _tensor(array: Any, device: str) -> Any:
+    return torch.from_numpy(array.copy()).to(device)
 
 
-def matmul(left: Any, right: Any, on_gpu: bool) -> Any:
-    return (_tensor(left, on_gpu) @ _tensor(right, on_gpu)).cpu().numpy()
+def _result(tensor: Any, through: str = "") -> Result:
+    return Result(tensor.detach().cpu().numpy(), str(tensor.device), through)
 
 
-def convolution(images: Any, kernel: Any, on_gpu: bool) -> Any:
-    result = torch.nn.functional.conv2d(
-        _tensor(images.transpose(0, 3, 1, 2), on_gpu), _tensor(kernel.transpose(3, 2, 0, 1), on_gpu)
-    )
-    return result.cpu().numpy().transpose(0, 2, 3, 1)
+def matmul(left: Any, right: Any, device: str) -> Result:
+    return _result(_tensor(left, device) @ _tensor(right, device))
 
 
-def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int, on_gpu: bool) -> Any:
-    inputs, targets = _tensor(inputs, on_gpu), _tensor(targets, on_gpu)
-    weights = _tensor(weights, on_gpu).requires_grad_()
+def timed_matmul(left: Any, right: Any, device: str) -> Callable[[], Result]:
+    left, right = _tensor(left, device), _tensor(right, device)
+    return lambda: _result((left @ right)[-1:])
+
+
+def convolution(images: Any, kernel: Any, device: str) -> Result:
+    images = _tensor(images.transpose(0, 3, 1, 2), device)
+    kernel = _tensor(kernel.transpose(3, 2, 0, 1), device)
+    with torch.autograd.profiler.profile() as profile:
+        result = torch.nn.functional.conv2d(images, kernel)
+    # Without cuDNN, PyTorch turns to slower kernels of its own and says nothing.
+    used_cudnn = any("cudnn" in event.name for event in profile.function_events)
+    if result.is_cuda and not used_cudnn:
+        raise FailedError("PyTorch did the convolution without cuDNN")
+    return _result(result.permute(0, 2, 3, 1), "cuDNN" if used_cudnn else "")
+
+
+def cholesky(matrix: Any, device: str) -> Result:
+    # 1.9 moved the factoring of a single matrix from MAGMA to cuSOLVER.
+    if [int(number) for number in VERSION.split(".")[:2]] < [1, 9]:
+        factor, library = torch.cholesky, "MAGMA (cuSOLVER does this from PyTorch 1.9 on)"
+    else:
+        factor, library = torch.linalg.cholesky, "cuSOLVER"
+    lower = factor(_tensor(matrix, device))
+    return _result(lower, library if lower.is_cuda else "")
+
+
+def training(
+    inputs: Any, targets: Any, weights: Any, rate: float, steps: int, device: str
+) -> Result:
+    inputs, targets = _tensor(inputs, device), _tensor(targets, device)
+    weights = _tensor(weights, device).requires_grad_()
     optimizer = torch.optim.SGD([weights], lr=rate)
     for _ in range(steps):
         optimizer.zero_grad()
         torch.nn.functional.mse_loss(inputs @ weights, targets).backward()
         optimizer.step()
-    return weights.detach().cpu().numpy()
+    return _result(weights)

@@ -1,0 +1,70 @@
+"""Why a built stack cannot use a GPU, and what would. Trying it could hang, or give NaN."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stackbuild.compat.choose import choose
+from stackbuild.compat.drivers import read_driver
+from stackbuild.compat.frameworks import load_framework
+from stackbuild.compat.gpus import Gpu
+from stackbuild.compat.host import Host
+from stackbuild.compat.versions import numbers
+from stackbuild.errors import StackbuildError
+from stackbuild.lock.model import Lock
+from stackbuild.verify.audit.verdict import Verdict
+
+_MINORS_COMPATIBLE_FROM = 11
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the driver says of its first GPU, and of itself."""
+
+    name: str
+    capability: str
+    count: int
+    cuda: str
+    """The newest that it runs."""
+    driver: str | None
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu(self.name, self.capability)
+
+
+def misfit(lock: Lock, offer: Offer, verdict: Verdict) -> str | None:
+    assert lock.cuda
+    needed = _driver_level(lock.cuda, verdict)
+    if verdict.runs == "no":
+        reason = f"The {offer.name} cannot run this stack, because of {verdict.limited_by}."
+    elif numbers(offer.cuda) < numbers(needed):
+        reason = f"The driver is too old: it runs CUDA up to {offer.cuda}, and {needed} is needed."
+    else:
+        return None
+    spec = f"{lock.framework}=={lock.version.partition('+')[0]}"
+    offers = "".join(f"\n  - {sentence}" for sentence in _offers(spec, lock, offer))
+    return f"{reason}\n`stackbuild choose {spec}` " + (
+        f"offers:{offers}" if offers else "explains what this machine can run."
+    )
+
+
+def _driver_level(cuda: str, verdict: Verdict) -> str:
+    """By the driver's own word and not its number, which forward compatibility makes moot."""
+    major, minor = numbers(cuda)[:2]
+    any_minor = major >= _MINORS_COMPATIBLE_FROM and verdict.runs != "jit"
+    return f"{major}.{0 if any_minor else minor}"
+
+
+def _offers(spec: str, lock: Lock, offer: Offer) -> Sequence[str]:
+    try:
+        choice = choose(
+            spec, Host((offer.gpu,), read_driver(offer.driver) if offer.driver else None)
+        )
+    except StackbuildError:  # A release that is newer than the facts.
+        return ()
+    if choice.runs == "no":
+        return choice.alternatives
+    if (choice.cuda, choice.cudnn) == (lock.cuda, lock.cudnn):
+        return ()
+    title = load_framework(choice.framework).title
+    return [f"{title} {choice.version} with CUDA {choice.cuda} and cuDNN {choice.cudnn}."]
