@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import List, Optional
 
@@ -98,6 +99,10 @@ def cuda_version(cudart: ctypes.CDLL, locked: str) -> str:
 
 
 def cudnn_version(cudnn: ctypes.CDLL, locked: str) -> str:
+    # cuDNN 8.5 aborts if it opens this part itself with no driver, though the part does load.
+    if locked.startswith("8"):
+        with suppress(OSError):
+            ctypes.CDLL("libcudnn_ops_infer.so.8")
     ask = cudnn.cudnnGetVersion
     ask.restype = ctypes.c_size_t
     # Packages add a build number, which the library does not report.
