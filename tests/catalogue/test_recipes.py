@@ -50,7 +50,8 @@ def test_every_stack_shares_one_debian_base():
 def test_an_unlocked_entry_builds_from_torchs_index(cli, mirror, tmp_path, name):
     folder, python, torch, vision, audio = FROM_TORCHS_INDEX[name]
     recipe = shutil.copy(catalogue()[name], tmp_path)
-    tools = [conda(tool) for tool in ("pip", "setuptools", "bubblewrap", "micromamba")]
+    tools = [conda(tool) for tool in ("pip", "setuptools", "bubblewrap")]
+    mirror.add(conda("micromamba", extension=".tar.bz2"))
     public = torch.partition("+")[0]
     mirror.add(*debian_base(), *tools, conda("python", f"{python}.1"), wheel("torch", public))
 

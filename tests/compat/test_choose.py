@@ -313,3 +313,7 @@ def test_pypi_is_not_blamed_for_a_python_that_no_stack_has(python):
 
 def test_a_name_that_fits_several_gpus_is_refused_by_the_newest():
     assert "no kernels for the newest of them (capability 3.5)" in why(ask("torch 1.13", "GT 730"))
+
+
+def test_among_equals_the_catalogues_cuda_is_chosen():
+    assert ask("onnxruntime 1.32", "4090").cuda == "13.0"

@@ -154,7 +154,7 @@ def test_a_dead_network_is_explained(ask, monkeypatch):
 def test_a_recipe_for_it_is_locked(mirror, cli, tmp_path):
     version = following("tensorflow")
     mirror.add(*debian_base(), conda("python", "3.13.1"), conda("pip"), conda("bubblewrap"))
-    mirror.add(conda("micromamba"), binary("tensorflow-cpu", version))
+    mirror.add(conda("micromamba", extension=".tar.bz2"), binary("tensorflow-cpu", version))
     (tmp_path / "new.yaml").write_text(f"framework: tensorflow=={version}\ncuda: none\n", "utf-8")
     finished = cli("lock", "new.yaml", env=mirror.env)
     assert finished.returncode == 0, finished.stderr

@@ -97,3 +97,8 @@ def test_an_impossible_conda_request_is_explained(lock, mirror, specs, expected)
     with pytest.raises(InputError) as caught:
         lock(f"conda: [{specs}]")
     assert re.search(expected, f"{caught.value.message} {caught.value.hint}")
+
+
+def test_micromamba_is_locked_in_the_format_that_the_dockerfile_unpacks(lock, mirror):
+    mirror.add(conda("micromamba", "9.0", extension=".conda"))
+    assert lock().micromamba.filename == "micromamba-1.0-0.tar.bz2"

@@ -46,7 +46,10 @@ class Locker(Reporter):
         self.notes = []
         mirror.activate(monkeypatch)
         mirror.add(*debian_base(), conda("python", "3.8.1"), conda("bubblewrap"))
-        mirror.add(conda("micromamba"), wheel("frame-cpu", "2.0", depends=["array<2"]))
+        mirror.add(
+            conda("micromamba", extension=".tar.bz2"),
+            wheel("frame-cpu", "2.0", depends=["array<2"]),
+        )
         mirror.add(wheel("array", "1.4.2"))
 
     def note(self, message):

@@ -48,6 +48,7 @@ def ranked(
             newest_first[chosen.option.release.version],
             runs == "jit",
             (chosen.option.build.source == "index") != spec.tagged,
+            candidate.catalogue is None,
         )
 
     newest_first = {release.version: -n for n, release in enumerate(spec.framework.releases)}

@@ -39,6 +39,12 @@ class CondaSolver:
         """A program that runs on other people's systems, with its libraries."""
         return self._solve([name], {"__glibc": _HOST_GLIBC}, [], keep)
 
+    def installer(self, keep: Sequence[LockedFile]) -> LockedFile:
+        """micromamba, in the one format that a bare Debian can unpack."""
+        tarballs = rattler.PackageFormatSelection.ONLY_TAR_BZ2
+        files = self._solve(["micromamba"], {"__glibc": _HOST_GLIBC}, [], keep, tarballs)
+        return next(file for file in files if file.name == "micromamba")
+
     def depends_on_python(self, file: LockedFile) -> bool:
         return file in self._python_packages
 
@@ -48,6 +54,7 @@ class CondaSolver:
         system: dict[str, str],
         limits: Sequence[str],
         keep: Sequence[LockedFile],
+        formats: rattler.PackageFormatSelection = rattler.PackageFormatSelection.PREFER_CONDA,
     ) -> tuple[LockedFile, ...]:
         wanted = [self._available(spec) for spec in specs]
         system = {"__unix": "0", "__linux": "5.10", "__archspec": "1", **system}
@@ -57,6 +64,7 @@ class CondaSolver:
             locked_packages=self._still_listed(keep),
             virtual_packages=[_virtual(name, version) for name, version in system.items()],
             constraints=[rattler.MatchSpec(limit) for limit in limits],
+            package_format_selection=formats,
         )
         try:
             records = asyncio.run(solving)

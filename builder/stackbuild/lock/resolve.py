@@ -50,7 +50,7 @@ def resolve(
     ):
         conda = CondaSolver(repodata)
         sandbox = conda.tool("bubblewrap", [file for lock in keep for file in lock.sandbox])
-        installer = conda.tool("micromamba", [lock.micromamba for lock in keep])
+        installer = conda.installer([lock.micromamba for lock in keep])
         pip = _wheel_solver(recipe, stack, keep, client, indexes, downloads, Path(folder), reporter)
         side = CondaSide(conda, recipe, stack, keep, downloads, settings.cache)
         chosen, wheels = solve_together(side, pip, indexes)
@@ -83,7 +83,7 @@ def resolve(
         conda=chosen.files,
         wheels=wheels,
         sandbox=sandbox,
-        micromamba=next(file for file in installer if file.name == "micromamba"),
+        micromamba=installer,
         apt=tuple(sorted(recipe.apt)),
         env=dict(recipe.env),
         run=recipe.run,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stackbuild.errors import InputError
 from stackbuild.files import is_file
+from stackbuild.project.cuda_sources import cuda_sources
 from stackbuild.project.environment import read_environment
 from stackbuild.project.model import Project, merged, omitting
 from stackbuild.project.pip_lines import read_pip_lines
@@ -24,13 +25,6 @@ _KINDS = (
     re.compile(r"pyproject\.toml"),
 )
 _SIDE_PURPOSE = re.compile(r"(?<![a-z])(dev|docs?|tests?|lint|ci|build|optional|extras?)(?![a-z])")
-_COMPILES = re.compile(
-    rb"CUDAExtension|cpp_extension\.load|cpp_extension import[^\n]*\bload"
-    rb"|\bnvcc(?:[\"']| +-(?!V|-version))"
-)
-_SCRIPTS = (".py", ".sh", "Makefile", "CMakeLists.txt")
-_MOST_FILES = 20_000
-_SCRIPT_HEAD = 1 << 17
 
 
 def read_project(path: Path) -> Project:
@@ -38,7 +32,7 @@ def read_project(path: Path) -> Project:
     if not os.path.isdir(path):  # noqa: PTH112  # Path.is_dir raises if the name is too long.
         return _read_file(path)
     project = _read_folder(path)
-    if compiled := list(islice(_cuda_sources(path), 3)):
+    if compiled := list(islice(cuda_sources(path), 3)):
         warning = (
             f"The project compiles CUDA code ({', '.join(compiled)}), and stacks have no nvcc."
             " Those parts will not build."
@@ -111,25 +105,3 @@ def _candidates(folder: Path, *, is_dedicated: bool) -> Iterator[list[Path]]:
     for kind, suffixes in zip(_KINDS, ((".yml", ".yaml"), (".txt",), ()), strict=True):
         named = [file for file in files if kind.fullmatch(file.name.lower())]
         yield named or [file for file in files if is_dedicated and file.suffix in suffixes]
-
-
-def _cuda_sources(root: Path) -> Iterator[str]:
-    for file in islice(_own_files(root), _MOST_FILES):
-        if file.suffix == ".cu" or (file.name.endswith(_SCRIPTS) and _calls_nvcc(file)):
-            yield file.relative_to(root).as_posix()
-
-
-def _own_files(root: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(root):
-        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
-            subfolders.clear()
-        else:
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            yield from (Path(folder, name) for name in sorted(names))
-
-
-def _calls_nvcc(file: Path) -> bool:
-    if not (is_file(file) and os.access(file, os.R_OK)):
-        return False
-    with file.open("rb") as stream:
-        return bool(_COMPILES.search(stream.read(_SCRIPT_HEAD)))

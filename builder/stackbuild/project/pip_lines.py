@@ -74,7 +74,7 @@ def _option(flag: str, value: str) -> Project:
         except (StackbuildError, ValueError):
             return omitting(shown, "an index needs an https:// address, to vouch for its hashes")
         return Project(indexes=(redact(value).rstrip("/"),), warnings=_login_warning(value))
-    return omitting(shown, "the main index is a setting of the machine that builds")
+    return omitting(shown, "a mirror belongs in pip's settings, and a private index in `index:`")
 
 
 def _requirement(line: Text) -> Project:
