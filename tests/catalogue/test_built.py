@@ -1,0 +1,32 @@
+"""The facts against what `record.py` found in each entry's real binaries."""
+
+import json
+
+import pytest
+
+from catalogue.record import RECORD, packages_hash
+from stackbuild.compat.selection import select
+from stackbuild.compat.verdict import facts_verdict
+from stackbuild.recipe.catalogue import catalogue
+from stackbuild.recipe.read import find_recipe
+
+BUILT = json.loads(RECORD.read_bytes())
+LOCKED = [name for name in catalogue() if find_recipe(name).lock_path.exists()]
+
+
+@pytest.mark.parametrize("name", LOCKED)
+def test_each_lock_was_built_as_it_stands_and_passed(name):
+    assert BUILT[name]["packages"] == packages_hash(name), "run tests/catalogue/record.py"
+    assert (BUILT[name]["failed"], BUILT[name]["missing"]) == ([], [])
+
+
+@pytest.mark.parametrize("name", [name for name in LOCKED if not name.endswith("-cpu")])
+def test_the_facts_agree_with_the_audit(name):
+    audited = {
+        capability: verdict
+        for verdict, capabilities in BUILT[name]["runs"].items()
+        for capability in capabilities.split()
+    }
+    chosen = select(find_recipe(name))
+    assert "native" in audited.values()
+    assert {capability: facts_verdict(chosen, capability) for capability in audited} == audited
