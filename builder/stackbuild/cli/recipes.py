@@ -75,10 +75,10 @@ def lock(stack: str, security: bool, upgrade: bool, as_json: bool) -> None:
 )
 @json_option
 def render(stack: str, folder: Path, as_json: bool) -> None:
-    """Write a Dockerfile that builds the stack without stackbuild."""
+    """Write a Dockerfile that builds the stack without stackbuild, and a dev container for it."""
     from stackbuild.cli.stacks import locked_stack
     from stackbuild.net.mirrors import load_mirrors
-    from stackbuild.render import dockerfile
+    from stackbuild.render import devcontainer, dockerfile
 
     locked = locked_stack(stack, load_settings(), Terminal())
     files = dockerfile.render(
@@ -88,11 +88,14 @@ def render(stack: str, folder: Path, as_json: bool) -> None:
         index=locked.index,
         wheels_folder=locked.wheels_folder,
     )
-    print_result(
-        {"name": locked.lock.name, "files": [str(file) for file in files]},
-        f"Wrote {folder / 'Dockerfile'} and the {len(files) - 1} files that it reads.",
-        as_json=as_json,
-    )
+    sentence = f"Wrote {folder / 'Dockerfile'} and the {len(files) - 1} files that it reads."
+    if container := devcontainer.render(locked.lock, folder):
+        files.append(container)
+        sentence += f"\n{container} opens it in an editor."
+    else:
+        Terminal().note(f"{folder} has a devcontainer.json of your own, which stays as it is.")
+    document = {"name": locked.lock.name, "files": [str(file) for file in files]}
+    print_result(document, sentence, as_json=as_json)
 
 
 COMMANDS = (list_catalogue, lock, render)
