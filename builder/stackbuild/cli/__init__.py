@@ -9,7 +9,7 @@ from itertools import takewhile
 import click
 
 from stackbuild import __version__
-from stackbuild.cli import audit, build, choose, new, recipes, store, work
+from stackbuild.cli import audit, build, choose, editors, jupyter, new, recipes, store, work
 from stackbuild.cli.output import print_error
 from stackbuild.errors import InputError, StackbuildError
 
@@ -27,7 +27,7 @@ def _stackbuild() -> None:
     """
 
 
-for _module in (choose, new, recipes, build, audit, work, store):
+for _module in (choose, new, recipes, build, audit, work, jupyter, editors, store):
     for _command in _module.COMMANDS:
         _stackbuild.add_command(_command)
 
@@ -64,5 +64,5 @@ def _explained(failure: OSError) -> StackbuildError:
         hint = "Free some space (`stackbuild rm` may help), or set STACKBUILD_HOME to another disk."
         return StackbuildError("disk-full", "The disk is full.", hint)
     message = f"{failure.filename}: {failure.strerror}." if failure.filename else f"{failure}."
-    hint = "Check the path and its permissions. STACKBUILD_HOME moves the store."
+    hint = "Check the path and its permissions. If it is in the store, STACKBUILD_HOME moves that."
     return StackbuildError("os-error", message, hint)

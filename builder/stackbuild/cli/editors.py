@@ -1,0 +1,123 @@
+"""editor: a stack as an interpreter and a kernel for other programs."""
+
+import shlex
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stackbuild.cli.jupyter import require_shared_loopback
+from stackbuild.cli.output import json_option, print_result
+from stackbuild.cli.terminal import Terminal
+from stackbuild.cli.work import Work, open_work, work_options
+from stackbuild.settings import load_settings
+
+if TYPE_CHECKING:
+    from stackbuild.editors.register import Registration
+
+_DIRECTIONS = """\
+{name} is ready for editors. Its interpreter is
+  {path}
+
+PyCharm  Add Interpreter > Add Local Interpreter > an existing Python, and paste that path.
+VS Code  Python: Select Interpreter > Enter interpreter path, and paste it.
+         In a notebook: Select Kernel > Jupyter Kernel > {name} (stackbuild).
+Jupyter  Choose the kernel {name} (stackbuild), or give --kernel {kernel}.
+Spyder   It takes no script for an interpreter, so start a kernel for it in your project:
+           {python} -m pip install 'spyder-kernels==VERSION'
+           {python} -m spyder_kernels.console -f ./spyder.json
+         Help > Dependencies gives VERSION. Then Consoles > Connect to an existing kernel.
+
+To undo this: stackbuild editor {name} --remove"""
+
+
+@click.command()
+@click.argument("stack")
+@click.option("--remove", is_flag=True, help="Take the interpreter and the kernel away again.")
+@work_options
+@json_option
+def editor(stack: str, remove: bool, as_json: bool, **options: Any) -> None:
+    """Give PyCharm, VS Code, Spyder or your own Jupyter a stack's Python.
+
+    The options for the runtime, GPUs, folders and variables hold for every later start.
+    """
+    from stackbuild.editors.interpreter import link_library
+    from stackbuild.editors.kernel import kernel_for
+    from stackbuild.editors.register import refuse_foreign_kernelspec, register, registration
+
+    if remove:
+        _remove(stack, as_json)
+        return
+    require_shared_loopback("editor")
+    settings = load_settings()
+    work = open_work(stack, (), **options)
+    entry = registration(work.image.name, work.store)
+    refuse_foreign_kernelspec(entry)
+    # Done now, as an editor gives its interpreter only seconds to answer.
+    kernel_for(work.store, work.image, work.runtime, settings, Terminal())
+    link_library(work.store, work.image)
+    register(entry, _as_arguments(work, options), settings)
+    document = {
+        "name": entry.name,
+        "interpreter": str(entry.interpreter),
+        "kernel": entry.kernel,
+        "kernelspec": str(entry.kernelspec),
+    }
+    print_result(document, _directions(entry), as_json=as_json)
+
+
+def _as_arguments(work: Work, options: dict[str, Any]) -> list[str]:
+    """The work options, in a form that means the same in any folder."""
+    return [
+        *(f"--{name}={options[name]}" for name in ("runtime", "gpus") if options[name]),
+        *(
+            f"--volume={mount.source}:{mount.target}:{'rw' if mount.writable else 'ro'}"
+            for mount in work.request.mounts
+        ),
+        *(f"--env={variable}" for variable in options["variables"]),
+    ]
+
+
+def _directions(entry: "Registration") -> str:
+    path = str(entry.interpreter)
+    return _DIRECTIONS.format(
+        name=entry.name, path=path, python=shlex.quote(path), kernel=entry.kernel
+    )
+
+
+def _remove(stack: str, as_json: bool) -> None:
+    from stackbuild.cli.stacks import built_image
+    from stackbuild.editors.register import registration, unregister
+    from stackbuild.image.store import Store
+    from stackbuild.recipe.read import is_name
+
+    store = Store(load_settings())
+    # The image may have been removed first.
+    is_known = is_name(stack) and store.stack_folder(stack).is_dir()
+    name = stack if is_known else built_image(stack, store, Terminal()).name
+    removed = [str(path) for path in unregister(registration(name, store))]
+    sentence = f"Removed {' and '.join(removed)}." if removed else f"{name} was not registered."
+    print_result({"name": name, "removed": removed}, sentence, as_json=as_json)
+
+
+@click.command(hidden=True)
+@click.argument("stack")
+@click.argument("arguments", nargs=-1)
+@click.option("--kernel", "as_kernel", is_flag=True)
+@work_options
+def launch(stack: str, arguments: tuple[str, ...], as_kernel: bool, **options: Any) -> int:
+    """What the launchers from `editor` run. Those on users' disks depend on this command line."""
+    from stackbuild.editors.interpreter import for_editor, link_library, with_python
+    from stackbuild.editors.kernel import kernel_for
+
+    settings, work = load_settings(), open_work(stack, (), **options)
+    request = for_editor(work.request, arguments, settings)
+    if as_kernel:
+        kernel = kernel_for(work.store, work.image, work.runtime, settings, Terminal())
+        command, mounts = (*kernel.command, *arguments), (*request.mounts, *kernel.mounts)
+        return work.runtime.attach(replace(request, command=command, mounts=mounts))
+    link_library(work.store, work.image)
+    return work.runtime.attach(with_python(request, arguments, work.store, work.image.name))
+
+
+COMMANDS = (editor, launch)

@@ -1,0 +1,1 @@
+"""JupyterLab, kernels and interpreter paths for a stack. None of it changes the image."""

@@ -1,0 +1,18 @@
+"""Starts JupyterLab, on its own Python. Takes JupyterLab's options."""
+
+import os
+import signal
+import sys
+
+from jupyterlab.labapp import LabApp
+
+if __name__ == "__main__":
+    # Kernels inherit these streams, and stdout is for stackbuild's result alone.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    server = LabApp.initialize_server(sys.argv[1:])
+    # Left alone, it would ask before stopping, or go without shutting its kernels down.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: server.stop(from_signal=True))
+    server.start()

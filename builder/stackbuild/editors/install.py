@@ -1,0 +1,109 @@
+"""Fetching JupyterLab and a kernel's packages. Only a first start comes here."""
+
+import json
+import tempfile
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from stackbuild.errors import StackbuildError
+from stackbuild.image import places
+from stackbuild.image.packages import package_layers
+from stackbuild.image.plan import LayerPlan
+from stackbuild.image.roots import extract
+from stackbuild.image.store import Store
+from stackbuild.lock.index_files import IndexFiles
+from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.model import Lock, LockedFile
+from stackbuild.lock.uv import ConflictError, Problem, Solution, Uv
+from stackbuild.lock.wheel_files import write_empty_wheel
+from stackbuild.lock.wheelhouse import Wheelhouse
+from stackbuild.net.client import Client
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.progress import Reporter
+from stackbuild.recipe.model import Recipe
+from stackbuild.runtime.protocol import Request, Runtime
+from stackbuild.settings import Settings
+
+# By this day, ipykernel and all that it needs had wheels for every Python from 3.6 on.
+_EARLIEST_PERIOD = date(2022, 6, 1)
+_LISTING_SECONDS = 300
+
+
+def unpack(plan: LayerPlan, python: str, to: Path, settings: Settings, reporter: Reporter) -> None:
+    store, downloads = Store(settings), Downloads(settings, load_mirrors(), reporter)
+    with store.in_use():
+        (built,) = package_layers([plan], python, store, downloads, reporter)
+        extract(store, built.layer, to)
+
+
+def installed_in(runtime: Runtime, lock: Lock) -> dict[str, Version]:
+    """Asked of the image, as a lock knows neither conda's Python names nor what `run:` added."""
+    pip = (places.interpreter(lock.python), "-m", "pip", "--disable-pip-version-check")
+    listed = runtime.capture(Request((*pip, "list", "--format=json")), _LISTING_SECONDS)
+    if listed.exit_code != 0:
+        raise StackbuildError(
+            "no-kernel",
+            f"pip cannot list the packages of {lock.name}: {listed.stderr.strip()[-500:]}",
+            f"See what `stackbuild test {lock.name}` says.",
+        )
+    return {
+        canonicalize_name(entry["name"]): _version(entry["version"])
+        for entry in json.loads(listed.stdout)
+    }
+
+
+def kernel_wheels(
+    lock: Lock, installed: dict[str, Version], settings: Settings, reporter: Reporter
+) -> tuple[LockedFile, ...]:
+    """What the stack lacks for ipykernel, in versions that suit what it has."""
+    if "ipykernel" in installed:
+        return ()
+    client, mirrors = Client(settings), load_mirrors()
+    indexes = Indexes(client, mirrors, None, reporter)
+    bundle = client.session.verify
+    with tempfile.TemporaryDirectory(prefix="stackbuild-") as folder:
+        work = Path(folder)
+        uv = Uv(indexes, bundle if isinstance(bundle, str) else None, settings.cache, work)
+        # An empty wheel holds uv to the stack's version, which the index need not have.
+        held = tuple(
+            f"{name} @ {write_empty_wheel(work, name, str(version), ()).as_uri()}"
+            for name, version in installed.items()
+        )
+        problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(":all:",))
+        solution = _solve(uv, problem, lock)
+        recipe = Recipe(lock.name, work / "kernel.yaml", lock.framework)
+        wheelhouse = Wheelhouse(recipe, lock.python, (), uv, indexes, work, reporter)
+        downloads = Downloads(settings, mirrors, reporter)
+        files = IndexFiles(lock.python, (), indexes, downloads, wheelhouse, work)
+        return tuple(files.file_of(solution[name]) for name in sorted(solution.keys() - installed))
+
+
+def _solve(uv: Uv, problem: Problem, lock: Lock) -> Solution:
+    """The stack's own period comes first: a new matplotlib-inline breaks on an old matplotlib."""
+    if lock.as_of:
+        period = max(date.fromisoformat(lock.as_of), _EARLIEST_PERIOD)
+        try:
+            return uv.solve(replace(problem, as_of=period))
+        except StackbuildError as error:
+            if error.code not in ("conflict", "no-upload-dates"):
+                raise
+    try:
+        return uv.solve(problem)
+    except ConflictError as conflict:
+        raise StackbuildError(
+            "no-kernel",
+            f"No ipykernel fits the packages of {lock.name}. {conflict.message}",
+            "Add ipykernel to the recipe's `pip:`, so that they are chosen together.",
+        ) from None
+
+
+def _version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:  # An old pip lists these. The name must still count as taken.
+        return Version("0")

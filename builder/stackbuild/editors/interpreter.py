@@ -1,0 +1,122 @@
+"""Running a stack's Python for an editor, which takes it for one on this machine.
+
+An editor asks its interpreter for sys.executable, sys.prefix and sys.path, and then opens those
+paths itself. So one folder stands for the prefix on both sides. Outside, its `bin/python` is our
+launcher and its `lib` leads into the unpacked image. Inside, links to the real prefix cover it.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from stackbuild.errors import InputError
+from stackbuild.files import made_once, scratch
+from stackbuild.image import places
+from stackbuild.image.model import Image
+from stackbuild.image.roots import root_of
+from stackbuild.image.store import Store
+from stackbuild.runtime.protocol import Mount, Request
+from stackbuild.runtime.sharing import own_path, read_volumes
+from stackbuild.settings import Settings
+
+# Without conda-meta, which would send editors looking for conda.
+_PREFIX_ENTRIES = ("bin", "etc", "include", "lib", "pip.conf", "share")
+# Where PyCharm and VS Code keep the scripts that they give an interpreter.
+_SCRIPT_FOLDERS = ("helpers", "helpers-pro", "extensions")
+_EDITORS_VARIABLES = (
+    *("PYCHARM_", "PYDEVD_", "IDE_PROJECT_ROOTS", "LIBRARY_ROOTS", "_JB_"),
+    *("DEBUGPY_", "VSCODE_", "TEST_RUN_PIPE", "RUN_TEST_IDS_PIPE", "SPY_", "JPY_SESSION_NAME"),
+    *("PYTHONUNBUFFERED", "PYTHONIOENCODING"),
+)
+
+
+def prefix_of(store: Store, name: str) -> Path:
+    return store.stack_folder(name) / "editor"
+
+
+def link_library(store: Store, image: Image) -> None:
+    """Points the prefix's `lib` at the image, which is another after each rebuild."""
+    link = prefix_of(store, image.name) / "lib"
+    with store.in_use():
+        library = root_of(store, image.layers) / places.PREFIX[1:] / "lib"
+    if link.resolve() != library.resolve():
+        with scratch(link.parent) as draft:
+            draft.symlink_to(library)
+            draft.replace(link)
+
+
+def with_python(request: Request, arguments: Sequence[str], store: Store, name: str) -> Request:
+    if _runs_pip(arguments):
+        # pip writes sys.executable into scripts, which must work under `stackbuild run` too.
+        return replace(request, command=(f"{places.PREFIX}/bin/python", *arguments))
+    prefix, home = prefix_of(store, name), store.stack_folder(name) / "home"
+    links = made_once(prefix / "inside", _link_prefix)
+    both_sides = (Mount(links, str(prefix)), Mount(home, str(home), writable=True))
+    return replace(
+        request,
+        command=(f"{prefix}/bin/python", *arguments),
+        mounts=(*request.mounts, *both_sides),
+        env={"PYTHONUSERBASE": f"{home}/.local", **request.env},
+    )
+
+
+def for_editor(request: Request, arguments: Sequence[str], settings: Settings) -> Request:
+    """Adds the folders and variables through which an editor talks to its interpreter."""
+    env = {name: value for name, value in os.environ.items() if name.startswith(_EDITORS_VARIABLES)}
+    if search_path := _editors_search_path(os.environ):
+        env["PYTHONPATH"] = ":".join(search_path)
+    pipes = [value for name, value in env.items() if name.endswith("_PIPE")]
+    named = [*(word.rpartition("=")[2] for word in arguments), *arguments, *search_path, *pipes]
+    return replace(
+        request, mounts=(*_shared(named, settings), *request.mounts), env={**env, **request.env}
+    )
+
+
+def _link_prefix(folder: Path) -> None:
+    for name in _PREFIX_ENTRIES:
+        (folder / name).symlink_to(f"{places.PREFIX}/{name}")
+
+
+def _runs_pip(arguments: Sequence[str]) -> bool:
+    is_pycharms = any(word.endswith("/packaging_tool.py") for word in arguments)
+    return is_pycharms or ("-m", "pip") in pairwise(arguments)
+
+
+def _editors_search_path(environ: Mapping[str, str]) -> list[str]:
+    """The editor's own scripts and PyCharm's source roots, but no other Python's packages."""
+    return [
+        entry
+        for entry in environ.get("PYTHONPATH", "").split(":")
+        if entry.startswith("/")
+        and not entry.rstrip("/").endswith(("site-packages", "dist-packages"))
+        and ("PYCHARM_HOSTED" in environ or _scripts_folder(Path(entry)))
+    ]
+
+
+def _shared(named: Sequence[str], settings: Settings) -> Iterator[Mount]:
+    """The home and temporary folders, and those of the files that the editor names."""
+    always = [Path.home(), Path(tempfile.gettempdir())]
+    volumes = [f"{folder}:{folder}" for folder in always]
+    for word in named:
+        if not (word.startswith("/") and os.path.exists(word)):  # noqa: PTH110
+            continue
+        path = Path(word)
+        folder = path if path.is_dir() else path.parent
+        if any(map(folder.is_relative_to, always)):
+            continue
+        scripts = _scripts_folder(folder)
+        if own_path(folder):
+            volumes.append(f"{scripts or folder}:{scripts or folder}")
+        elif scripts:  # In /opt or /usr, where nothing else of this machine's may show.
+            volumes.append(f"{scripts}:{scripts}:ro")
+    for volume in volumes:
+        with suppress(InputError):  # It is gone, or would hide a part of the stack.
+            yield from read_volumes([volume], settings)
+
+
+def _scripts_folder(path: Path) -> Path | None:
+    return next((up for up in (*path.parents[::-1], path) if up.name in _SCRIPT_FOLDERS), None)

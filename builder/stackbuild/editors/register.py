@@ -1,0 +1,89 @@
+"""What editors are given for a stack: two launchers and a kernelspec."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from stackbuild.editors.interpreter import prefix_of
+from stackbuild.editors.kernel import kernelspec
+from stackbuild.errors import StackbuildError
+from stackbuild.files import scratch, write_atomically
+from stackbuild.image.store import Store
+from stackbuild.settings import Settings
+
+# Under -m, a project's own `click.py` or `json.py` would be imported in place of ours.
+_MAIN = "import sys; del sys.path[0]; from stackbuild.cli import main; sys.exit(main())"
+
+
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    prefix: Path
+    kernelspec: Path
+
+    @property
+    def interpreter(self) -> Path:
+        return self.prefix / "bin" / "python"
+
+    @property
+    def kernel(self) -> str:
+        return self.kernelspec.parent.name
+
+
+def registration(name: str, store: Store) -> Registration:
+    data = Path(os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_path("jupyter"))
+    spec = data.absolute() / "kernels" / f"stackbuild-{name}" / "kernel.json"
+    return Registration(name, prefix_of(store, name), spec)
+
+
+def refuse_foreign_kernelspec(entry: Registration) -> None:
+    if entry.kernelspec.exists() and not _is_ours(entry.kernelspec):
+        raise StackbuildError(
+            "foreign-kernelspec",
+            f"{entry.kernelspec} is your own, and registering {entry.name} would replace it.",
+            f"Rename its folder, or remove it with `jupyter kernelspec remove {entry.kernel}`.",
+        )
+
+
+def register(entry: Registration, options: Sequence[str], settings: Settings) -> None:
+    """The launchers name the stack and not its image, so they outlive rebuilds."""
+    # An editor may start them with any environment, or none.
+    moved_store = str(settings.home) if os.environ.get("STACKBUILD_HOME") else ""
+    kernel = entry.interpreter.with_name("kernel")
+    for launcher, mode in ((entry.interpreter, ()), (kernel, ("--kernel",))):
+        command = (sys.executable, "-E", "-c", _MAIN, "launch", entry.name, *mode, *options, "--")
+        lines = (
+            "#!/bin/sh",
+            f"# Written by `stackbuild editor {entry.name}`.",
+            f"export STACKBUILD_HOME={shlex.quote(moved_store)}",
+            f'exec {shlex.join(command)} "$@"\n',
+        )
+        with scratch(launcher.parent) as draft:
+            draft.touch(0o700)  # The options may hold a password.
+            draft.write_bytes(os.fsencode("\n".join(lines)))
+            draft.replace(launcher)
+    write_atomically(entry.kernelspec, kernelspec(entry.name, (str(kernel),)))
+
+
+def unregister(entry: Registration) -> list[Path]:
+    """What was removed."""
+    ours = [entry.prefix] if entry.prefix.exists() else []
+    if _is_ours(entry.kernelspec):
+        ours.append(entry.kernelspec.parent)
+    for folder in ours:
+        shutil.rmtree(folder)
+    return ours
+
+
+def _is_ours(spec: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return "stackbuild" in json.loads(spec.read_bytes())["metadata"]
+    return False

@@ -1,0 +1,113 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+import requests
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
+
+from support.running import runtime_or_skip
+from support.tools import needs
+
+pytestmark = pytest.mark.real
+
+PATIENCE = 180
+
+
+@contextmanager
+def lab(stack, folder, *options, env=()):
+    runtime_or_skip("sandbox", stack)
+    with subprocess.Popen(
+        [sys.executable, "-m", "stackbuild", "jupyter", stack.image.name, "--json", *options],
+        cwd=folder,
+        env={**os.environ, "STACKBUILD_HOME": str(stack.settings.home), **dict(env)},
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process, json.loads(process.stdout.readline())
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def dead_mirrors():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        yield {"STACKBUILD_PYPI_MIRROR": address, "STACKBUILD_CONDA_MIRROR": address}
+
+
+@pytest.fixture
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for option in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server"):
+        options.add_argument(option)
+    options.add_argument("--window-size=1200,800")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as chrome:
+        yield chrome
+
+
+def shown(browser, selector):
+    def visible(_):
+        return [e for e in browser.find_elements(By.CSS_SELECTOR, selector) if e.is_displayed()]
+
+    return WebDriverWait(browser, PATIENCE).until(visible)[0]
+
+
+@needs("chromium", "chromedriver")
+def test_a_cell_typed_in_a_browser_runs_on_the_stacks_framework(real_stack, tmp_path, browser):
+    with lab(real_stack, tmp_path, "--no-browser") as (process, ready):
+        browser.get(ready["url"] + "&reset")
+        card = shown(browser, ".jp-LauncherCard[data-category=Notebook]")
+        assert real_stack.image.name in card.text
+        card.click()
+        shown(browser, ".jp-Notebook-ExecutionIndicator[data-status=idle]")
+        shown(browser, ".jp-Cell .cm-content").click()
+        cell = "import sys, tensorflow as tf; sys.prefix, tf.__version__, int(tf.add(40, 2))"
+        keys = ActionChains(browser).send_keys(cell)
+        keys.key_down(Keys.SHIFT).send_keys(Keys.ENTER).key_up(Keys.SHIFT).perform()
+        result = shown(browser, ".jp-OutputArea-executeResult .jp-OutputArea-output")
+        assert result.text == repr(("/opt/stack", real_stack.lock.version, 42))
+        assert (tmp_path / "Untitled.ipynb").is_file()
+        browser.save_screenshot(tmp_path / "lab.png")
+
+        family = psutil.Process(process.pid).children(recursive=True)
+        assert any("start_kernel.py" in " ".join(member.cmdline()) for member in family)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 0
+        assert process.stdout.read() == b""
+        assert psutil.wait_procs(family, PATIENCE)[1] == []
+    assert real_stack.store.get(real_stack.image.name).digest == real_stack.image.digest
+
+
+def test_a_later_start_is_offline_private_and_on_the_next_free_port(
+    real_stack, tmp_path, dead_mirrors
+):
+    with lab(real_stack, tmp_path, "--no-browser") as (_, first):
+        options = ("--no-browser", f"--port={first['port']}")
+        with lab(real_stack, tmp_path, *options, env=dead_mirrors) as (process, ready):
+            assert ready["port"] > first["port"]
+            token = ready["url"].rpartition("token=")[2]
+            contents = f"http://127.0.0.1:{ready['port']}/api/contents"
+            assert requests.get(contents).status_code == 403
+            assert requests.get(contents, params={"token": token}).status_code == 200
+            family = psutil.Process(process.pid).children(recursive=True)
+            assert not [member for member in family if token in " ".join(member.cmdline())]
+            listening = {
+                (connection.family, connection.laddr.ip)
+                for member in family
+                for connection in member.net_connections()
+                if connection.status == psutil.CONN_LISTEN
+            }
+            assert listening == {(socket.AF_INET, "127.0.0.1")}
