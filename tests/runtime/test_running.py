@@ -3,57 +3,20 @@
 import os
 import select
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from stackbuild.image import places
 from stackbuild.image.roots import root_of
 from stackbuild.runtime.protocol import Request
-from stackbuild.runtime.select import RUNTIMES
 from stackbuild.ship.engine import session
 from support.packages import wheel
-from support.running import runtime_or_skip
+from support.running import TAKING_THE_TERMINAL, only_docker, only_sandbox
 
 pytestmark = pytest.mark.real
 
-only_sandbox = pytest.mark.parametrize("runtime", ["sandbox"], indirect=True)
-only_docker = pytest.mark.parametrize("runtime", ["docker"], indirect=True)
 PIP_INSTALL = ("pip", "install", "--no-index", "--no-deps")
-
-
-@pytest.fixture(params=RUNTIMES)
-def runtime(request, real_stack):
-    return runtime_or_skip(request.param, real_stack)
-
-
-@pytest.fixture
-def start(runtime, real_stack, tmp_path):
-    def start(*command, cwd=tmp_path, env=(), wrapper=(), **streams):
-        stackbuild = [*wrapper, str(Path(sys.executable).with_name("stackbuild"))]
-        return subprocess.Popen(
-            [*stackbuild, "run", real_stack.image.name, "--runtime", runtime.name, "--", *command],
-            cwd=cwd,
-            env={**os.environ, "STACKBUILD_HOME": str(real_stack.settings.home), **dict(env)},
-            start_new_session=True,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams,
-        )
-
-    return start
-
-
-@pytest.fixture
-def run(start):
-    def run(*command, stdin=b"", **options):
-        process = start(*command, **options)
-        stdout, stderr = process.communicate(stdin, timeout=120)
-        text = (output.decode(errors="surrogateescape") for output in (stdout, stderr))
-        return subprocess.CompletedProcess(command, process.returncode, *text)
-
-    return run
 
 
 def test_streams_and_the_exit_code_pass_through(run):
@@ -186,13 +149,7 @@ while not received:
 time.sleep(0.5)
 sys.exit(40 + len(received))"""
     keyboard, terminal = os.openpty()
-    take_terminal = (
-        "import fcntl, os, sys, termios\n"
-        "fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
-        "os.execv(sys.argv[1], sys.argv[1:])"
-    )
-    wrapper = (sys.executable, "-c", take_terminal)
-    with start("python", "-c", script, stdin=terminal, wrapper=wrapper) as process:
+    with start("python", "-c", script, stdin=terminal, wrapper=TAKING_THE_TERMINAL) as process:
         process.stdout.readline()
         os.write(keyboard, b"\x03")
         assert process.wait(30) == 41

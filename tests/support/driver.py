@@ -162,8 +162,11 @@ def stand_in_driver(root, layout="linux", cards=CARDS, status=0):
         "CARDS": ",".join(
             f'{{"{c.name}",{c.capability[0]},{c.capability[1]},{c.minor}}}' for c in cards
         ),
-        **{"ROOT": f'"{root}"', "LOADED": f'"{VERSION}"', "WSL_STORE": f'"{_WSL_STORE}"'},
-        **{"WSL": int(layout == "wsl"), "STATUS": status},
+        "ROOT": f'"{root}"',
+        "LOADED": f'"{VERSION}"',
+        "WSL_STORE": f'"{_WSL_STORE}"',
+        "WSL": int(layout == "wsl"),
+        "STATUS": status,
     }
 
     def build(path, source, version=VERSION, shared=True):
@@ -196,7 +199,7 @@ def stand_in_driver(root, layout="linux", cards=CARDS, status=0):
     _write(libraries / "libc.so.6", "The host's C library, which must stay out.")
     _write(
         root / "proc/driver/nvidia/version",
-        f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {VERSION}  Sat Aug 19 01:15:15 UTC 2023\n",
+        f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {VERSION}  Sat Aug 19 2023\n",
     )
     for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps/nvidia-cap1"):
         _write(root / "dev" / name)

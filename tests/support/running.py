@@ -1,5 +1,6 @@
 """Opening a runtime in a test, and images derived from a real stack."""
 
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -8,6 +9,18 @@ from stackbuild.errors import StackbuildError
 from stackbuild.image.writer import LayerWriter
 from stackbuild.progress import Reporter
 from stackbuild.runtime.select import open_runtime
+
+only_sandbox = pytest.mark.parametrize("runtime", ["sandbox"], indirect=True)
+only_docker = pytest.mark.parametrize("runtime", ["docker"], indirect=True)
+
+TAKING_THE_TERMINAL = (
+    sys.executable,
+    "-c",
+    "import fcntl, os, sys, termios\n"
+    "fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
+    "os.execv(sys.argv[1], sys.argv[1:])",
+)
+"""Put before a command in a new session, this makes its stdin the controlling terminal."""
 
 
 def runtime_or_skip(name, stack, image=None):

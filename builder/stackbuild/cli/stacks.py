@@ -7,10 +7,8 @@ from stackbuild.errors import StackbuildError
 from stackbuild.files import is_file
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
-from stackbuild.lock.current import lock_if_needed, with_writable_lock
 from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
-from stackbuild.recipe.catalogue import locate, unknown_stack
 from stackbuild.settings import Settings
 
 
@@ -25,7 +23,9 @@ class Locked:
 
 def locked_stack(stack: str, settings: Settings, reporter: Reporter) -> Locked:
     from stackbuild.compat.plan import plan
+    from stackbuild.lock.current import lock_if_needed, with_writable_lock
     from stackbuild.lock.newer import looking_up
+    from stackbuild.recipe.catalogue import locate
     from stackbuild.recipe.read import read_recipe
 
     if path := locate(stack, Path()):
@@ -50,6 +50,8 @@ def built_image(stack: str, store: Store, reporter: Reporter) -> Image:
         if recipe and recipe.fingerprint() != store.lock_of(image).recipe_fingerprint:
             reporter.warn(f"{stack} has changed since it was built: `stackbuild build {stack}`.")
         return image
+    from stackbuild.recipe.catalogue import locate, unknown_stack
+
     if locate(stack, Path()):
         hint = f"Build it with `stackbuild build {stack}`."
         raise StackbuildError("not-built", f"{stack} is not built yet.", hint)

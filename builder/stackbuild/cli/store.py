@@ -43,7 +43,7 @@ def rm(stacks: tuple[str, ...], as_json: bool) -> None:
         if (kept := store.stack_folder(name)).exists():
             terminal.note(f"Your files for {name} stay in {kept}")
     if not store.collect_garbage():
-        terminal.note("A stack is building or running, so the next `rm` will free the space.")
+        terminal.note("The store is in use, so the next `rm` will free the space.")
     print_result({"removed": names}, f"Removed {', '.join(names)}.", as_json=as_json)
 
 

@@ -89,11 +89,11 @@ def open_work(
     from stackbuild.runtime.select import open_runtime
     from stackbuild.runtime.sharing import read_variables, read_volumes
 
-    mounts, env = read_volumes(volumes), read_variables(variables)
     settings, terminal = load_settings(), Terminal()
+    mounts, env = read_volumes(volumes, settings), read_variables(variables)
     store = Store(settings)
     image = built_image(stack, store, terminal)
-    gpus = gpus or ("all" if store.lock_of(image).cuda else "none")
+    gpus = gpus or ("all" if "NVIDIA_VISIBLE_DEVICES" in image.env else "none")
     opened = open_runtime(runtime, store, image, settings, terminal)
     return Work(store, image, opened, Request(command, Path.cwd(), mounts, env, gpus))
 

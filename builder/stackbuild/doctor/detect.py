@@ -2,13 +2,13 @@
 
 import shutil
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 from stackbuild.compat.host import Host
 from stackbuild.doctor.smi import NOT_INSTALLED, UNNAMED, broken, read_smi
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
+from stackbuild.runtime.gpus import has_nvidia_card
 
 TIMEOUT_SECONDS = 10.0
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -34,7 +34,7 @@ def detect_host() -> Host:
     found = (shutil.which("nvidia-smi", path=place) for place in (None, *OTHER_PLACES))
     if program := next(filter(None, found), None):
         return _asking(program)
-    if _has_nvidia_card():
+    if has_nvidia_card(PCI_DEVICES):
         note = "This machine has an NVIDIA GPU but no driver for it, as nvidia-smi is missing."
         return Host((UNNAMED,), None, (note,))
     return Host(notes=(NOT_INSTALLED,))
@@ -60,13 +60,3 @@ def _asking(program: str) -> Host:
             return host
     said = " ".join(finished.stdout.split())[:200].rstrip(".") or "nothing"
     return broken(f"nvidia-smi names no GPU. It exits with {finished.returncode} and says {said}.")
-
-
-def _has_nvidia_card() -> bool:
-    """Linux lists a card whether or not it has a driver."""
-    for device in PCI_DEVICES.glob("*"):
-        with suppress(OSError):
-            maker, kind = ((device / name).read_bytes() for name in ("vendor", "class"))
-            if maker.startswith(b"0x10de") and kind.startswith(b"0x03"):
-                return True
-    return False

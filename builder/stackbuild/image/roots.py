@@ -9,6 +9,7 @@ from pathlib import Path
 from stackbuild.archives.tar import UnsafeArchiveError, inside, read_tar
 from stackbuild.errors import StackbuildError
 from stackbuild.files import made_once
+from stackbuild.image.holds import Hold
 from stackbuild.image.model import Layer
 from stackbuild.image.store import Store, chain_id, hex_of
 from stackbuild.workers import CORES
@@ -26,6 +27,16 @@ def root_of(store: Store, layers: Sequence[Layer]) -> Path:
                 _overlay(folder, root)
 
     return made_once(store.roots / chain_id(layers), compose)
+
+
+def held_root(store: Store, layers: Sequence[Layer]) -> tuple[Path, Hold]:
+    """`root_of`, safe from `rm`. Only unpacking it needs the rest of the store."""
+    root = store.roots / chain_id(layers)
+    try:
+        return root, Hold(root)
+    except FileNotFoundError:
+        with store.in_use():
+            return root, Hold(root_of(store, layers))
 
 
 def unpacked(store: Store, layer: Layer) -> Path:

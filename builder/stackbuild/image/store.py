@@ -3,14 +3,12 @@
 import hashlib
 import json
 import re
-import sqlite3
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
-import filelock
 from isal import igzip, isal_zlib
 
 from stackbuild.archives.tar import read_tar
@@ -18,6 +16,7 @@ from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import scratch, write_atomically
 from stackbuild.image import places
 from stackbuild.image.gzip_sink import GzipSink
+from stackbuild.image.holds import unless_held
 from stackbuild.image.model import (
     CONFIG_TYPE,
     INDEX_TYPE,
@@ -30,6 +29,9 @@ from stackbuild.image.writer import Sink
 from stackbuild.lock.file import lock_from_json
 from stackbuild.lock.model import Lock
 from stackbuild.settings import Settings
+
+if TYPE_CHECKING:
+    import filelock  # Imported where it is used: it is slow to load, and `run` takes no lock.
 
 FORMAT = 1
 _InflateError = cast(type[Exception], isal_zlib.error)  # Its type stub calls it an instance.
@@ -140,12 +142,14 @@ class Store:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Keeps `collect_garbage` away from a build or a running stack."""
+        """Keeps `collect_garbage` away from a build, or from a stack that is being unpacked."""
         with self._users() as users, users.read_lock():
             yield
 
     def collect_garbage(self) -> bool:
         """Free what no image needs. False if the store is in use, and nothing was freed."""
+        import filelock
+
         try:
             with self._users() as users, users.write_lock(blocking=False):
                 self._sweep([self._image(entry) for entry in self._entries()])
@@ -158,13 +162,19 @@ class Store:
         digests = [digest for image in images for digest in (image.digest, image.config_digest)]
         _keep_only(self._blobs, {*map(hex_of, digests), *(hex_of(x.digest) for x in layers)})
         _keep_only(self.unpacked, {hex_of(layer.diff_id) for layer in layers})
-        _keep_only(self.roots, {chain_id(image.layers) for image in images})
+        wanted = {chain_id(image.layers) for image in images}
+        for root in [path for path in self.roots.glob("*") if path.name not in wanted]:
+            unless_held(root, _delete)
         records = self.layer_records.glob("*.json")
         blobs = {layer.digest for layer in layers}
         _keep_only(self.layer_records, {path.name for path in records if _layer_in(path) in blobs})
 
     @contextmanager
-    def _users(self) -> Iterator[filelock.ReadWriteLock]:
+    def _users(self) -> Iterator["filelock.ReadWriteLock"]:
+        import sqlite3
+
+        import filelock
+
         self.home.mkdir(parents=True, exist_ok=True)
         path = self.home / "users.lock"
         try:
@@ -184,6 +194,8 @@ class Store:
             return sorted(entries, key=_name_of)
 
     def _set_entry(self, name: str, entry: dict[str, Any] | None) -> None:
+        import filelock
+
         with filelock.FileLock(self.home / "index.lock"):
             entries = [other for other in self._entries() if _name_of(other) != name]
             entries = sorted([*entries, entry] if entry else entries, key=_name_of)
@@ -258,8 +270,11 @@ def _damaged(path: Path, error: Exception | str) -> StackbuildError:
 
 def _keep_only(folder: Path, names: set[str]) -> None:
     for path in list(folder.glob("*")):
-        if path.name in names:
-            continue
-        # Moved aside first: a half-deleted folder must never pass for a whole one.
-        with scratch(folder) as doomed:
-            path.replace(doomed)
+        if path.name not in names:
+            _delete(path)
+
+
+def _delete(path: Path) -> None:
+    # Moved aside first: a half-deleted folder must never pass for a whole one.
+    with scratch(path.parent) as doomed:
+        path.replace(doomed)

@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from stackbuild.errors import StackbuildError
@@ -20,6 +21,10 @@ _SWITCHES = {
     "kernel.unprivileged_userns_clone": ("0", "1"),
     "user.max_user_namespaces": ("0", "15000"),
 }
+
+
+class ForbiddenError(StackbuildError):
+    """The sandbox would work but for a setting of the kernel."""
 
 
 def working_command(bwrap: Path) -> tuple[str, ...]:
@@ -46,7 +51,7 @@ def refusal(complaint: str, kernel_settings: Path) -> StackbuildError:
     for name, (forbidding, allowing) in _SWITCHES.items():
         switch = kernel_settings.joinpath(*name.split("."))
         if os.access(switch, os.R_OK) and switch.read_text("ascii").strip() == forbidding:
-            return StackbuildError(
+            return ForbiddenError(
                 "no-sandbox",
                 f"This system forbids user namespaces ({complaint}).",
                 f"Allow them with `sudo sysctl -w {name}={allowing}`. "
@@ -60,25 +65,37 @@ def refusal(complaint: str, kernel_settings: Path) -> StackbuildError:
     )
 
 
-def image_options(
-    root: Path, targets: Set[PurePosixPath], folder: PurePosixPath = _TOP
-) -> Iterator[str]:
+def add_mount_points(root: Path, files: Iterable[str]) -> None:
+    """Empty files to bind over, so that their folder can be bound whole: each bind takes time."""
+    for file in files:
+        path = _on_host(root, PurePosixPath(file))
+        if not path.parent.is_symlink():
+            with suppress(OSError):  # It exists, or the store is read-only.
+                path.touch(exist_ok=False)
+
+
+def image_options(root: Path, targets: Set[PurePosixPath]) -> Iterator[str]:
     """Binds the image, read-only, onto bwrap's tmpfs, leaving room for mounts at `targets`.
 
     A mount point cannot be made in a read-only folder. So a folder that lacks one is not bound
     whole: it is made afresh, and its entries are bound one by one.
     """
-    for entry in sorted(_on_host(root, folder).iterdir()):
-        inside = folder / entry.name
-        if inside in targets:
-            continue
-        if entry.is_symlink():
-            yield from ("--symlink", str(entry.readlink()), str(inside))
-        elif any(inside in target.parents and not _can_cover(root, target) for target in targets):
-            yield from ("--dir", str(inside))
-            yield from image_options(root, targets, inside)
-        else:
-            yield from ("--ro-bind", str(entry), str(inside))
+    lacking = {up for target in targets if not _can_cover(root, target) for up in target.parents}
+
+    def options(folder: PurePosixPath) -> Iterator[str]:
+        for entry in sorted(_on_host(root, folder).iterdir()):
+            inside = folder / entry.name
+            if inside in targets:
+                continue
+            if entry.is_symlink():
+                yield from ("--symlink", str(entry.readlink()), str(inside))
+            elif entry.is_dir() and (inside in lacking or not any(entry.iterdir())):
+                yield from ("--dir", str(inside))
+                yield from options(inside)
+            else:
+                yield from ("--ro-bind", str(entry), str(inside))
+
+    return options(_TOP)
 
 
 def _on_host(root: Path, path: PurePosixPath) -> Path:

@@ -51,7 +51,7 @@ _REFUSALS = {
 
 @dataclass(frozen=True)
 class GpuRequest:
-    device_requests: list[dict[str, Any]]
+    device_requests: list[Any]
     env: dict[str, str]
 
 

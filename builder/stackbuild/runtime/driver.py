@@ -40,7 +40,9 @@ _PROGRAM_FOLDERS = ("usr/local/nvidia/bin", "usr/bin", "usr/lib/nvidia/current")
 _SONAMES = {
     **dict.fromkeys(("libcuda", "libcudadebugger", "libnvcuvid", "libnvidia-allocator"), 1),
     **dict.fromkeys(("libnvidia-cfg", "libnvidia-encode", "libnvidia-ml", "libnvidia-opencl"), 1),
-    **{"libnvidia-ptxjitcompiler": 1, "libnvidia-nvvm": 4, "libnvidia-nvvm70": 4},
+    "libnvidia-ptxjitcompiler": 1,
+    "libnvidia-nvvm": 4,
+    "libnvidia-nvvm70": 4,
     **dict.fromkeys(("libnvidia-compiler", "libnvidia-fatbinaryloader", "libnvidia-gpucomp")),
     **dict.fromkeys(("libnvidia-pkcs11", "libnvidia-pkcs11-openssl3", "libnvidia-tileiras")),
 }

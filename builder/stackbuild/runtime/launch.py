@@ -1,9 +1,8 @@
 """What a command finds inside a stack, whichever runtime starts it."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 
@@ -14,7 +13,7 @@ from stackbuild.net.machine import configured_pip_index
 from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.host_files import BUNDLE_VARIABLES
 from stackbuild.runtime.protocol import Mount, Request
-from stackbuild.runtime.sharing import HOME, OURS, workdir_for
+from stackbuild.runtime.sharing import HOME, OURS, guarded, workdir_for
 from stackbuild.settings import Settings
 
 USER_BASE = f"{HOME}/.local"
@@ -64,9 +63,8 @@ def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Se
         env |= {"HOME": HOME, "PYTHONUSERBASE": USER_BASE, "PATH": f"{USER_BASE}/bin:{env['PATH']}"}
         cwd = request.cwd.resolve()
         workdir = workdir_for(cwd)
-        mounts += _guarded(Mount(cwd, workdir, writable=True), stack_folder, settings)
-    for mount in request.mounts:
-        mounts += _guarded(mount, stack_folder, settings)
+        mounts += guarded(Mount(cwd, workdir, writable=True), settings)
+    mounts += request.mounts
     if request.gpus != NONE:
         mounts.append(_kept(settings.cache / "cuda-jit", JIT_CACHE))
         env = _WITH_GPUS | env
@@ -94,20 +92,6 @@ def _host_variables() -> dict[str, str]:
 def _kept(folder: Path, target: str) -> Mount:
     folder.mkdir(parents=True, exist_ok=True)
     return Mount(folder, target, writable=True)
-
-
-def _guarded(mount: Mount, stack_folder: Path, settings: Settings) -> Iterator[Mount]:
-    """The store and the cache are never writable, but for the stacks' own folders."""
-    source, guarded = mount.source.resolve(), {settings.home.resolve(), settings.cache.resolve()}
-    if not mount.writable or source.is_relative_to(stack_folder.parent.resolve()):
-        yield mount
-    elif any(map(source.is_relative_to, guarded)):
-        yield replace(mount, writable=False)
-    else:
-        yield mount
-        for folder in guarded:
-            if folder.is_relative_to(source) and folder.is_dir():
-                yield Mount(folder, f"{mount.target}/{folder.relative_to(source).as_posix()}")
 
 
 def _make_mount_points(mounts: tuple[Mount, ...]) -> None:

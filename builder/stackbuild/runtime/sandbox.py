@@ -18,11 +18,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from stackbuild.errors import StackbuildError
+from stackbuild.image.holds import Hold
 from stackbuild.image.model import Image
-from stackbuild.image.roots import root_of
+from stackbuild.image.roots import held_root
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
-from stackbuild.runtime.bubblewrap import image_options, working_command
+from stackbuild.runtime.bubblewrap import add_mount_points, image_options, working_command
 from stackbuild.runtime.console import in_foreground
 from stackbuild.runtime.driver import Passthrough, find_passthrough
 from stackbuild.runtime.embedded import sandbox_folder
@@ -65,14 +66,16 @@ def open_sandbox(store: Store, image: Image, settings: Settings, reporter: Repor
         raise StackbuildError("no-sandbox", message, error.hint) from None
     # Tried before the image is unpacked, which takes gigabytes.
     bwrap = working_command(folder / "bin" / "bwrap")
-    root = root_of(store, image.layers)
-    return Sandbox(bwrap, root, image, store.stack_folder(image.name), settings, reporter)
+    root, hold = held_root(store, image.layers)
+    add_mount_points(root, _HOST_NETWORK_FILES)
+    return Sandbox(bwrap, root, hold, image, store.stack_folder(image.name), settings, reporter)
 
 
 @dataclass(frozen=True)
 class Sandbox(Runtime):
     bwrap: tuple[str, ...]
     root: Path
+    hold: Hold
     image: Image
     stack_folder: Path
     settings: Settings

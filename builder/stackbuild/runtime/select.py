@@ -4,6 +4,7 @@ from stackbuild.errors import InputError, StackbuildError
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
+from stackbuild.runtime.bubblewrap import ForbiddenError
 from stackbuild.runtime.protocol import Runtime
 from stackbuild.settings import Settings
 
@@ -21,12 +22,19 @@ def open_runtime(
     refusals: dict[str, StackbuildError] = {}
     for candidate in (name,) if name else RUNTIMES:
         try:
-            return _open(candidate, store, image, settings, reporter)
+            opened = _open(candidate, store, image, settings, reporter)
         except StackbuildError as error:
             # Any other error, such as a damaged image, is not cured by another runtime.
             if error.code != f"no-{candidate}":
                 raise
             refusals[candidate] = error
+            continue
+        if isinstance(forbidden := refusals.get("sandbox"), ForbiddenError):
+            reporter.note(
+                f"Using Docker. {forbidden.message} {forbidden.hint} "
+                "`--runtime docker` hides this note."
+            )
+        return opened
     reasons = "".join(f"\n  {runtime}: {error.message}" for runtime, error in refusals.items())
     raise StackbuildError(
         "no-runtime",

@@ -4,11 +4,13 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from stackbuild.errors import InputError
 from stackbuild.image import places
 from stackbuild.runtime.protocol import Mount
+from stackbuild.settings import Settings
 
 OURS = "/stackbuild"
 HOME = f"{OURS}/home"
@@ -42,6 +44,21 @@ def workdir_for(cwd: PurePath) -> str:
     return own_path(cwd) or SPARE_WORKDIR
 
 
+def guarded(mount: Mount, settings: Settings) -> list[Mount]:
+    """A user's folder is writable except where it overlaps the store or the cache."""
+    ours = {settings.home.resolve(), settings.cache.resolve()}
+    if not mount.writable or mount.source.is_relative_to(settings.home.resolve() / "stacks"):
+        return [mount]
+    if any(map(mount.source.is_relative_to, ours)):
+        return [replace(mount, writable=False)]
+    covers = [
+        Mount(folder, f"{mount.target}/{folder.relative_to(mount.source).as_posix()}")
+        for folder in ours
+        if folder.is_relative_to(mount.source) and folder.is_dir()
+    ]
+    return [mount, *covers]
+
+
 def split_volume(text: str) -> tuple[str, str | None, bool]:
     """The source, the target if there is one, and whether it is writable."""
     parts = _VOLUME.fullmatch(text)
@@ -49,18 +66,20 @@ def split_volume(text: str) -> tuple[str, str | None, bool]:
     return parts["source"], parts["target"], (parts["mode"] or "").lower() != "ro"
 
 
-def read_volumes(texts: Iterable[str]) -> tuple[Mount, ...]:
+def read_volumes(texts: Iterable[str], settings: Settings) -> tuple[Mount, ...]:
     mounts: dict[str, Mount] = {}
     for text in texts:
         mount = _read_volume(text)
         if mounts.setdefault(mount.target, mount) != mount:
             message = f"Two -v options share the target {mount.target}."
             raise InputError("bad-volume", message, "Give each its own, as in -v SRC:/data2.")
-    return tuple(mounts.values())
+    return tuple(part for mount in mounts.values() for part in guarded(mount, settings))
 
 
 def _read_volume(text: str) -> Mount:
-    typed, target, writable = split_volume(text)
+    # Where there are no drives, `d:/data` is the folder d.
+    one_letter = os.name != "nt" and re.match(r"[A-Za-z]:/", text)
+    typed, target, writable = split_volume(f"./{text}" if one_letter else text)
     # Not pathlib's: these neither follow links nor raise for an unknown user or an overlong name.
     source = os.path.abspath(os.path.expanduser(typed))  # noqa: PTH100, PTH111
     if not typed or not os.path.exists(source):  # noqa: PTH110
