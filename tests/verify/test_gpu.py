@@ -76,6 +76,23 @@ def test_a_working_gpu_passes_and_what_does_not_apply_stays_skipped(run, warning
     assert warnings.heard == []
 
 
+def test_the_cpu_checks_survive_a_driver_that_aborts_when_its_gpus_are_hidden(run):
+    as_in_wsl = """
+import contextlib
+with contextlib.suppress(OSError):
+    if ctypes.CDLL("libcuda.so.1").cuInit(0):
+        os.abort()
+"""
+    checks = run(WORKING + as_in_wsl, whole=True)
+    assert named(checks.values(), "passed") >= {"framework", "training", *CHECKS}
+
+
+def test_tensorflow_1_13_gets_the_driver_that_its_import_needs(run):
+    linked = "ctypes.CDLL('libcuda.so.1'); VERSION = '1.13.2'"
+    checks = run(WORKING + linked, lock={"version": "1.13.2"}, whole=True)
+    assert checks["framework"].status == "passed"
+
+
 def test_tensorflows_gpu_code_runs_when_the_gpu_is_its_cpu(run):
     smaller = "from . import reference; reference.TIMED_SHAPES = ((100, 10), (10, 20))\n"
     checks = run(REAL + smaller + LOADS.format(OURS) + "GPU, gpu_name = CPU, lambda: 'it'")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from stackbuild.compat.versions import numbers
 from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
 from stackbuild.runtime.protocol import Runtime
@@ -24,7 +25,12 @@ def smoke_test(
     with reporter.stage("test"):
         no_gpu = runtime.gpu_problem(gpu.gpus) if lock.cuda else "this is a CPU stack"
         checks = prober.run("system", prefix=("/usr/bin/env", "-u", "LD_LIBRARY_PATH"))
-        # The driver goes in with its GPUs hidden: TensorFlow 1.13 cannot be imported without it.
-        checks += prober.run("framework", gpus="none" if no_gpu else gpu.gpus, env=_CPU_ONLY)
+        # The driver stays out if it can: WSL2's may abort in cuInit when its GPUs are hidden.
+        gpus = gpu.gpus if _imports_only_with_driver(lock) and not no_gpu else "none"
+        checks += prober.run("framework", gpus=gpus, env=_CPU_ONLY)
         on_gpu = skipped_gpu_checks(no_gpu) if no_gpu else gpu_checks(prober, gpu, audit, reporter)
     return checks + (insisting(on_gpu, checks) if gpu.required else on_gpu)
+
+
+def _imports_only_with_driver(lock: Lock) -> bool:
+    return lock.framework == "tensorflow" and numbers(lock.version)[:2] == (1, 13)
