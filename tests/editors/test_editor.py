@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from stackbuild.editors.register import register, registration
 from stackbuild.image.store import Store
-from stackbuild.settings import Settings
+from stackbuild.settings import Settings, load_settings
 from support.running import runtime_or_skip
 from support.tools import posix_only
 
@@ -130,3 +130,20 @@ def test_a_launcher_finds_a_store_with_an_awkward_path(tmp_path, monkeypatch):
     (settings.home / "format").write_text("99")
     started = subprocess.run([entry.interpreter, "-V"], env={}, capture_output=True, text=True)
     assert f"The store in {settings.home} was written by a newer" in started.stderr
+
+
+@posix_only
+def test_a_launcher_keeps_to_the_store_that_xdg_variables_chose(tmp_path, monkeypatch):
+    monkeypatch.delenv("STACKBUILD_HOME", raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / AWKWARD))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        "stackbuild.editors.register._MAIN",
+        "from stackbuild.settings import load_settings; print(load_settings())",
+    )
+    settings = load_settings()
+    entry = registration("mine", Store(settings))
+    register(entry, (), settings)
+    seen = output_of(entry.interpreter, cwd=tmp_path, XDG_DATA_HOME=str(tmp_path / "editor"))
+    assert seen.decode().strip() == str(settings)

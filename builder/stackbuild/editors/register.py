@@ -57,13 +57,16 @@ def register(entry: Registration, options: Sequence[str], settings: Settings) ->
     """The launchers name the stack and not its image, so they outlive rebuilds."""
     # An editor may start them with any environment, or none.
     moved_store = str(settings.home) if os.environ.get("STACKBUILD_HOME") else ""
+    variables = {"STACKBUILD_HOME": moved_store} | {
+        name: os.environ.get(name, "") for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME")
+    }
     kernel = entry.interpreter.with_name("kernel")
     for launcher, mode in ((entry.interpreter, ()), (kernel, ("--kernel",))):
         command = (sys.executable, "-E", "-c", _MAIN, "launch", entry.name, *mode, *options, "--")
         lines = (
             "#!/bin/sh",
             f"# Written by `stackbuild editor {entry.name}`.",
-            f"export STACKBUILD_HOME={shlex.quote(moved_store)}",
+            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
             f'exec {shlex.join(command)} "$@"\n',
         )
         with scratch(launcher.parent) as draft:
