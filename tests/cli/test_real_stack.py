@@ -58,3 +58,8 @@ def test_the_stacks_python_accepts_our_bytecode(real_stack, cli):
     command = ("python", "-v", "-c", "import six")
     ran = cli("run", "tf-2.8-cpu", "--", *command, home=real_stack.settings.home)
     assert "code object from '/opt/stack/lib/python3.8/site-packages/__pycache__/six." in ran.stderr
+
+
+def test_shell_reports_as_json(real_stack, cli):
+    ran = cli("shell", "tf-2.8-cpu", "--json", home=real_stack.settings.home, stdin="exit 4")
+    assert (ran.returncode, ran.json) == (4, {"exit_code": 4})

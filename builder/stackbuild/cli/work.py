@@ -135,10 +135,14 @@ def run(stack: str, command: tuple[str, ...], as_json: bool, **options: Any) -> 
 @click.command()
 @click.argument("stack")
 @work_options
-def shell(stack: str, **options: Any) -> int:
+@json_option
+def shell(stack: str, as_json: bool, **options: Any) -> int:
     """Open bash in a stack, in the current folder."""
     work = open_work(stack, ("bash",), **options)
-    return work.runtime.attach(work.request)
+    exit_code = work.runtime.attach(work.request)
+    if as_json:
+        print_json({"exit_code": exit_code})
+    return exit_code
 
 
 COMMANDS = (run, shell)
