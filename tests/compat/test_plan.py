@@ -192,6 +192,7 @@ def test_every_option_can_be_asked_for_and_has_one_source_of_cuda(name):
         pip = [Requirement(text) for text in (*stack.pip, *stack.known_breaks)]
         conda = {MatchSpec(text, strict=True).name.normalized for text in stack.conda}
         if "cudatoolkit" in conda:
+            pip = [each for each in pip if each.name != "nvidia-cuda-nvcc-cu11"]  # Only for ptxas.
             assert not any(each.extras or each.name.startswith("nvidia") for each in pip)
 
 
@@ -211,3 +212,9 @@ def test_any_recipe_gets_a_stack_or_a_refusal(name, operator, version, keys):
     except InputError as refusal:
         answer = name if refusal.message and refusal.hint else None
     assert answer == name
+
+
+@pytest.mark.parametrize("series", ["2.10", "2.11", "2.12", "2.13", "2.14", "2.15"])
+def test_tensorflow_gets_ptxas_once_keras_needs_it(series):
+    has_ptxas = any(line.startswith("nvidia-cuda-nvcc") for line in planned(f"tf {series}").pip)
+    assert has_ptxas == (series != "2.10")

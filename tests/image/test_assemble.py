@@ -114,6 +114,11 @@ def test_a_cuda_image_asks_any_container_runtime_for_the_driver(site, lock, cuda
     assert env["PATH"].endswith(":/bin:/usr/local/nvidia/bin")
 
 
+def test_xla_is_sent_to_the_folder_that_has_ptxas(site, mirror, lock):
+    image = site.assemble(replace(lock, wheels=mirror.add(wheel("nvidia-cuda-nvcc-cu11"))))
+    assert image.env["XLA_FLAGS"] == f"--xla_gpu_cuda_data_dir={SITE}/nvidia/cuda_nvcc"
+
+
 def test_a_cpu_image_asks_for_no_driver(site, lock):
     assert "nvidia" not in str(site.assemble(replace(lock, cuda=None)).env).lower()
 

@@ -81,8 +81,9 @@ def _python_env(lock: Lock) -> dict[str, str]:
 
 
 def _libdevice_home(lock: Lock) -> str | None:
-    if any(file.name == "cudatoolkit" for file in lock.conda):
-        return places.PREFIX
+    # The wheel first, since it has ptxas too.
     if any(file.name.startswith("nvidia-cuda-nvcc-cu") for file in lock.wheels):
         return f"{places.site_packages(lock.python)}/nvidia/cuda_nvcc"
+    if any(file.name == "cudatoolkit" for file in lock.conda):
+        return places.PREFIX
     return None
