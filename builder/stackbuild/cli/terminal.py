@@ -60,6 +60,7 @@ class Terminal(Reporter):
 def _started_bars() -> "Progress":
     from rich import filesize, progress
     from rich.console import Console
+    from rich.table import Column
     from rich.text import Text
 
     class Amount(progress.ProgressColumn):
@@ -68,11 +69,12 @@ def _started_bars() -> "Progress":
             speed = f"  {filesize.decimal(int(task.speed))}/s" if task.speed else ""
             return Text(" / ".join(sizes) + speed if task.completed else "", style="dim")
 
+    label = Column(max_width=32, no_wrap=True, overflow="ellipsis")
     bars = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=24),
+        progress.TextColumn("{task.description}", markup=False, table_column=label),
+        progress.BarColumn(bar_width=12),
         progress.TimeElapsedColumn(),
-        Amount(),
+        Amount(Column(no_wrap=True)),
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=5,
