@@ -5,12 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 import requests
 from selenium import webdriver
+from selenium.common import TimeoutException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
@@ -58,11 +59,22 @@ def browser():
         yield chrome
 
 
-def shown(browser, selector):
+def shown(browser, selector, patience=PATIENCE):
     def visible(_):
         return [e for e in browser.find_elements(By.CSS_SELECTOR, selector) if e.is_displayed()]
 
-    return WebDriverWait(browser, PATIENCE).until(visible)[0]
+    return WebDriverWait(browser, patience).until(visible)[0]
+
+
+def result_of_the_cell(browser):
+    """The page can show "idle" before its kernel is connected, and a run asked for then is lost."""
+    for _ in range(PATIENCE // 30):
+        shown(browser, ".jp-Cell .cm-content").click()
+        keys = ActionChains(browser).key_down(Keys.SHIFT).send_keys(Keys.ENTER)
+        keys.key_up(Keys.SHIFT).perform()
+        with suppress(TimeoutException):
+            return shown(browser, ".jp-OutputArea-executeResult .jp-OutputArea-output", 30)
+    pytest.fail("the cell gave no result")
 
 
 @needs("chromium", "chromedriver")
@@ -75,9 +87,8 @@ def test_a_cell_typed_in_a_browser_runs_on_the_stacks_framework(real_stack, tmp_
         shown(browser, ".jp-Notebook-ExecutionIndicator[data-status=idle]")
         shown(browser, ".jp-Cell .cm-content").click()
         cell = "import sys, tensorflow as tf; sys.prefix, tf.__version__, int(tf.add(40, 2))"
-        keys = ActionChains(browser).send_keys(cell)
-        keys.key_down(Keys.SHIFT).send_keys(Keys.ENTER).key_up(Keys.SHIFT).perform()
-        result = shown(browser, ".jp-OutputArea-executeResult .jp-OutputArea-output")
+        ActionChains(browser).send_keys(cell).perform()
+        result = result_of_the_cell(browser)
         assert result.text == repr(("/opt/stack", real_stack.lock.version, 42))
         assert (tmp_path / "Untitled.ipynb").is_file()
         browser.save_screenshot(tmp_path / "lab.png")
