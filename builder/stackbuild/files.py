@@ -50,6 +50,11 @@ def is_file(path: Path | str) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
+def nearest_existing(path: Path) -> Path:
+    """`path` or a folder above it. On a drive that is not there, `path` all the same."""
+    return next(filter(os.path.exists, (path, *path.parents)), path)
+
+
 def is_windows_device(name: str) -> bool:
     """Windows gives no file or folder such a name."""
     return bool(re.fullmatch(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", name.lower()))

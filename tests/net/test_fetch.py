@@ -18,7 +18,7 @@ def test_files_fetched_here_build_offline_elsewhere(project, usual, mirror):
     lock = read_lock(project.folder / "mine.lock.json")
     assert {p.name for p in stick.iterdir()} == {f.filename for f in lock.packages + lock.sandbox}
     assert fetched["size"] == sum(path.stat().st_size for path in stick.iterdir())
-    assert "Downloading 0.3 MB" in project.said
+    assert f"Downloading {fetched['size'] / 1000:.0f} kB" in project.said
 
     project.move_to("elsewhere")
     assert "--from" in project.build("--offline")["hint"]

@@ -149,7 +149,7 @@ def test_too_little_room_is_found_from_the_lock(wsl, windows, no_build, monkeypa
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=3e9))
     ran = wsl("install", "tf-2.7-cu112", "--location", r"D:\wsl\tf", "--json")
     assert ran.code == "disk-full"
-    assert "D: has 3.0 GB free" in ran.json["error"]["message"]
+    assert "D: has 3.00 GB free" in ran.json["error"]["message"]
     assert is_untouched(windows)
 
 
@@ -281,12 +281,12 @@ def test_an_image_without_mount_is_refused_with_the_way_to_refresh_it(wsl, windo
 def test_a_recipe_is_built_unless_its_image_is_up_to_date(wsl, tiny, monkeypatch):
     recipe, builds = catalogue()["tf-2.8-cpu"], []
 
-    def build(stack, settings, reporter):
-        builds.append(stack)
+    def build(locked, settings, reporter):
+        builds.append(locked.lock.name)
         return tiny("tf-2.8-cpu", files={LOCK: recipe.with_suffix(".lock.json").read_text()})
 
     tiny("tf-2.8-cpu")  # Of another lock.
     monkeypatch.setattr("stackbuild.cli.build.build_stack", build)
     assert wsl("install", recipe, "--json").json["name"] == "tf-2.8-cpu"
     assert wsl("update", recipe, "--json").json["changed"] is False
-    assert builds == [str(recipe)]
+    assert builds == ["tf-2.8-cpu"]

@@ -11,13 +11,14 @@ import click
 from stackbuild.cli.audit import audit_check, warn_of_own_gpu
 from stackbuild.cli.checks import checks_json, exit_code, explaining_steps, print_checks, reported
 from stackbuild.cli.fetch import from_option
-from stackbuild.cli.output import in_bytes, json_option, print_json
+from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
 from stackbuild.cli.work import gpus_option, open_stack, runtime_option
 from stackbuild.errors import StackbuildError
 from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings, load_settings
+from stackbuild.units import in_bytes
 from stackbuild.verify.check import Check, GpuWishes
 
 if TYPE_CHECKING:
@@ -133,12 +134,11 @@ def test(
     return exit_code(checks)
 
 
-def build_stack(stack: str, settings: Settings, reporter: Reporter) -> "Image":
-    """Lock if needed, and assemble. Nothing is tested."""
-    from stackbuild.cli.stacks import locked_stack
+def build_stack(locked: "Locked", settings: Settings, reporter: Reporter) -> "Image":
+    """With the assembler. Nothing is tested."""
     from stackbuild.image.store import Store
 
-    locked, store = locked_stack(stack, settings, reporter), Store(settings)
+    store = Store(settings)
     with store.in_use():
         return _build_image(locked, None, {}, store, settings, reporter)
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.cli.output import in_bytes
 from stackbuild.doctor.finding import Finding
+from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
     from stackbuild.doctor.diagnosis.diagnose import Diagnosis

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import click
 
-from stackbuild.cli.output import in_bytes, json_option, print_result
+from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import move_into_place, scratch
 from stackbuild.settings import load_settings
+from stackbuild.units import in_bytes
 
 _NEXT_STEPS = {
     "wsl": "On Windows, double-click it, or give it to `stackbuild wsl install`.",

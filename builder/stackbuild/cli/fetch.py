@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.cli.output import in_bytes, json_option, print_json, print_result
+from stackbuild.cli.output import json_option, print_json, print_result
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import StackbuildError
 from stackbuild.progress import Reporter
 from stackbuild.settings import load_settings
+from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
     from stackbuild.lock.model import LockedFile

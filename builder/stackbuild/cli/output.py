@@ -36,9 +36,3 @@ def print_error(error: StackbuildError, *, as_json: bool) -> None:
     click.echo(f"{click.style('error:', fg='red', bold=True)} {error.message}", err=True)
     for line in error.hint.splitlines():
         click.echo(f"{click.style('hint:', fg='cyan')} {line}", err=True)
-
-
-def in_bytes(size: int) -> str:
-    if 0 < size < 999_500:
-        return f"{max(size / 1e3, 1):.0f} kB"
-    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from stackbuild.cli.output import in_bytes, json_option, print_json, print_result, print_table
+from stackbuild.cli.output import json_option, print_json, print_result, print_table
 from stackbuild.cli.terminal import Terminal
 from stackbuild.settings import load_settings
+from stackbuild.units import in_bytes
 
 
 @click.command("list")

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.cli.output import in_bytes, json_option, print_result
+from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import InputError
 from stackbuild.files import is_windows_device
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings, load_settings
+from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
     from stackbuild.image.model import Image

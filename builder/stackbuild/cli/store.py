@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.cli.output import in_bytes, json_option, print_json, print_result, print_table
+from stackbuild.cli.output import json_option, print_json, print_result, print_table
 from stackbuild.cli.terminal import Terminal
 from stackbuild.settings import load_settings
+from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
     from stackbuild.disk.prune import Amount

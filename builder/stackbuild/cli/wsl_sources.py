@@ -64,15 +64,13 @@ def _to_build(recipe: Path, store: Store, settings: Settings, reporter: Reporter
 
     name = recipe_of(str(recipe), store).name
 
-    @cache
-    def lock() -> Lock:
-        return locked_stack(str(recipe), settings, reporter).lock
+    locked = cache(lambda: locked_stack(str(recipe), settings, reporter))
 
     def image() -> Image:
         # One that is up to date may have been built with Docker, for its `run:` steps.
         built = store.find(name)
-        if built and store.lock_of(built) == lock():
+        if built and store.lock_of(built) == locked().lock:
             return built
-        return build_stack(str(recipe), settings, reporter)
+        return build_stack(locked(), settings, reporter)
 
-    return Source(name, lock, image)
+    return Source(name, lambda: locked().lock, image)

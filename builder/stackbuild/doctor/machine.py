@@ -18,7 +18,9 @@ from stackbuild.doctor.finding import Finding
 from stackbuild.doctor.readiness import Readiness
 from stackbuild.doctor.smi import Reading
 from stackbuild.errors import FREE_SPACE
+from stackbuild.files import nearest_existing
 from stackbuild.settings import Settings
+from stackbuild.units import in_bytes
 
 SECONDS = 5.0
 """For each thing that is asked. A laptop takes two or three to wake its GPU."""
@@ -124,10 +126,9 @@ def _disks(settings: Settings) -> list[Disk]:
     """A distro's disk claims a terabyte, but grows only as far as Windows' drive allows."""
     disks = []
     for path in (settings.home, *([_WINDOWS_DRIVE] if readiness.is_in_wsl() else [])):
-        for folder in (path, *path.parents) if path == settings.home else (path,):
-            with suppress(OSError):
-                disks.append(Disk(path, shutil.disk_usage(folder).free))
-                break
+        folder = nearest_existing(path) if path == settings.home else path
+        with suppress(OSError):
+            disks.append(Disk(path, shutil.disk_usage(folder).free))
     return disks
 
 
@@ -155,6 +156,6 @@ def _of_disks(disks: Sequence[Disk]) -> Iterator[Finding]:
             yield Finding(
                 "disk-low",
                 "There may be too little room for a CUDA stack.",
-                f"{disk.path} has {disk.free / 1e9:.1f} GB free, and one takes about 10 GB.",
+                f"{disk.path} has {in_bytes(disk.free)} free, and one takes about 10 GB.",
                 FREE_SPACE,
             )

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from stackbuild.errors import StackbuildError
+from stackbuild.errors import FREE_SPACE, StackbuildError
+from stackbuild.files import nearest_existing
 from stackbuild.lock.model import LockedFile
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
+from stackbuild.units import in_bytes
 
 # For each byte of a package, rounded up from tf-2.8-cpu and tf-2.7-cu112.
 _LAYER_BYTES = 1.3
@@ -35,31 +37,27 @@ def announce_download(
     need = (downloads.settings.cache, size)
     require_room(need, *besides)
     if size and not downloads.settings.offline:
-        reporter.note(f"Downloading {size / 1e6:,.1f} MB")
+        reporter.note(f"Downloading {in_bytes(size)}")
     return need
 
 
 def require_room(*needs: Need) -> None:
     if shortage := _shortage(needs):
-        raise StackbuildError(
-            "disk-full",
-            f"There is too little disk space: {shortage}",
-            "Free some (`stackbuild prune` may help), or set STACKBUILD_HOME to another disk.",
-        )
+        message = f"There is too little disk space: {shortage}"
+        raise StackbuildError("disk-full", message, FREE_SPACE)
 
 
 def _shortage(needs: Sequence[Need]) -> str | None:
     """Folders on one drive share its free space."""
     drives: dict[int, Need] = {}
     for folder, size in needs:
-        folder = folder.resolve()
-        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        existing = nearest_existing(folder.resolve())
         drive = existing.stat().st_dev
         drives[drive] = (existing, size + drives.get(drive, (existing, 0))[1])
     for folder, size in drives.values():
         if size > (free := shutil.disk_usage(folder).free):
             return (
-                f"the drive of {folder} needs about {size / 1e6:,.0f} MB,"
-                f" and has {free / 1e6:,.0f} MB free."
+                f"the drive of {folder} needs about {in_bytes(size)},"
+                f" and has {in_bytes(free)} free."
             )
     return None

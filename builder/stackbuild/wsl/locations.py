@@ -12,6 +12,8 @@ from pathlib import Path, PureWindowsPath
 import platformdirs
 
 from stackbuild.errors import InputError, StackbuildError
+from stackbuild.files import nearest_existing
+from stackbuild.units import in_bytes
 from stackbuild.wsl.exe import QUERY_SECONDS, Wsl, quoted, windows_program
 from stackbuild.wsl.failures import known
 
@@ -39,10 +41,10 @@ class Location:
             raise known("location-taken", f"{self.windows} is not an empty folder.")
 
     def check_room(self, size_unpacked: int) -> None:
-        free = shutil.disk_usage(_existing(self.local)).free
+        free = shutil.disk_usage(nearest_existing(self.local)).free
         if free < (needed := size_unpacked + _DISK_OVERHEAD):
-            room = f"{self.windows.drive} has {free / 1e9:.1f} GB free"
-            raise known("disk-full", f"{room}, and it needs at least {needed / 1e9:.1f} GB.")
+            room = f"{self.windows.drive} has {in_bytes(free)} free"
+            raise known("disk-full", f"{room}, and it needs at least {in_bytes(needed)}.")
 
     @contextmanager
     def made(self) -> Iterator[None]:
@@ -90,12 +92,8 @@ def location_of(wsl: Wsl, text: str) -> Location:
 
 
 def _seen_outside(wsl: Wsl, path: Path) -> PureWindowsPath:
-    existing = _existing(path)  # An older wslpath translates only what exists.
+    existing = nearest_existing(path)  # An older wslpath translates only what exists.
     return PureWindowsPath(_wslpath(wsl, "-w", str(existing)), *path.relative_to(existing).parts)
-
-
-def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
 def _wslpath(wsl: Wsl, flag: str, path: str) -> str:

@@ -1,10 +1,9 @@
 """A stack from a registry into the store, with the digest that it was pushed with."""
 
-import shutil
 from dataclasses import dataclass
 from functools import partial
 
-from stackbuild.errors import FREE_SPACE, InputError, StackbuildError
+from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import sha256_of
 from stackbuild.image.manifest import entry_for_linux, image_of, read_manifest
 from stackbuild.image.model import Descriptor, Image, Layer
@@ -12,6 +11,7 @@ from stackbuild.image.store import Store
 from stackbuild.lock.model import Lock
 from stackbuild.net.downloads import sole_use
 from stackbuild.net.failures import FetchError
+from stackbuild.net.room import require_room
 from stackbuild.net.transfer import Transfer
 from stackbuild.progress import Advance, Reporter
 from stackbuild.ship.registry import sightings
@@ -64,13 +64,7 @@ class Puller:
     def lacking(self, offer: Offer) -> int:
         """The bytes still to download. Raises if the disk has no room for them."""
         needed = sum(self._lacking(blob) for blob in {x.descriptor for x in offer.image.layers})
-        if needed > (free := shutil.disk_usage(self._store.blobs).free):
-            raise StackbuildError(
-                "disk-full",
-                f"{self._reference} needs {needed / 1e6:,.0f} MB more, "
-                f"and {self._store.home} has {free / 1e6:,.0f} MB free.",
-                FREE_SPACE,
-            )
+        require_room((self._store.blobs, needed))
         return needed
 
     def complete(self, offer: Offer, name: str) -> Image:
