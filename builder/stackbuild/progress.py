@@ -1,7 +1,6 @@
 """How a stage tells the user what it is doing, without printing."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 Advance = Callable[[int], None]
@@ -30,6 +29,8 @@ class Reporter:
 
             def advance(byte_count: int) -> None:
                 if self.cancelled:
+                    from concurrent.futures import CancelledError  # It brings logging in.
+
                     raise CancelledError
                 advance_bar(byte_count)
 

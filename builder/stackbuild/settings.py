@@ -16,9 +16,13 @@ class Settings:
     offline: bool = False
 
 
+def moved_home() -> Path | None:
+    moved = os.environ.get("STACKBUILD_HOME")
+    return Path(moved).expanduser().resolve() if moved else None
+
+
 def load_settings(*, offline: bool = False) -> Settings:
-    if moved := os.environ.get("STACKBUILD_HOME"):
-        home = Path(moved).expanduser().resolve()
+    if home := moved_home():
         return Settings(home, home / "cache", offline)
     import platformdirs  # Slow to load, and `list` needs only `bundled`.
 

@@ -6,11 +6,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from stackbuild import toml
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
+from stackbuild.settings import moved_home
 
 VERSION = 1
 KEYS = (
@@ -42,8 +41,10 @@ class Setting:
 
 
 def settings_path() -> Path:
-    if moved := os.environ.get("STACKBUILD_HOME"):
-        return Path(moved).expanduser().resolve() / "settings.toml"
+    if home := moved_home():
+        return home / "settings.toml"
+    import platformdirs  # Slow to load, and `choose` seldom needs a setting.
+
     return platformdirs.user_config_path("stackbuild", appauthor=False) / "settings.toml"
 
 

@@ -12,6 +12,9 @@ import pytest
 import stackbuild.cli
 from stackbuild.cli.menu import MENU, MODULES
 from stackbuild.compat import listing
+from stackbuild.compat.catalogued import recipes_in_brief
+from stackbuild.compat.selection import select
+from stackbuild.recipe.read import read_recipe
 from stackbuild.settings import bundled
 
 HEAVY = {
@@ -34,6 +37,12 @@ def test_no_heavy_module_is_loaded(command):
     assert not loaded & HEAVY
 
 
+def test_choose_reads_no_recipe_and_loads_nothing_for_the_network_or_the_store():
+    loaded = loaded_by("choose", "tensorflow==2.7", "--gpu", "8.6")
+    assert loaded & HEAVY == {"packaging", "stackbuild.compat.selection"}
+    assert not loaded & {"logging", "subprocess", "stackbuild.net", "stackbuild.image"}
+
+
 def test_the_saved_listing_is_what_the_recipes_and_the_facts_give():
     saved = json.loads(listing.SAVED.read_bytes())
     assert saved == listing.worked_out(), "run: python -m stackbuild.compat.listing"
@@ -45,6 +54,14 @@ def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):
     (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.3\ncuda: none\n")
     rows = {row["name"]: (row["version"], row["locked"]) for row in listing.listing()}
     assert (rows["tf-2.8-cpu"], rows["tf-2.7-cu112"]) == (("2.8.3", False), ("2.7.4", True))
+
+
+def test_the_saved_listing_selects_what_each_recipe_does(tmp_path, monkeypatch):
+    recipes = shutil.copytree(bundled("recipes"), tmp_path / "recipes")
+    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled", lambda folder: recipes)
+    (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.*\nas-of: 2022-03-01\n")
+    for recipe in recipes_in_brief.__wrapped__():
+        assert select(recipe) == select(read_recipe(recipe.path))
 
 
 def test_every_command_is_on_the_menu():

@@ -43,13 +43,14 @@ def host_options(command: Command) -> Command:
 def host_from(gpu: str | None, driver: str | None, host_file: Path | None) -> "Host":
     """What is given takes the place of what is saved or detected."""
     from stackbuild.compat.drivers import read_driver
-    from stackbuild.compat.gpus import find_gpu, is_other_makers
+    from stackbuild.compat.gpus import UNNAMED, find_gpu, is_other_makers
     from stackbuild.compat.host import Host
-    from stackbuild.doctor.detect import detect_host, saved_host
-    from stackbuild.doctor.smi import UNNAMED
 
-    given = None if driver is None else read_driver(driver)
-    host = saved_host(host_file) if host_file else detect_host() if gpu is None else Host()
+    given, host = None if driver is None else read_driver(driver), Host()
+    if host_file or gpu is None:
+        from stackbuild.doctor.detect import detect_host, saved_host
+
+        host = saved_host(host_file) if host_file else detect_host()
     if gpu is None:
         if given and not host.gpus:
             return Host((UNNAMED,), given)

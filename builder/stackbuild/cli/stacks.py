@@ -72,10 +72,8 @@ def lenders_to(recipe: "Recipe", store: Store) -> tuple[Image, ...]:
 
 
 def locked_stack(stack: str, settings: Settings, reporter: Reporter) -> Locked:
-    from stackbuild.compat.plan import plan
     from stackbuild.image.lending import Lenders
     from stackbuild.lock.current import is_locked, lock_if_needed, with_writable_lock
-    from stackbuild.lock.newer import looking_up
     from stackbuild.recipe.carried import recipe_to_json
     from stackbuild.recipe.catalogue import locate
 
@@ -86,9 +84,12 @@ def locked_stack(stack: str, settings: Settings, reporter: Reporter) -> Locked:
     lenders = lenders_to(recipe, store)
     with nullcontext() if is_locked(recipe) else store.in_use():  # Locking uses the caches.
         lock = lock_if_needed(recipe, settings, reporter, Lenders(store, lenders, reporter).read)
-    uses_index = not settings.offline and any(wheel.source == "index" for wheel in lock.wheels)
-    look_up = looking_up(settings, reporter)
-    index = recipe.index or (plan(recipe, look_up).index if uses_index else None)
+    index = recipe.index
+    if not (index or settings.offline) and any(wheel.source == "index" for wheel in lock.wheels):
+        from stackbuild.compat.plan import plan
+        from stackbuild.lock.newer import looking_up
+
+        index = plan(recipe, looking_up(settings, reporter)).index
     locked = Locked(lock, index, recipe.wheels_folder, recipe_to_json(recipe, lock), lenders)
     # A pulled image may have the catalogue's name. One that merely shares a file's has no say.
     if not is_file(stack) and (image := _usable(store, recipe.name)):

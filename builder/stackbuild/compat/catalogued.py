@@ -1,13 +1,13 @@
 """The catalogue's entry for a build, if it has one."""
 
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
-from pathlib import Path
 
+from stackbuild.compat.listing import rows
 from stackbuild.compat.options import Option
 from stackbuild.compat.selection import select
 from stackbuild.compat.versions import minor
-from stackbuild.recipe.catalogue import catalogue
 from stackbuild.recipe.model import Recipe
 
 
@@ -18,7 +18,10 @@ class Entry:
 
 
 def entry_for(option: Option, cudnn: str | None) -> Entry | None:
-    for recipe in _recipes_of(minor(option.release.version)):
+    for recipe in recipes_in_brief():
+        # Entries are named after their series, which spares selecting for the others.
+        if minor(option.release.version) not in recipe.name.split("-"):
+            continue
         own = select(recipe)
         if (own.option, own.cudnn) == (option, cudnn):
             return Entry(recipe.name, own.python)
@@ -26,15 +29,10 @@ def entry_for(option: Option, cudnn: str | None) -> Entry | None:
 
 
 @cache
-def _recipes_of(series: str) -> list[Recipe]:
-    """Entries are named after their series, which spares reading the others."""
-    if not (paths := [path for path in _paths() if series in path.stem.split("-")]):
-        return []
-    from stackbuild.recipe.read import read_recipe  # YAML takes a fifth of an answer's time.
-
-    return list(map(read_recipe, paths))
-
-
-@cache
-def _paths() -> list[Path]:
-    return list(catalogue().values())
+def recipes_in_brief() -> list[Recipe]:
+    """The catalogue's recipes, with only the keys that select a build."""
+    recipes = []
+    for path, row in rows().items():
+        as_of = (day := row["asks"].get("as_of")) and date.fromisoformat(day)
+        recipes.append(Recipe(row["name"], path, **row["asks"] | {"as_of": as_of}))
+    return recipes

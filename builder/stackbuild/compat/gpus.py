@@ -42,6 +42,9 @@ class Gpu:
         return self.could_be or (self.capability,)
 
 
+UNNAMED = Gpu("NVIDIA GPU", None)
+
+
 @dataclass(frozen=True)
 class Generation:
     name: str

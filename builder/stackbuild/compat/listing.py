@@ -1,4 +1,4 @@
-"""What `list` shows. Working it out takes longer than a quick command may, so it is saved.
+"""The catalogue in brief. Reading its recipes is too slow for `list` and `choose`, so it is saved.
 
 After a change to the catalogue, run: python -m stackbuild.compat.listing
 """
@@ -8,22 +8,31 @@ import json
 from pathlib import Path
 from typing import Any
 
-from stackbuild.lock.file import read_fingerprint
 from stackbuild.recipe.catalogue import catalogue
 
 SAVED = Path(__file__).with_name("listing.json")
+_SHOWN = ("name", "framework", "version", "python", "cuda", "cudnn")
 
 Row = dict[str, Any]
 
 
 def listing() -> list[Row]:
-    """The saved rows serve only while every recipe reads as it did. The locks are always read."""
-    recipes, saved = catalogue(), json.loads(SAVED.read_bytes())
-    rows = saved["rows"] if saved["recipes"] == _hash_of_recipes() else worked_out()["rows"]
-    for row, path in zip(rows, recipes.values(), strict=True):
-        lock, fingerprint = path.with_name(row.pop("lock")), row.pop("fingerprint")
-        row["locked"] = lock.exists() and read_fingerprint(lock) == fingerprint
-    return list(rows)
+    """What `list` shows. The locks are always read."""
+    from stackbuild.lock.file import read_fingerprint
+
+    shown = []
+    for path, row in rows().items():
+        lock = path.with_name(row["lock"])
+        is_locked = lock.exists() and read_fingerprint(lock) == row["fingerprint"]
+        shown.append({key: row[key] for key in _SHOWN} | {"locked": is_locked})
+    return shown
+
+
+def rows() -> dict[Path, Row]:
+    """By recipe. The saved ones serve only while every recipe reads as it did."""
+    saved = json.loads(SAVED.read_bytes())
+    current = saved if saved["recipes"] == _hash_of_recipes() else worked_out()
+    return dict(zip(catalogue().values(), current["rows"], strict=True))
 
 
 def worked_out() -> dict[str, Any]:
@@ -42,6 +51,8 @@ def _row(path: Path) -> Row:
 
     recipe = read_recipe(path)
     chosen = select(recipe)
+    asks = {key: getattr(recipe, key) for key in ("framework", "python", "cuda", "cudnn", "index")}
+    asks["as_of"] = recipe.as_of and recipe.as_of.isoformat()
     return {
         "name": recipe.name,
         "framework": chosen.framework.name,
@@ -49,6 +60,7 @@ def _row(path: Path) -> Row:
         "python": chosen.python,
         "cuda": chosen.option.cuda,
         "cudnn": chosen.cudnn,
+        "asks": {key: value for key, value in asks.items() if value},
         "lock": recipe.lock_path.name,
         "fingerprint": recipe.fingerprint(),
     }

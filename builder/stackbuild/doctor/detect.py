@@ -5,11 +5,13 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from stackbuild.compat.gpus import UNNAMED
 from stackbuild.compat.host import Host
 from stackbuild.doctor.finding import Finding
-from stackbuild.doctor.smi import NOT_INSTALLED, UNNAMED, Reading, broken, read_smi
+from stackbuild.doctor.smi import NOT_INSTALLED, Reading, broken, read_smi
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
+from stackbuild.runtime.gpus import has_nvidia_card
 
 TIMEOUT_SECONDS = 10.0
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -47,8 +49,6 @@ def ask_gpus(seconds: float) -> Reading:
     """By a query, which gives whole names and capabilities but not the driver's CUDA."""
     if program := _program():
         return _asking(program, _QUERIES, seconds)
-    from stackbuild.runtime.gpus import has_nvidia_card  # It brings the whole image store in.
-
     if not has_nvidia_card(PCI_DEVICES):
         return Reading(Host(notes=(NOT_INSTALLED,)))
     note = "This machine has an NVIDIA GPU but no driver for it, as nvidia-smi is missing."

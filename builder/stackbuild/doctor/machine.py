@@ -98,15 +98,14 @@ def _from_reading(reading: Reading) -> Machine:
 
 def _verdicts(host: Host) -> Iterator[StackVerdict]:
     # Imported here, while the questions wait for their answers.
+    from stackbuild.compat.catalogued import recipes_in_brief
     from stackbuild.compat.ranking import runs_on_host
     from stackbuild.compat.reasons import obstacle
     from stackbuild.compat.selection import select
     from stackbuild.compat.wording import sentence
-    from stackbuild.recipe.catalogue import catalogue
-    from stackbuild.recipe.read import read_recipe
 
-    for name, path in catalogue().items():
-        chosen = select(read_recipe(path))
+    for recipe in recipes_in_brief():
+        name, chosen = recipe.name, select(recipe)
         if chosen.option.cuda and not host.gpus:
             yield StackVerdict(name, "no", "With no GPU to use, it would run on the CPU alone.")
         elif (runs := runs_on_host(chosen, host)) == "no":

@@ -4,11 +4,9 @@ import re
 from dataclasses import dataclass
 
 from stackbuild.compat.drivers import Driver, read_driver
-from stackbuild.compat.gpus import Gpu, find_gpu
+from stackbuild.compat.gpus import UNNAMED, Gpu, find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.doctor.finding import Cause, Finding
-
-UNNAMED = Gpu("NVIDIA GPU", None)
 
 _MOST_GPUS = 64
 """Looking a name up is slow, and no machine has more."""

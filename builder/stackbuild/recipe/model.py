@@ -8,7 +8,6 @@ from datetime import date
 from pathlib import Path
 
 from stackbuild.files import sha256_of
-from stackbuild.net.mirrors import redact
 
 NO_CUDA = "none"
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -81,6 +80,8 @@ class Recipe:
         Locks store it, so a recipe's fingerprint must never change between releases. Unset keys
         are left out for that reason: a key added later leaves the old fingerprints alone.
         """
+        from stackbuild.net.mirrors import redact  # Slow to load, and `choose` never comes here.
+
         meaning = {
             "name": self.name,
             "framework": self.framework,

@@ -31,13 +31,11 @@ from stackbuild.runtime.docker_gpus import (
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
-    TRIAL,
     TRIAL_SECONDS,
     NoGpuError,
     chosen_indexes,
     listed_gpus,
     machine_has_gpu,
-    trial_problem,
 )
 from stackbuild.runtime.host_files import amended_files
 from stackbuild.runtime.launch import Launch, plan_launch
@@ -85,17 +83,14 @@ class Docker(Runtime):
         with self._started(request) as container:
             return _captured(container, timeout)
 
-    def gpu_problem(self, gpus: str = ALL) -> str | None:
-        if gpus == NONE:
-            return "--gpus is none."
-        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
+    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
         try:
-            with self._started(trial, need_gpu=True) as container:
-                return trial_problem(_captured(container, TRIAL_SECONDS))
+            with self._started(request, need_gpu=True) as container:
+                return _captured(container, timeout)
         except NoGpuError as error:
             if machine_has_gpu():
-                return error.problem
-            return f"This machine shows no NVIDIA GPU. {error.message}"
+                raise
+            raise NoGpuError("This machine shows no NVIDIA GPU.", error.message) from None
 
     @contextmanager
     def _started(

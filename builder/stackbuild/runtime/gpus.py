@@ -6,9 +6,12 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stackbuild.errors import InputError, StackbuildError
-from stackbuild.runtime.protocol import Captured
+
+if TYPE_CHECKING:
+    from stackbuild.runtime.protocol import Captured
 
 ALL, NONE = "all", "none"
 WSL_LIBRARIES = "usr/lib/wsl/lib"
@@ -79,7 +82,7 @@ def chosen_indexes(gpus: str, count: int) -> list[int]:
     return indexes
 
 
-def trial_problem(trial: Captured) -> str | None:
+def trial_problem(trial: "Captured") -> str | None:
     """What a run of TRIAL says is wrong."""
     if trial.exit_code is None:
         return f"The driver gave no answer in {TRIAL_SECONDS} s. Restart the machine."

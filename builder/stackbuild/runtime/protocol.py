@@ -12,6 +12,7 @@ from stackbuild.image.roots import extract
 from stackbuild.image.store import Store
 from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
+from stackbuild.runtime.gpus import ALL, NONE, TRIAL, TRIAL_SECONDS, NoGpuError, trial_problem
 from stackbuild.settings import Settings
 
 MakeLayer = Callable[[], Layer | None]
@@ -86,6 +87,16 @@ class Runtime(ABC):
     def capture(self, request: Request, timeout: float | None) -> Captured:
         """Run with no input, for at most `timeout` seconds."""
 
-    @abstractmethod
-    def gpu_problem(self, gpus: str = "all") -> str | None:
+    def gpu_problem(self, gpus: str = ALL) -> str | None:
         """Starts the driver inside the image. If that fails, the cause and its remedy."""
+        if gpus == NONE:
+            return "--gpus is none."
+        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
+        try:
+            return trial_problem(self._capture_on_gpu(trial, TRIAL_SECONDS))
+        except NoGpuError as error:
+            return error.problem
+
+    @abstractmethod
+    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+        """As `capture`, but raises NoGpuError where that would fall back on the CPU."""

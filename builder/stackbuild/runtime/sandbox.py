@@ -30,12 +30,9 @@ from stackbuild.runtime.embedded import sandbox_folder
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
-    TRIAL,
-    TRIAL_SECONDS,
     NoGpuError,
     driver_root,
     machine_has_gpu,
-    trial_problem,
 )
 from stackbuild.runtime.host_files import amended_files
 from stackbuild.runtime.launch import Launch, plan_launch
@@ -111,15 +108,9 @@ class Sandbox(Runtime):
             stderr.seek(0)
             return Captured(exit_code, stdout.read(), stderr.read())
 
-    def gpu_problem(self, gpus: str = ALL) -> str | None:
-        if gpus == NONE:
-            return "--gpus is none."
-        try:
-            find_passthrough(driver_root(), gpus)
-        except NoGpuError as error:
-            return error.problem
-        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
-        return trial_problem(self.capture(trial, TRIAL_SECONDS))
+    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+        find_passthrough(driver_root(), request.gpus)
+        return self.capture(request, timeout)
 
     def _passthrough(self, gpus: str) -> Passthrough:
         try:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from stackbuild.compat import drivers
 from stackbuild.compat.frameworks import load_framework
+from stackbuild.compat.gpus import UNNAMED
 from stackbuild.compat.host import Host
 from stackbuild.doctor.diagnosis.advice import Advice
 from stackbuild.doctor.diagnosis.diagnose import Diagnosis, diagnose
 from stackbuild.doctor.diagnosis.setting import Setting
 from stackbuild.doctor.finding import Cause, Finding
 from stackbuild.doctor.replacement import Replacement, replacement
-from stackbuild.doctor.smi import UNNAMED
 
 _AGAIN = "and build again."
 _OWN_CUDA = (

@@ -23,13 +23,10 @@ from stackbuild.runtime.gpus import (
     ALL,
     NO_WSL_DRIVER,
     NONE,
-    TRIAL,
-    TRIAL_SECONDS,
     WSL_LIBRARIES,
     NoGpuError,
     chosen_indexes,
     listed_gpus,
-    trial_problem,
 )
 from stackbuild.runtime.launch import found_or_127
 from stackbuild.runtime.protocol import Captured, MakeLayer, Mount, Request, Runtime
@@ -90,15 +87,9 @@ class InWsl(Runtime):
         exit_code = self._exit_code(process, output) if finished else None
         return Captured(exit_code, *(text.decode(errors="replace") for text in (output, errors)))
 
-    def gpu_problem(self, gpus: str = ALL) -> str | None:
-        if gpus == NONE:
-            return "--gpus is none."
-        try:
-            self._require_gpus(gpus)
-        except NoGpuError as error:
-            return error.problem
-        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
-        return trial_problem(self.capture(trial, TRIAL_SECONDS))
+    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+        self._require_gpus(request.gpus)
+        return self.capture(request, timeout)
 
     def temporary_parent(self) -> str | None:
         return exchange_folder()
