@@ -14,7 +14,7 @@ from stackbuild.errors import StackbuildError
 from stackbuild.image.places import LOCK
 from stackbuild.progress import Reporter
 from stackbuild.recipe.catalogue import catalogue
-from stackbuild.ship.wsl.distro import chunks_of, distro_chunks
+from stackbuild.ship.wsl.distro import contents_chunks, distro_chunks
 from stackbuild.ship.wsl.places import COMPILE_COMMAND
 from stackbuild.wsl.registration import Registrar
 from support.distro import stack_of
@@ -229,11 +229,11 @@ def test_a_damaged_file_leaves_nothing(wsl, windows, exported):
 )
 def test_a_stream_that_stops_leaves_nothing(wsl, windows, tiny, monkeypatch, sent, error, code):
     def stopping(*arguments):
-        yield from list(chunks_of(*arguments))[:sent]
+        yield from list(contents_chunks(*arguments))[:sent]
         raise error
 
     tiny()
-    monkeypatch.setattr(wsl_install, "chunks_of", stopping)
+    monkeypatch.setattr(wsl_install, "contents_chunks", stopping)
     assert wsl("install", "tiny", "--json").code == code
     assert is_untouched(windows)
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -125,6 +126,27 @@ def test_update_changes_the_stack_and_keeps_the_users_files(wsl, windows, tiny):
     assert (root / "opt/stack/new").exists()
     assert wsl("update", "other", "--name", "lab", "--yes", "--json").json["stack"] == "other"
     assert started(windows) == {"Lab"}
+
+
+def test_update_needs_room_for_what_it_sends(wsl, windows, tiny, double_click, monkeypatch):
+    def leave_free(size):
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=size))
+
+    double_click(tiny(files={"/opt/stack/old": "1"}, updatable=True), "clicked")
+    assert wsl("install", "tiny", "--location", r"D:\lab").returncode == 0
+    leave_free(1_010_000_000)
+    assert wsl("update", "tiny", "--json").json["changed"] is False
+
+    tiny(files={"/opt/stack/big": "0" * 20_000_000}, updatable=True)
+    refused = wsl("update", "tiny", "--json")
+    assert refused.code == "disk-full"
+    assert "D: has 1.01 GB free, and it needs at least 1.02 GB" in refused.json["error"]["message"]
+    assert (windows.root("tiny") / "opt/stack/old").exists()
+
+    unsure = wsl("update", "tiny", "--name", "clicked")  # No record says where its disk is.
+    assert (unsure.returncode, "C: has 1.01 GB free" in unsure.stderr) == (0, True)
+    leave_free(1_030_000_000)
+    assert wsl("update", "tiny", "--name", "tiny", "--json").json["changed"] is True
 
 
 def test_update_says_what_stops_it(wsl, windows, tiny, double_click, tmp_path):

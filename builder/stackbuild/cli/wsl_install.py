@@ -10,7 +10,7 @@ from stackbuild.files import CHUNK
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings
-from stackbuild.ship.wsl.distro import check_installable, chunks_of, contents_of
+from stackbuild.ship.wsl.distro import check_installable, contents_chunks, contents_of
 from stackbuild.ship.wsl.marker import Marker
 from stackbuild.wsl.distros import Distro, remember
 from stackbuild.wsl.locations import Location, default_parent, location_of
@@ -61,7 +61,7 @@ class Installer:
                 check_installable(lock)
                 expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
             contents = contents_of(store, image, self._reporter)
-            chunks = chunks_of(store, contents, self._reporter)
+            chunks = contents_chunks(store, contents, self._reporter)
             return Installed(self._register(contents.marker, chunks), expects_gpu)
 
     def _place(self, stack: str) -> tuple[str, Location]:

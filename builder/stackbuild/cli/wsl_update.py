@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 from stackbuild.cli.wsl_install import gpu_serves
 from stackbuild.cli.wsl_sources import Source
-from stackbuild.errors import InputError
+from stackbuild.errors import InputError, StackbuildError
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings
 from stackbuild.ship.wsl.marker import Marker
-from stackbuild.ship.wsl.update import update_chunks
+from stackbuild.ship.wsl.update import update_to
 from stackbuild.verify.check import Check
 from stackbuild.wsl.distros import Distro, installed
 from stackbuild.wsl.failures import known
 from stackbuild.wsl.inside import apply_update, smoke_test
+from stackbuild.wsl.locations import default_parent
 from stackbuild.wsl.machine import usable_wsl
 from stackbuild.wsl.ownership import ours, registered
-from stackbuild.wsl.survey import record
+from stackbuild.wsl.survey import known_location, record
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,26 @@ class Updater:
             lock, notes = store.lock_of(image), []
             if changed := marker.digest != image.digest:
                 with self._reporter.stage(f"updating {name}"):
-                    chunks = update_chunks(store, image, marker, self._reporter)
-                    notes = apply_update(self._wsl, name, chunks)
+                    update = update_to(store, image, marker, self._reporter)
+                    self._check_room(name, update.size_unpacked)
+                    notes = apply_update(self._wsl, name, update.chunks)
         distro = record(self._wsl, self._settings, name, ours(self._wsl, name)[1])
         expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
         with self._reporter.stage("smoke test"):
             checks = smoke_test(self._wsl, name, require_gpu=expects_gpu)
         return Updated(distro, changed, notes, checks)
+
+    def _check_room(self, name: str, size: int) -> None:
+        """On Windows' drive, since a distro's own disk claims a terabyte."""
+        location = known_location(self._wsl, self._settings, name)
+        try:
+            (location or default_parent(self._wsl)).check_room(size)
+        except StackbuildError as error:
+            if location:
+                error.hint = "Nothing was changed. Free some space there, and run the update again."
+                raise
+            if error.code == "disk-full":  # The drive is a guess, so it stops nothing.
+                self._reporter.warn(f"If {name} is where WSL puts distros: {error.message}")
 
     def _target(self, name: str | None, stack: str, agreed: Marker | None) -> tuple[str, Marker]:
         name, marker = self._updatable(name or self._holding(stack))

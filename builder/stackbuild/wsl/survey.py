@@ -10,7 +10,7 @@ from stackbuild.ship.wsl.marker import Marker
 from stackbuild.wsl import distros
 from stackbuild.wsl.distros import Distro
 from stackbuild.wsl.exe import Wsl
-from stackbuild.wsl.locations import location_of
+from stackbuild.wsl.locations import Location, location_of
 from stackbuild.wsl.ownership import Registered, marker_in, registered
 
 
@@ -45,11 +45,17 @@ def survey(
 
 def record(wsl: Wsl, settings: Settings, name: str, marker: Marker) -> Distro:
     """Note what a distro holds now. Its location is kept if the disk has not moved away."""
-    before, location = distros.recorded(settings, name), None
-    with suppress(StackbuildError):
-        if before and before.location and location_of(wsl, before.location).has_disk():
-            location = before.location
-    distro = Distro(name, marker.name, marker.digest, location)
-    if distro != before:
+    location = known_location(wsl, settings, name)
+    distro = Distro(name, marker.name, marker.digest, str(location.windows) if location else None)
+    if distro != distros.recorded(settings, name):
         distros.remember(settings, distro)
     return distro
+
+
+def known_location(wsl: Wsl, settings: Settings, name: str) -> Location | None:
+    """The folder that the store's record gives, if a disk is still there."""
+    noted = distros.recorded(settings, name)
+    with suppress(StackbuildError):
+        if noted and noted.location and (found := location_of(wsl, noted.location)).has_disk():
+            return found
+    return None

@@ -7,7 +7,7 @@ import pytest
 from stackbuild.progress import Reporter
 from stackbuild.ship.wsl import places
 from stackbuild.ship.wsl.marker import marker_from_json
-from stackbuild.ship.wsl.update import UPDATE_COMMAND, update_chunks
+from stackbuild.ship.wsl.update import UPDATE_COMMAND, update_to
 from support.distro import Distro, exported, needs_distro, stack_of
 from support.packages import Symlink
 
@@ -47,7 +47,7 @@ class Scene:
         return marker_from_json((self.distro / places.MARKER).read_text())
 
     def stream(self, image):
-        return b"".join(update_chunks(self.store, image, self.marker, Reporter()))
+        return b"".join(update_to(self.store, image, self.marker, Reporter()).chunks)
 
     def apply(self, stream, **options):
         return self.distro.run(*UPDATE_COMMAND, uid=0, stdin=stream, **options)

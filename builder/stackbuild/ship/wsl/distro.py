@@ -51,10 +51,10 @@ def check_installable(lock: Lock) -> None:
 
 
 def distro_chunks(store: Store, image: Image, reporter: Reporter) -> Iterator[bytes]:
-    yield from chunks_of(store, contents_of(store, image, reporter), reporter)
+    yield from contents_chunks(store, contents_of(store, image, reporter), reporter)
 
 
-def chunks_of(store: Store, contents: Contents, reporter: Reporter) -> Iterator[bytes]:
+def contents_chunks(store: Store, contents: Contents, reporter: Reporter) -> Iterator[bytes]:
     check_installable(contents.lock)
     ours = [*contents.first_files, *contents.stack_files]
     marker = file(places.MARKER, marker_to_json(contents.marker))
@@ -78,12 +78,14 @@ def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
     first = list(first_files(present, lock))
     later = [*stack_files(image, lock), file(places.INVENTORY, inventory(present.values()))]
     parts = _parts(surveys, [*first, *later, Entry(places.MARKER)])
-    blocks = sum(
-        -(-entry.size // _DISK_BLOCK) or 1 for entry in (*present.values(), *first, *later)
-    )
+    size = size_on_disk((*present.values(), *first, *later))
     whole = tuple(filter(None, map(holding, parts)))
-    marker = Marker(image.name, image.digest, blocks * _DISK_BLOCK, lock.cuda, lock.python, whole)
+    marker = Marker(image.name, image.digest, size, lock.cuda, lock.python, whole)
     return Contents(marker, lock, parts, first, later)
+
+
+def size_on_disk(entries: Iterable[Entry]) -> int:
+    return _DISK_BLOCK * sum(-(-entry.size // _DISK_BLOCK) or 1 for entry in entries)
 
 
 def inventory(entries: Iterable[Entry]) -> str:

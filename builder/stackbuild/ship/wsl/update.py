@@ -4,13 +4,13 @@ The prefix is replaced whole. The Debian system is apt's and the user's once it 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from stackbuild.image.model import Image
 from stackbuild.image.places import PREFIX
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
-from stackbuild.ship.wsl.distro import contents_of, holding, inventory
+from stackbuild.ship.wsl.distro import contents_of, holding, inventory, size_on_disk
 from stackbuild.ship.wsl.entries import file, script
 from stackbuild.ship.wsl.marker import Marker, marker_to_json
 from stackbuild.ship.wsl.splice import Part, spliced
@@ -24,12 +24,17 @@ UPDATE_COMMAND = (
     f"rm -rf {_STAGE}; mkdir {_STAGE}; trap 'rm -rf {_STAGE}' EXIT; cd {_STAGE}; "
     "tar -xzpf - --numeric-owner; sh update/apply",
 )
-"""Run as root, it reads `update_chunks`. Nothing changes until all of that has arrived."""
+"""Run as root, it reads an update's `chunks`. Nothing changes until all of that has arrived."""
 
 
-def update_chunks(
-    store: Store, image: Image, installed: Marker, reporter: Reporter
-) -> Iterator[bytes]:
+@dataclass(frozen=True)
+class Update:
+    size_unpacked: int
+    """What the distro gains until the swap. Files that stay are linked, and take no more room."""
+    chunks: Iterator[bytes]
+
+
+def update_to(store: Store, image: Image, installed: Marker, reporter: Reporter) -> Update:
     contents = contents_of(store, image, reporter)
     lock = contents.lock
     if lock.run:
@@ -60,7 +65,8 @@ def update_chunks(
     pieces.append(contents.stack_files)
     pieces.append([file(f"/update/{name}", text) for name, text in instructions.items()])
     pieces.append([script("/update/apply", "update.sh")])
-    yield from spliced(store, pieces, f"Sending {image.name}", reporter)
+    size = sum(size_on_disk(x.entries if isinstance(x, Part) else x) for x in pieces)
+    return Update(size, spliced(store, pieces, f"Sending {image.name}", reporter))
 
 
 def _travels(entry: Entry) -> bool:
