@@ -6,6 +6,7 @@ import pytest
 
 from stackbuild import files
 from stackbuild.files import can_read, can_write_in, made_once, scratch, write_atomically
+from stackbuild.render.folder import write_files
 
 
 @pytest.fixture
@@ -33,6 +34,12 @@ def test_a_brief_refusal_to_move_is_outwaited(scanner, tmp_path):
     scanner(times=2)
     folder = made_once(tmp_path / "folder", lambda draft: (draft / "inside").touch())
     assert (folder / "inside").exists()
+
+
+def test_rendered_files_outwait_it_too(scanner, tmp_path):
+    scanner(times=2)
+    write_files(tmp_path, {"setup-wsl.ps1": b"new"})
+    assert (tmp_path / "setup-wsl.ps1").read_bytes() == b"new"
 
 
 def test_a_lasting_refusal_is_raised_and_leaves_the_old_file(scanner, tmp_path):

@@ -1,9 +1,15 @@
 """How a stage tells the user what it is doing, without printing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 Advance = Callable[[int], None]
+
+
+def counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
+    for chunk in chunks:
+        advance(len(chunk))
+        yield chunk
 
 
 class Reporter:

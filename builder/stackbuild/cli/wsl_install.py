@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from stackbuild.archives.tar import chunks_of
 from stackbuild.cli.wsl_sources import Source
 from stackbuild.doctor.detect import detect_host
-from stackbuild.files import CHUNK
 from stackbuild.image.store import Store
-from stackbuild.progress import Reporter
+from stackbuild.progress import Reporter, counted
 from stackbuild.settings import Settings
 from stackbuild.ship.wsl.distro import check_installable, contents_chunks, contents_of
 from stackbuild.ship.wsl.marker import Marker
@@ -88,9 +88,7 @@ class Installer:
             path.open("rb") as file,
             self._reporter.task(path.name, path.stat().st_size) as advance,
         ):
-            while chunk := file.read(CHUNK):
-                advance(len(chunk))
-                yield chunk
+            yield from counted(chunks_of(file), advance)
 
 
 def gpu_serves(cuda: str | None, cudnn: str | None, reporter: Reporter) -> bool:

@@ -57,6 +57,11 @@ class Build:
         """`cu111` or `cpu`, as a wheel's local version has it."""
         return f"cu{self.cuda.replace('.', '')}" if self.cuda else "cpu"
 
+    @property
+    def with_extras(self) -> str:
+        """`jax[cuda12]`, as pip is asked for it."""
+        return f"{self.package}[{','.join(self.extras)}]" if self.extras else self.package
+
     def pythons(self, release: Release) -> tuple[str, ...]:
         return pythons_in(self.python or release.python)
 

@@ -59,6 +59,5 @@ def _requirement(chosen: Selection) -> str:
     if build.source == "conda-forge":
         variant = f"cuda{build.tag.removeprefix('cu')}" if build.cuda else "cpu"
         return f"{build.package} =={version} {variant}*"
-    extras = f"[{','.join(build.extras)}]" if build.extras else ""
     tag = f"+{build.tag}" if build.source == "index" else ""
-    return f"{build.package}{extras}=={version}{tag}"
+    return f"{build.with_extras}=={version}{tag}"

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.errors import StackbuildError
+from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.settings import Settings
 
-_KERNEL_SETTINGS = Path("/proc/sys")
 _DOCKER_SOCKET = Path("/var/run/docker.sock")
 _NAMESPACES = ("--user", "--map-root-user", "--mount")
 
@@ -46,9 +46,9 @@ def wsl_readiness(seconds: float) -> Readiness | None:
 
 def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
     """None where there is no sandbox to be had."""
-    if sys.platform != "linux" or platform.machine() != "x86_64":
+    if not HOST_RUNS_STACKS:
         return None
-    from stackbuild.runtime.bubblewrap import refusal, working_command
+    from stackbuild.runtime.bubblewrap import KERNEL_SETTINGS, refusal, working_command
 
     try:
         if bwrap := next(settings.home.glob("sandboxes/[!.]*/*/*/bin/bwrap"), None):
@@ -67,7 +67,7 @@ def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
             )
             if trial.returncode == 0:
                 return Readiness("sandbox", True, "The system allows the namespaces that it needs.")
-        raise refusal(trial.stderr.strip(), _KERNEL_SETTINGS)
+        raise refusal(trial.stderr.strip(), KERNEL_SETTINGS)
     except StackbuildError as error:
         return _refused("sandbox", error)
     except (OSError, subprocess.TimeoutExpired) as error:

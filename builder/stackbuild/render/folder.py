@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from stackbuild.errors import StackbuildError
-from stackbuild.files import scratch
+from stackbuild.files import move_into_place, scratch
 from stackbuild.image import places
 from stackbuild.render.quoting import powershell_string
 from stackbuild.settings import bundled
@@ -60,7 +60,7 @@ def _write(path: Path, content: bytes | Path) -> Path:
             draft.write_bytes(content)
         # COPY keeps the mode, and every user of the image reads these.
         draft.chmod(0o755 if path.suffix == ".sh" else 0o644)
-        draft.replace(path)
+        move_into_place(draft, path)
     return path
 
 

@@ -1,6 +1,5 @@
 """A lock as setup-wsl.sh and setup-wsl.ps1. They read the Dockerfile's inputs, and a few more."""
 
-import json
 import re
 from pathlib import Path
 
@@ -73,11 +72,9 @@ def _powershell(lock: Lock) -> str:
 
 
 def _smoke_test(lock: Lock) -> dict[str, bytes]:
-    """A distro's own. It is read as text, which undoes the CRLF of a checkout on Windows."""
-    sources = {"smoke.py": Path(inside.__file__).with_name("smoke.py")}
-    sources |= {f"probes/{path.name}": path for path in sorted(probing.PROBES.glob("*.py"))}
-    texts = {name: path.read_text(encoding="utf-8") for name, path in sources.items()}
-    texts["expected.json"] = json.dumps({"name": lock.name, **probing.expectations(lock)})
+    """The one that a distro has."""
+    script = Path(inside.__file__).with_name("smoke.py").read_text(encoding="utf-8")
+    texts = {"smoke.py": script, **probing.standalone_files(lock)}
     return {name: text.encode() for name, text in texts.items()}
 
 

@@ -14,7 +14,7 @@ _AS_USER = ("--unshare-user", "--cap-drop", "ALL")
 _AS_ROOT = ("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER")
 
 _TOP = PurePosixPath("/")
-_KERNEL_SETTINGS = Path("/proc/sys")
+KERNEL_SETTINGS = Path("/proc/sys")
 # Each setting that can forbid user namespaces: the value that does, and one that allows them.
 _SWITCHES = {
     "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
@@ -44,7 +44,7 @@ def working_command(bwrap: Path) -> tuple[str, ...]:
             ) from None
         if result.returncode == 0:
             return command
-    raise refusal(result.stderr.strip(), _KERNEL_SETTINGS)
+    raise refusal(result.stderr.strip(), KERNEL_SETTINGS)
 
 
 def refusal(complaint: str, kernel_settings: Path) -> StackbuildError:

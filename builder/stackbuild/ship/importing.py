@@ -19,7 +19,7 @@ from stackbuild.image.manifest import (
 )
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.store import Store
-from stackbuild.progress import Advance, Reporter
+from stackbuild.progress import Reporter, counted
 from stackbuild.recipe.read import is_name
 from stackbuild.ship.archive import blob_name
 from stackbuild.ship.saved import DAMAGE, read_saved
@@ -41,7 +41,8 @@ def import_image(store: Store, path: Path, reporter: Reporter) -> Image:
         reporter.warn(f"{path} is in Docker's old format, so the image gets a new digest.")
         tar.fileobj.seek(0)
         with reporter.task(f"Reading {path.name}", None) as advance:
-            config, layers = read_saved(store, _counted(cast(IO[bytes], tar.fileobj), advance))
+            chunks = chunks_of(cast(IO[bytes], tar.fileobj))
+            config, layers = read_saved(store, counted(chunks, advance))
         return store.save(_stack_name(store, reversed(layers), path), config, layers)
 
 
@@ -80,7 +81,8 @@ def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> Image:
         waiting = dict.fromkeys(reversed(image.layers))
 
         def copy(layer: Layer) -> Layer:
-            store.add_blob(layer.digest, _counted(archive.open(blob_name(layer.digest)), advance))
+            chunks = chunks_of(archive.open(blob_name(layer.digest)))
+            store.add_blob(layer.digest, counted(chunks, advance))
             del waiting[layer]
             return layer
 
@@ -133,9 +135,3 @@ def _tar_in(path: Path) -> tarfile.TarFile:
 def _foreign(path: Path, reason: str) -> InputError:
     hint = "Import a file from `stackbuild export --format oci`, or from `docker save`."
     return InputError("not-an-image", f"{path} is not an image: {reason}.", hint)
-
-
-def _counted(stream: IO[bytes], advance: Advance) -> Iterator[bytes]:
-    for chunk in chunks_of(stream):
-        advance(len(chunk))
-        yield chunk

@@ -68,6 +68,13 @@ def expectations(lock: Lock) -> dict[str, object]:
     }
 
 
+def standalone_files(lock: Lock) -> dict[str, str]:
+    """What a distro's own smoke test reads. As text, which undoes a Windows checkout's CRLF."""
+    files = {"expected.json": json.dumps({"name": lock.name, **expectations(lock)})}
+    probes = sorted(PROBES.glob("*.py"), key=lambda path: path.name)
+    return files | {f"probes/{path.name}": path.read_text(encoding="utf-8") for path in probes}
+
+
 def read_checks(probe: str, result: Captured, timeout: int) -> list[Check]:
     """A probe announces its checks and then reports each, so a gap shows where it stopped."""
     planned, checks = [probe], []

@@ -130,8 +130,7 @@ def _cuda_build(install: Install, packages: Packages) -> str:
     if not build or (packages.python.windows and framework.index_setting):
         index = ", from its own wheel index" if framework.index_setting else ""
         return f"Replace it with a CUDA build of {framework.title}{index}."
-    extras = f"[{','.join(build.extras)}]" if build.extras else ""
-    wanted = packages.pip("install", f"{build.package}{extras}=={release}", *build.requires)
+    wanted = packages.pip("install", f"{build.with_extras}=={release}", *build.requires)
     return (
         f"Replace it with the CUDA {build.cuda} build:\n{_uninstall(install, packages)}\n{wanted}"
     )

@@ -136,8 +136,7 @@ def _install_cuda(install: Install, packages: Packages, what: str) -> str:
         return f"Install {what}:\n{packages.conda_install('-c', 'conda-forge', *wanted)}"
     from_wheels = build and build.source == "pypi" and build.cuda_from != "conda-forge"
     if build and from_wheels and not python.windows:
-        extras = f"[{','.join(build.extras)}]" if build.extras else ""
-        wanted = [f"{build.package}{extras}=={install.release}", *build.requires]
+        wanted = [f"{build.with_extras}=={install.release}", *build.requires]
         return f"Install the wheels of {what} that it asks for:\n{packages.pip('install', *wanted)}"
     folder = "bin" if python.windows else "lib64"
     return f"Install {what} from NVIDIA, with the {folder} folder on {_variable(packages)}."

@@ -19,7 +19,6 @@ def describe(modules: List[str]) -> Dict[str, Any]:
     """Imports none of them."""
     specs = (importlib.util.find_spec(module) for module in modules)
     return {
-        "executable": sys.executable,
         "prefix": sys.prefix,
         "base_prefix": sys.base_prefix,
         "path": sys.path,

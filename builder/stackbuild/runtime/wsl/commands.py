@@ -9,12 +9,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from stackbuild.archives.tar import chunks_of
 from stackbuild.errors import StackbuildError
-from stackbuild.files import CHUNK
 from stackbuild.image import places
 from stackbuild.image.model import Layer
 from stackbuild.lock.model import Lock
@@ -107,8 +106,8 @@ class InWsl(Runtime):
             finished = self._shell('mkdir -p "$1"', str(folder))
         else:
             with self.store.blob_path(layer.digest).open("rb") as blob:
-                chunks = iter(partial(blob.read, CHUNK), b"")
-                finished = self.wsl.feed(self._script(_UNPACK, str(folder)), chunks, START_SECONDS)
+                unpack = self._script(_UNPACK, str(folder))
+                finished = self.wsl.feed(unpack, chunks_of(blob), START_SECONDS)
         if finished.returncode:
             raise StackbuildError(
                 "wsl-failed",

@@ -1,6 +1,5 @@
 """The files that make an image a distro."""
 
-import json
 import shlex
 from collections.abc import Iterator, Mapping
 
@@ -55,10 +54,8 @@ def stack_files(image: Image, lock: Lock) -> Iterator[Entry]:
     yield file("/etc/profile.d/stackbuild.sh", _profile(image, lock))
     yield script(places.TEST_COMMAND, "smoke.py")
     yield script(places.COMPILE_COMMAND, "compile.sh")
-    expected = {"name": lock.name, **probing.expectations(lock)}
-    yield file(f"{places.OURS}/expected.json", json.dumps(expected))
-    for probe in sorted(probing.PROBES.glob("*.py"), key=lambda path: path.name):
-        yield file(f"{places.OURS}/probes/{probe.name}", probe.read_text(encoding="utf-8"))
+    for name, text in probing.standalone_files(lock).items():
+        yield file(f"{places.OURS}/{name}", text)
     if lock.cuda:
         # cuDNN 8 opens the driver by this name. Windows supplies it as a copy and not a link,
         # so ldconfig leaves it out of its cache.
