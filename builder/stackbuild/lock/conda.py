@@ -3,7 +3,7 @@
 import asyncio
 import difflib
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
@@ -19,8 +19,9 @@ _EXPLANATION_LINES = 30
 
 
 class CondaSolver:
-    def __init__(self, repodata: list[rattler.SparseRepoData]) -> None:
-        self._repodata = repodata
+    def __init__(self, mirrors: Iterable[list[rattler.SparseRepoData]]) -> None:
+        self._mirrors = mirrors
+        self._repodata: list[rattler.SparseRepoData] = []
         self._python_packages: set[LockedFile] = set()
 
     def stack(
@@ -55,6 +56,27 @@ class CondaSolver:
         limits: Sequence[str],
         keep: Sequence[LockedFile],
         formats: rattler.PackageFormatSelection = rattler.PackageFormatSelection.PREFER_CONDA,
+    ) -> tuple[LockedFile, ...]:
+        """On the first mirror whose packages suffice."""
+        refusals = []
+        for lists in self._mirrors:
+            self._repodata = lists
+            try:
+                return self._solve_here(specs, system, limits, keep, formats)
+            except InputError as refusal:
+                if refusal.code == "bad-conda-spec":
+                    raise
+                refusals.append(refusal)
+        # The mirror that knew the most of what was asked gives the truest reason.
+        raise max(refusals, key=lambda r: (r.code == "conflict", r.code == "unknown-version"))
+
+    def _solve_here(
+        self,
+        specs: Sequence[str],
+        system: dict[str, str],
+        limits: Sequence[str],
+        keep: Sequence[LockedFile],
+        formats: rattler.PackageFormatSelection,
     ) -> tuple[LockedFile, ...]:
         wanted = [self._available(spec) for spec in specs]
         system = {"__unix": "0", "__linux": "5.10", "__archspec": "1", **system}

@@ -79,7 +79,8 @@ def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, byte
     path = downloads.get(package)
     files = {}
     with blaming(package.filename):
-        paths = (entry["_path"] for entry in conda_info(path, package.filename).paths)
+        info = conda_info(conda_members(path, package.filename))
+        paths = (entry["_path"] for entry in info.paths)
         unread = {name: match for name in paths if (match := _METADATA.fullmatch(name))}
         for member, content in conda_members(path, package.filename):
             if match := unread.pop(member.name.removeprefix("./"), None):

@@ -48,6 +48,17 @@ class _Release:
 
 
 def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter) -> Suite:
+    """A mirror is waited for only when no other serves."""
+    with scratch(client.settings.cache / "debian") as draft:
+        return client.outwait(
+            lambda: _from_any_mirror(archive, client, mirrors, reporter, draft),
+            lambda: draft.stat().st_size if draft.exists() else 0,
+        )
+
+
+def _from_any_mirror(
+    archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter, draft: Path
+) -> Suite:
     now = datetime.now(timezone.utc)
     chosen = mirrors.setting(KEYRING_VARIABLE)
     keyring = Path(chosen.value if chosen else _SYSTEM_KEYRING)
@@ -56,7 +67,7 @@ def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Re
         for address in _with_https(f"{root}/dists/{_SUITES[archive]}"):
             try:
                 release = _parse(_trusted_release(client, address, keyring), archive, address)
-                packages = _packages(client, address, release, reporter)
+                packages = _packages(client, address, release, reporter, draft)
             except FetchError as failure:
                 failures.append(failure)
                 if failure.code == "unverified-archive":
@@ -142,15 +153,16 @@ def _parse(text: bytes, archive: Archive, address: str) -> _Release:
     )
 
 
-def _packages(client: Client, address: str, release: _Release, reporter: Reporter) -> bytes:
+def _packages(
+    client: Client, address: str, release: _Release, reporter: Reporter, draft: Path
+) -> bytes:
     listing = release.listing
     cached = client.settings.cache / "debian" / listing.sha256
     if not cached.is_file() or sha256_of(cached) != listing.sha256:
         label = f"Debian {_SUITES[listing.source]} package list"
-        with scratch(cached.parent) as draft, reporter.task(label, listing.size) as advance:
-            transfer = Transfer(client, listing, draft, advance, client.pause)
-            client.outwait(lambda: _download(transfer, address, release), lambda: transfer.furthest)
-            move_into_place(draft, cached)
+        with reporter.task(label, listing.size) as advance:
+            _download(Transfer(client, listing, draft, advance, client.pause), address, release)
+        move_into_place(draft, cached)
     with lzma.open(cached) as packages:
         text = packages.read(LARGEST_PAGE + 1)
     check_length(len(text), LARGEST_PAGE, f"{address}/{listing.path}")

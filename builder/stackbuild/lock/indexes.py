@@ -6,47 +6,36 @@ from pathlib import Path
 
 import requests
 from packaging.version import InvalidVersion, Version
-from pypi_simple import (
-    ACCEPT_JSON_PREFERRED,
-    DistributionPackage,
-    ProjectPage,
-    UnsupportedRepoVersionError,
-)
+from pypi_simple import DistributionPackage
 
 from stackbuild.errors import StackbuildError
 from stackbuild.files import CHUNK
+from stackbuild.lock.index_pages import files_on, greet, is_absent
 from stackbuild.lock.model import Source
+from stackbuild.lock.pypi_mirrors import PypiMirrors
 from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.failures import (
-    FetchError,
-    StatusError,
-    every_mirror_failed,
-    is_sign_in_page,
-    not_an_index,
-    of_one_mirror,
-)
-from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, require_trusted
-from stackbuild.net.pages import in_memory
+from stackbuild.net.failures import FetchError
+from stackbuild.net.mirrors import Mirrors, checked_address, require_trusted
 from stackbuild.net.simple_index import find_file
 from stackbuild.progress import Reporter
-from stackbuild.settings_file import named
-
-# An index on S3 answers 403 for a project that it lacks.
-_ABSENT = (403, 404)
 
 
 class Indexes:
-    """Each is tried here first, as uv takes long to give up on a dead network."""
-
     def __init__(
-        self, client: Client, mirrors: Mirrors, extra: str | None, reporter: Reporter
+        self,
+        client: Client,
+        mirrors: Mirrors,
+        extra: str | None,
+        reporter: Reporter,
+        *,
+        needs_dates: bool = True,
     ) -> None:
         self._client = client
         self._reporter = reporter
-        self.pypi = self._best(mirrors.pypi)
+        self.pypi = PypiMirrors(client, mirrors.pypi, reporter, needs_dates=needs_dates)
         self.extra = checked_address(extra, "The recipe's `index:`") if extra else None
         if self.extra:
-            self._greet(self.extra)
+            greet(client, self.extra)
 
     def source_of(self, project: str, filename: str) -> Source:
         if not self.extra:
@@ -54,7 +43,7 @@ class Indexes:
         try:
             find_file(self._client, self.extra, project, filename)
         except FetchError as failure:
-            if failure.code != "not-found" and not _is_absent(failure):
+            if failure.code != "not-found" and not is_absent(failure):
                 raise
             return "pypi"
         return "index"
@@ -68,22 +57,9 @@ class Indexes:
         return sorted(versions)
 
     def files_of(self, project: str) -> list[DistributionPackage]:
-        files = []
-        for index in filter(None, (self.extra, self.pypi)):
-            try:
-                page = self._client.read(
-                    f"{index}/{project}/",
-                    lambda response: ProjectPage.from_response(in_memory(response), project),
-                    {"Accept": ACCEPT_JSON_PREFERRED},
-                )
-            except FetchError as failure:
-                if not _is_absent(failure):
-                    raise
-                continue
-            except (ValueError, UnsupportedRepoVersionError):
-                raise not_an_index(f"{index}/{project}/") from None
-            files += page.packages
-        return files
+        self.pypi.widen()
+        own = files_on(self._client, self.extra, project) if self.extra else []
+        return own + self.pypi.files_of(project)
 
     def size_of(self, url: str) -> int | None:
         """As the server announces it, which spares a download."""
@@ -114,42 +90,3 @@ class Indexes:
                 "Check the address and its hash, or try another mirror.",
             )
         return found
-
-    def _best(self, mirrors: tuple[str, ...]) -> str:
-        """The first that answers, but one with upload dates comes before one without."""
-        failures, undated = [], []
-        for mirror in mirrors:
-            try:
-                page = self._greet(mirror)
-            except StackbuildError as failure:
-                failures.append(of_one_mirror(failure))
-                continue
-            if "upload-time" in page or "pip-" not in page:
-                return mirror
-            undated.append(mirror)
-        if undated:
-            return undated[0]
-        hint = f"Name another in {named(VARIABLES['pypi'])}."
-        raise every_mirror_failed("the Python package index", failures, hint)
-
-    def _greet(self, index: str) -> str:
-        """The page of pip, which nearly every index has. Empty if this one does not."""
-
-        def read(response: requests.Response) -> str:
-            require_trusted_route(response)
-            return in_memory(response).content.decode("latin-1")
-
-        require_trusted(index)
-        try:
-            page = self._client.read(f"{index}/pip/", read, {"Accept": ACCEPT_JSON_PREFERRED})
-        except FetchError as failure:
-            if _is_absent(failure):
-                return ""
-            raise
-        if is_sign_in_page(page, "pip"):
-            raise not_an_index(f"{index}/pip/")
-        return page
-
-
-def _is_absent(failure: FetchError) -> bool:
-    return isinstance(failure, StatusError) and failure.status in _ABSENT

@@ -39,7 +39,7 @@ _LARGEST_METADATA = 4 << 20
 
 class Publications:
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        self._client = Client(settings)
+        self._client = Client(settings, reporter)
         self._indexes = Indexes(self._client, load_mirrors(), None, reporter)
         self._reporter = reporter
         self._wheels: dict[str, dict[Version, list[DistributionPackage]]] = {}

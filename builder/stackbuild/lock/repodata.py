@@ -1,6 +1,6 @@
 """conda-forge's package lists, fetched again only when the mirror says that they changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import zstandard
@@ -25,27 +25,56 @@ from stackbuild.settings_file import named
 _SUBDIRS = ("linux-64", "noarch")
 
 
+class PackageLists:
+    """Each mirror's that answers, best first. None is fetched before it is needed."""
+
+    def __init__(self, unopened: Iterator[list[SparseRepoData]]) -> None:
+        self._unopened = unopened
+        self._opened = [next(unopened)]
+
+    def __iter__(self) -> Iterator[list[SparseRepoData]]:
+        yield from self._opened
+        for lists in self._unopened:
+            self._opened.append(lists)
+            yield lists
+
+
 @contextmanager
-def open_repodata(
-    client: Client, mirrors: Mirrors, reporter: Reporter
+def open_repodata(client: Client, mirrors: Mirrors, reporter: Reporter) -> Iterator[PackageLists]:
+    with ExitStack() as cleanup:
+        yield PackageLists(_of_each(mirrors.conda, client, reporter, cleanup))
+
+
+def _of_each(
+    mirrors: Sequence[str], client: Client, reporter: Reporter, cleanup: ExitStack
 ) -> Iterator[list[SparseRepoData]]:
-    failures = []
-    for mirror in mirrors.conda:
-        with ExitStack() as cleanup:
-            try:
-                require_trusted(mirror)
-                lists = [_open(client, mirror, subdir, reporter, cleanup) for subdir in _SUBDIRS]
-            except StackbuildError as failure:
-                failures.append(of_one_mirror(failure))
-            else:
-                yield lists
-                return
-    hint = f"Name a full mirror in {named(VARIABLES['conda'])}."
-    raise every_mirror_failed("conda-forge's package list", failures, hint)
+    failures: dict[str, FetchError] = {}
+
+    def turns() -> Iterator[tuple[str, bool]]:
+        """A mirror is waited for only when no other serves."""
+        yield from ((mirror, len(mirrors) == 1) for mirror in mirrors)
+        for mirror, failure in list(failures.items()):
+            if len(failures) == len(mirrors) > 1 and failure.wait is not None:
+                yield mirror, True
+
+    for mirror, patient in turns():
+        try:
+            require_trusted(mirror)
+            lists = [
+                _open(client, mirror, subdir, reporter, cleanup, patient) for subdir in _SUBDIRS
+            ]
+        except StackbuildError as failure:
+            failures[mirror] = of_one_mirror(failure)
+        else:
+            failures.pop(mirror, None)
+            yield lists
+    if len(failures) == len(mirrors):
+        hint = f"Name a full mirror in {named(VARIABLES['conda'])}."
+        raise every_mirror_failed("conda-forge's package list", [*failures.values()], hint)
 
 
 def _open(
-    client: Client, mirror: str, subdir: str, reporter: Reporter, cleanup: ExitStack
+    client: Client, mirror: str, subdir: str, reporter: Reporter, cleanup: ExitStack, patient: bool
 ) -> SparseRepoData:
     url = f"{mirror}/{subdir}/repodata.json"
     folder, label = client.settings.cache / "repodata", f"conda-forge {subdir} package list"
@@ -53,9 +82,9 @@ def _open(
 
     def read() -> SparseRepoData:
         try:
-            packed.refresh(label, reporter)
+            packed.refresh(label, reporter, patient=patient)
         except StatusError:
-            path = plain.refresh(label, reporter)
+            path = plain.refresh(label, reporter, patient=patient)
         else:
             # The solver maps this copy into memory, so each run has its own.
             path = cleanup.enter_context(scratch(folder))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -49,7 +50,8 @@ def resolve(
     """
     client, mirrors = Client(settings, reporter), load_mirrors()
     downloads = Downloads(settings, mirrors, reporter, index=stack.index)
-    indexes = Indexes(client, mirrors, stack.index, reporter)
+    has_period = bool(stack.as_of and stack.as_of < date.today())
+    indexes = Indexes(client, mirrors, stack.index, reporter, needs_dates=has_period)
     earlier = keep[0] if keep and not refresh else None
     debian = earlier and settled_debian(recipe, earlier, security=security)
     debian = debian or resolve_debian(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import requests
@@ -31,7 +32,7 @@ class CachedList:
     def forget(self) -> None:
         self._conditions.unlink(missing_ok=True)
 
-    def refresh(self, label: str, reporter: Reporter) -> Path:
+    def refresh(self, label: str, reporter: Reporter, *, patient: bool) -> Path:
         """A transfer that breaks off carries on, if the server says that the list is the same."""
         headers = self._unless_changed()
 
@@ -64,7 +65,11 @@ class CachedList:
             return draft.stat().st_size if draft.exists() else 0
 
         with scratch(self.path.parent) as draft:
-            self._client.outwait(lambda: self._client.read(self._url, save, headers), held)
+            read = partial(self._client.read, self._url, save, headers)
+            if patient:
+                self._client.outwait(read, held)
+            else:
+                read()
         return self.path
 
     def _unless_changed(self) -> dict[str, str]:

@@ -36,15 +36,18 @@ class Sources:
         self._client = client
         self._reporter = reporter
         self._releases: dict[str | None, dict[str, Files]] = {}
+        self._greeted: dict[str | None, Indexes] = {}
 
     def releases(self, needs: Sequence[Need], extra: str | None = None) -> dict[str, Files]:
         listed = self._releases.setdefault(extra, {})
         if unlisted := {need.name for need in needs} - listed.keys():
-            listed |= list_releases(self._indexes(extra), unlisted)
+            listed |= list_releases(self._indexes(extra), unlisted, self._reporter)
         return listed
 
     def _indexes(self, extra: str | None) -> Indexes:
-        return Indexes(self._client, load_mirrors(), extra, self._reporter)
+        if extra not in self._greeted:
+            self._greeted[extra] = Indexes(self._client, load_mirrors(), extra, self._reporter)
+        return self._greeted[extra]
 
     def fit(self, asked: Packages, stack: Stack, notes: Notes) -> Packages:
         is_conda_build = not stack.pip

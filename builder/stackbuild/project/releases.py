@@ -1,35 +1,43 @@
 """Hold each requirement against the index: is there a release of it that the stack can install?"""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
+from functools import partial
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename
 from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage
 
+from stackbuild.errors import StackbuildError
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.target import best_wheel
+from stackbuild.progress import Reporter
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
+from stackbuild.workers import run_all
 
 Files = dict[Version, list[DistributionPackage]]
 _AT_ONCE = 8
 
 
-def list_releases(indexes: Indexes, names: Iterable[str]) -> dict[str, Files]:
-    def releases_of(name: str) -> Files:
-        releases: Files = {}
-        for file in indexes.files_of(name):
-            with suppress(InvalidVersion):
-                releases.setdefault(Version(file.version or ""), []).append(file)
-        return releases
+def list_releases(indexes: Indexes, names: Iterable[str], reporter: Reporter) -> dict[str, Files]:
+    listed: dict[str, Files] = {name: {} for name in sorted(names)}
+    failures: list[StackbuildError] = []
 
-    unique = sorted(set(names))
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return dict(zip(unique, pool.map(releases_of, unique), strict=True))
+    def fill(name: str) -> None:
+        try:
+            for file in () if failures else indexes.files_of(name):
+                with suppress(InvalidVersion):
+                    listed[name].setdefault(Version(file.version or ""), []).append(file)
+        except StackbuildError as failure:  # Raised here, it would cancel the rest of the command.
+            failures.append(failure)
+
+    run_all([partial(fill, name) for name in listed], _AT_ONCE, reporter)
+    if failures:
+        raise failures[0]
+    return listed
 
 
 def pinned_on(need: Need, releases: Files) -> date | None:
