@@ -4,7 +4,6 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,7 +13,7 @@ import requests
 import urllib3
 
 from stackbuild.errors import InputError, StackbuildError
-from stackbuild.net import link
+from stackbuild.net import link, waiting
 from stackbuild.net.failures import (
     BUSY,
     LONGEST_PAUSE,
@@ -41,7 +40,6 @@ OUTAGE_PAUSE = 5.0
 
 _RETRY_SECONDS = Setting("300", "the default")
 _NOTICE_SECONDS = 20
-_POLL_SECONDS = 0.1
 
 
 class Client:
@@ -69,7 +67,9 @@ class Client:
             )
         if not hasattr(self._local, "session"):
             timeouts = (CONNECT_SECONDS, SILENCE_SECONDS)
-            self._local.session = Session(self._proxy, link.certificates(), timeouts)
+            self._local.session = Session(
+                self._proxy, link.certificates(), timeouts, self._reporter
+            )
         session: requests.Session = self._local.session
         return session
 
@@ -157,11 +157,7 @@ class Client:
         if reason and now >= self._next_notice and not self._reporter.cancelled:
             self._next_notice = now + _NOTICE_SECONDS
             self._reporter.note(f"{reason} Retrying{how_long}.")
-        while not self._reporter.cancelled:
-            if (left := now + seconds - time.monotonic()) <= 0:
-                return
-            time.sleep(min(left, _POLL_SECONDS))
-        raise CancelledError
+        waiting.sleep(seconds, self._reporter)
 
     def _is_cut_off(self) -> bool:
         """Tells a link that has just dropped from a server that it never reaches."""

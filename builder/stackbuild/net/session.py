@@ -1,6 +1,7 @@
-"""requests, with this machine's trust store and proxy, and with timeouts."""
+"""requests, with this machine's trust store and proxy, with timeouts, and open to Ctrl-C."""
 
 import ssl
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from requests.adapters import HTTPAdapter
 
 from stackbuild import __version__
 from stackbuild.net.link import Proxy, not_certificates
+from stackbuild.net.waiting import response_to
+from stackbuild.progress import Reporter
 from stackbuild.settings_file import Setting
 
 
@@ -17,16 +20,24 @@ class Session(requests.Session):
     """Left alone, requests ranks the usual variables above anything that it is told."""
 
     def __init__(
-        self, proxy: Proxy, certificates: Setting | None, timeouts: tuple[float, float]
+        self,
+        proxy: Proxy,
+        certificates: Setting | None,
+        timeouts: tuple[float, float],
+        reporter: Reporter,
     ) -> None:
         super().__init__()
         self._proxy = proxy
+        self._reporter = reporter
         self.headers["User-Agent"] = f"stackbuild/{__version__}"
         self.verify = certificates.value if certificates else True
         for scheme in ("http://", "https://"):
             self.mount(scheme, _SystemAdapter(timeouts))
         if certificates and Path(certificates.value).is_file():
             _require_pem(certificates)
+
+    def request(self, *args: Any, **kwargs: Any) -> requests.Response:
+        return response_to(partial(super().request, *args, **kwargs), self._reporter)
 
     def merge_environment_settings(
         self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any

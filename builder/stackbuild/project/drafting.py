@@ -42,7 +42,7 @@ def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Dr
     project = read_project(request.project) if request.project else Project()
     notes = Notes(left_out=list(project.left_out), warnings=list(project.warnings))
     project = tidied(project, notes)
-    sources = Sources(Client(settings), reporter)
+    sources = Sources(Client(settings, reporter), reporter)
     look_up = looking_up(settings, reporter)
 
     on_linux = _on_linux(project.needs)

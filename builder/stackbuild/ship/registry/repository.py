@@ -1,6 +1,5 @@
 """One repository's manifests and blobs, as the OCI distribution specification has them."""
 
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import urljoin
@@ -97,7 +96,7 @@ class Repository:
             except InterruptedFetchError:
                 if pause is None:
                     raise
-            time.sleep(pause)
+            self.client.pause(pause, None)
 
     def corrupt(self, digest: str) -> StackbuildError:
         return StackbuildError(
