@@ -10,7 +10,7 @@ import floor
 import peers
 from measure import CommandError, header, measure, megabytes, row
 
-from stackbuild.archives.conda import conda_info
+from stackbuild.archives.conda import conda_info, conda_members
 from stackbuild.files import sha256_of
 from stackbuild.image import places
 from stackbuild.image.assemble import Assembler
@@ -71,7 +71,7 @@ class Benchmark:
             sha256_of(prefix / entry["_path"]) == entry["sha256"]
             for file in self.lock.conda
             if file.name in NVIDIAS
-            for entry in conda_info(self.downloads.get(file), file.filename).paths
+            for entry in conda_info(conda_members(self.downloads.get(file), file.filename)).paths
             if entry["path_type"] == "hardlink"
         ]
         sizes = f"{megabytes(self.found['size'])} MB, {megabytes(image.size)} MB compressed"

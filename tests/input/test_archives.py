@@ -8,11 +8,13 @@ import struct
 import tarfile
 import zipfile
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import zstandard
 
 from stackbuild.archives import safety
+from stackbuild.archives.conda import conda_members
 from stackbuild.archives.malformed import MALFORMED, blaming
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.archives.tar import read_tar
@@ -94,9 +96,11 @@ def install(package, folder):
     with blaming(package.filename):
         if package.source == "debian":
             add_base(writer, [path])
+        elif package.source == "conda":
+            members = partial(conda_members, path, package.filename)
+            add_conda_package(writer, package.locked(), members, "3.8")
         else:
-            add = add_conda_package if package.source == "conda" else add_wheel
-            add(writer, package.locked(), path, "3.8")
+            add_wheel(writer, package.locked(), path, "3.8")
 
 
 def refused(problem):

@@ -86,6 +86,7 @@ class Mirror:
 
         ("status", N), ("redirect", URL), ("hang up", None), ("page", HTML without a length),
         ("cut", N) or ("stall", N) after N bytes, ("throttle", N) bytes at a time,
+        ("hold", (N, a function to wait for)) after N bytes,
         ("shift", N) for a range that starts N bytes late, ("lie", N) for one that hides that.
         """
         self.etags = False
@@ -294,6 +295,11 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(body[start : start + step])
                 time.sleep(0.02)
             return
+        if "hold" in fault:
+            count, wait = fault["hold"]
+            self.wfile.write(body[:count])
+            wait()
+            body = body[count:]
         self.wfile.write(body[: fault.get("cut", fault.get("stall"))])
         if "stall" in fault:
             self.rfile.read(1)  # Until the client gives up.

@@ -194,7 +194,7 @@ def bzip2(data, folder):
         expected = bz2.BZ2File(io.BytesIO(data)).read(1 << 20)
     except (OSError, EOFError):
         expected = None
-    with blaming("file"), open_bzip2(_saved(data, folder / "file.bz2")) as stream:
+    with blaming("file"), open_bzip2(io.BytesIO(data)) as stream:
         found = stream.read(1 << 20)
     # The plain decoder passes over a damaged second stream in silence, and over a checksum never.
     assert expected is None or found.startswith(expected)

@@ -9,7 +9,6 @@ import io
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 from stackbuild.archives.tar import chunks_of
@@ -28,30 +27,32 @@ _LONGEST_TRAILER = 16
 
 
 @contextmanager
-def open_bzip2(path: Path) -> Iterator[IO[bytes]]:
-    with closing(_decoded(path)) as chunks:
+def open_bzip2(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Decodes `file` from its start, wherever it stands."""
+    with closing(_decoded(file)) as chunks:
         yield io.BufferedReader(_ChunkReader(chunks))
 
 
-def _decoded(path: Path) -> Generator[bytes, None, None]:
+def _decoded(file: IO[bytes]) -> Generator[bytes, None, None]:
     delivered = 0
     try:
-        for chunk in decode_in_parallel(path):
+        for chunk in decode_in_parallel(file):
             delivered += len(chunk)
             yield chunk
     except (OSError, ValueError):
         # About once in 30 TB, data looks like a marker. The plain decoder has the last word.
         try:
-            with bz2.open(path) as stream:
+            file.seek(0)
+            with bz2.open(file) as stream:
                 stream.seek(delivered)
                 yield from chunks_of(cast(IO[bytes], stream))
         except OSError as error:
             raise ValueError(error) from error
 
 
-def decode_in_parallel(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from in_order(_unwrapped, block_streams(file))
+def decode_in_parallel(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return in_order(_unwrapped, block_streams(file))
 
 
 def block_streams(file: IO[bytes]) -> Iterator[bytes]:

@@ -1,10 +1,10 @@
 """Read `.conda` and `.tar.bz2` packages."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from stackbuild.archives.bzip2 import open_bzip2
 from stackbuild.archives.safety import bounded, whole
@@ -23,10 +23,10 @@ class CondaInfo:
     entry_points: list[str]
 
 
-def conda_info(path: Path, filename: str) -> CondaInfo:
+def conda_info(members: Iterable[Member]) -> CondaInfo:
     """Reads no further than it must: packages keep `info/` at their start."""
     found: dict[str, Any] = {}
-    for member, content in conda_members(path, filename):
+    for member, content in members:
         if (name := member.name.removeprefix("./")) in _DOCUMENTS:
             found[Path(name).stem] = _of(dict, json.loads(whole(content)))
             needs_link = found.get("index", {}).get("noarch") == "python"
@@ -52,8 +52,8 @@ def _of(kind: type[T], value: object) -> T:
 def conda_members(path: Path, filename: str) -> Iterator[Member]:
     """Everything in a package, `info/` included. `filename` tells the format."""
     if filename.endswith(".tar.bz2"):
-        with open_bzip2(path) as stream:
-            yield from read_tar(bounded(stream, path.stat().st_size))
+        with path.open("rb") as file:
+            yield from bzip2_members(file, path.stat().st_size)
         return
     with open_zip(path) as archive:
         parts = sorted(name for name in archive.namelist() if name.endswith(".tar.zst"))
@@ -62,3 +62,8 @@ def conda_members(path: Path, filename: str) -> Iterator[Member]:
         for name in parts:
             with archive.open(name) as part:
                 yield from read_tar(decompressed(part, name, archive.getinfo(name).compress_size))
+
+
+def bzip2_members(file: IO[bytes], size: int) -> Iterator[Member]:
+    with open_bzip2(file) as stream:
+        yield from read_tar(bounded(stream, size))

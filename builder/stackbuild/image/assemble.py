@@ -8,18 +8,19 @@ from typing import Any
 from stackbuild.archives.tar import chunks_of
 from stackbuild.errors import InputError
 from stackbuild.image import finish, places
-from stackbuild.image.bytecode import bytecode_layers
+from stackbuild.image.bytecode import Compiler
 from stackbuild.image.labels import standard_labels
 from stackbuild.image.layer_cache import layer_key, recall, remember, write_layer
 from stackbuild.image.lending import Lenders, Loan, layer_list
 from stackbuild.image.model import Image, Layer
-from stackbuild.image.packages import package_layers
+from stackbuild.image.packages import Ready, package_layers
 from stackbuild.image.plan import BuiltLayer, LayerPlan, plan_layers, settle_collisions
 from stackbuild.image.store import Store
 from stackbuild.image.writer import MTIME, LayerWriter
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
+from stackbuild.units import in_bytes
 
 _CREATED = datetime.fromtimestamp(MTIME, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 _LINK_SCRIPT = re.compile(rf"{places.PREFIX}/bin/\.(.+)-post-link\.sh")
@@ -54,13 +55,14 @@ class Assembler:
                 f"{lock.name} has `run:` steps, and the assembler runs nothing.",
                 "Build it with `--with docker`, or use `stackbuild render`.",
             )
-        with self._reporter.stage("packages"):
-            built, loans = self._settled(lock, Lenders(self._store, lenders, self._reporter))
-        with self._reporter.stage("bytecode"):
-            bytecode = self._bytecode(built, loans, lock.python)
+        compiler = Compiler(lock.python, self._store, self._reporter)
+        with self._reporter.stage("layers"):
+            lending = Lenders(self._store, lenders, self._reporter)
+            built, loans = self._settled(lock, lending, compiler)
+            bytecode = _bytecode(built, loans, compiler)
 
         layers = {plan.label: layer.layer for plan, layer in built.items()}
-        layers |= {_bytecode_label(plan): layer for plan, layer in bytecode.items()}
+        layers |= {f"bytecode of {plan.label}": layer for plan, layer in bytecode.items()}
         if wheels := [wheel for wheel in lock.wheels if wheel.source == "local"]:
             layers["local wheels"] = self._wheels(wheels)
         files = finish.stack_files(lock) | ({places.RECIPE: recipe.encode()} if recipe else {})
@@ -76,9 +78,9 @@ class Assembler:
     def sandbox_layer(self, lock: Lock) -> Layer:
         return self._packages(lock, [LayerPlan("conda", lock.sandbox)])[0].layer
 
-    def _settled(self, lock: Lock, lenders: Lenders) -> tuple[_Built, _Loans]:
+    def _settled(self, lock: Lock, lenders: Lenders, compiler: Compiler) -> tuple[_Built, _Loans]:
         plans = plan_layers(lock)
-        built, loans = self._made_or_lent(lock, plans, lenders)
+        built, loans = self._made_or_lent(lock, plans, lenders, compiler.start_on)
         settled, collisions = settle_collisions(lock, plans, list(built.values()))
         if settled != plans:
             built, loans = self._made_or_lent(lock, settled, lenders)
@@ -86,29 +88,23 @@ class Assembler:
             self._reporter.warn(warning)
         if names := sorted({loan.lender for loan in loans.values()}):
             size = sum(loan.built.layer.size for loan in loans.values())
-            self._reporter.note(f"Reusing {size / 1e6:,.1f} MB of {' and '.join(names)}")
+            self._reporter.note(f"Reusing {in_bytes(size)} of {' and '.join(names)}")
         return built, loans
 
     def _made_or_lent(
-        self, lock: Lock, plans: Sequence[LayerPlan], lenders: Lenders
+        self, lock: Lock, plans: Sequence[LayerPlan], lenders: Lenders, ready: Ready | None = None
     ) -> tuple[_Built, _Loans]:
         new = [plan for plan in plans if not all(map(self._downloads.has, plan.files))]
         loans = {plan: loan for plan in new if (loan := lenders.loan(plan, lock.python))}
         own = [plan for plan in plans if plan not in loans]
-        made = dict(zip(own, self._packages(lock, own), strict=True))
+        made = dict(zip(own, self._packages(lock, own, ready), strict=True))
         return {plan: made.get(plan) or loans[plan].built for plan in plans}, loans
 
-    def _packages(self, lock: Lock, plans: Sequence[LayerPlan]) -> list[BuiltLayer]:
-        return package_layers(
-            plans, lock.python, self._store, self._downloads, self._reporter, unpack=self._unpack
-        )
-
-    def _bytecode(self, built: _Built, loans: _Loans, python: str) -> dict[LayerPlan, Layer]:
-        own = {plan.label: layer for plan, layer in built.items() if plan not in loans}
-        compiled = bytecode_layers(own, python, self._store, self._reporter)
-        found = {plan: loan.bytecode for plan, loan in loans.items()}
-        found |= {plan: x.layer for plan in built if (x := compiled.get(_bytecode_label(plan)))}
-        return {plan: layer for plan in built if (layer := found.get(plan))}
+    def _packages(
+        self, lock: Lock, plans: Sequence[LayerPlan], ready: Ready | None = None
+    ) -> list[BuiltLayer]:
+        where = self._store, self._downloads, self._reporter
+        return package_layers(plans, lock.python, *where, unpack=self._unpack, ready=ready)
 
     def _wheels(self, wheels: Sequence[LockedFile]) -> Layer:
         """No index serves these, and a recipe that extends the image needs them."""
@@ -134,8 +130,10 @@ class Assembler:
         return write_layer(self._store, fill, lambda byte_count: None).layer
 
 
-def _bytecode_label(plan: LayerPlan) -> str:
-    return f"bytecode of {plan.label}"
+def _bytecode(built: _Built, loans: _Loans, compiler: Compiler) -> dict[LayerPlan, Layer]:
+    own = {plan: layer for plan, layer in built.items() if plan not in loans}
+    found = {plan: loan.bytecode for plan, loan in loans.items()} | compiler.layers(own)
+    return {plan: layer for plan in built if (layer := found.get(plan))}
 
 
 def _installed(built: Iterable[BuiltLayer]) -> list[str]:

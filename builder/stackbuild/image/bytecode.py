@@ -6,7 +6,8 @@ A stack's root is read-only, so without this every `import tensorflow` would com
 import io
 import posixpath
 import subprocess
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from stackbuild.errors import StackbuildError
 from stackbuild.image import places
 from stackbuild.image.layer_cache import layer_key, recall, remember, write_layer
 from stackbuild.image.model import Layer
-from stackbuild.image.plan import BuiltLayer
+from stackbuild.image.plan import BuiltLayer, LayerPlan
 from stackbuild.image.roots import unpacked
 from stackbuild.image.store import Store
 from stackbuild.image.writer import LayerWriter
@@ -29,33 +30,57 @@ _BATCH = 400
 """Sources for each process. Fixed, as what a process has compiled before shows in its output."""
 
 
-def bytecode_layers(
-    built: dict[str, BuiltLayer], python: str, store: Store, reporter: Reporter
-) -> dict[str, BuiltLayer]:
-    """By label, as `built` is. There are none where the stack's Python cannot run."""
-    base, prefix = (
-        next((layer.layer for layer in built.values() if path in layer.listing), None)
-        for path in (_LOADER, places.interpreter(python))
-    )
-    if not (HOST_RUNS_STACKS and base and prefix):
-        return {}
+class Compiler:
+    """It gives no layers where the stack's Python cannot run."""
 
-    def make(label: str, layer: Layer, sources: list[str]) -> BuiltLayer:
-        key = layer_key("bytecode", layer.diff_id, prefix.diff_id)
-        if not (compiled := recall(store, key)):
-            with reporter.task(f"compiling {label}", None) as advance:
-                folders = unpacked(store, layer), unpacked(store, base), unpacked(store, prefix)
-                fill = partial(_fill, sources, python, *folders)
-                compiled = write_layer(store, fill, advance, unpack=True)
-            remember(store, key, compiled)
-        return compiled
+    def __init__(self, python: str, store: Store, reporter: Reporter) -> None:
+        self._python = python
+        self._store = store
+        self._reporter = reporter
+        self._offered: dict[LayerPlan, BuiltLayer] = {}
+        self._taken: set[LayerPlan] = set()
+        self._guard = threading.Lock()
+        self._made: dict[str, Layer] = {}
 
-    jobs = {
-        f"bytecode of {label}": partial(make, label, layer.layer, sources)
-        for label, layer in built.items()
-        if (sources := _sources(layer.listing, python))
-    }
-    return dict(zip(jobs, run_all(list(jobs.values()), CORES, reporter), strict=True))
+    def start_on(self, plan: LayerPlan, layer: BuiltLayer) -> None:
+        """Work ahead for `layers`, from any thread. Whoever brings Python compiles what waited."""
+        with self._guard:
+            self._offered[plan] = layer
+            if not (tools := self._tools(self._offered)):
+                return
+            waiting = {x: built for x, built in self._offered.items() if x not in self._taken}
+            self._taken.update(waiting)
+        for job in waiting.items():
+            self._layer(*job, *tools)
+
+    def layers(self, built: Mapping[LayerPlan, BuiltLayer]) -> dict[LayerPlan, Layer]:
+        if not (tools := self._tools(built)):
+            return {}
+        jobs = [partial(self._layer, *job, *tools) for job in built.items()]
+        results = zip(built, run_all(jobs, CORES, self._reporter), strict=True)
+        return {plan: layer for plan, layer in results if layer}
+
+    def _tools(self, built: Mapping[LayerPlan, BuiltLayer]) -> tuple[Layer, Layer] | None:
+        """The layers with libc and with Python."""
+        base, prefix = (
+            next((layer.layer for layer in built.values() if path in layer.listing), None)
+            for path in (_LOADER, places.interpreter(self._python))
+        )
+        return (base, prefix) if HOST_RUNS_STACKS and base and prefix else None
+
+    def _layer(
+        self, plan: LayerPlan, built: BuiltLayer, base: Layer, prefix: Layer
+    ) -> Layer | None:
+        key = layer_key("bytecode", built.layer.diff_id, prefix.diff_id)
+        if key not in self._made and (sources := _sources(built.listing, self._python)):
+            if not (compiled := recall(self._store, key)):
+                with self._reporter.task(f"compiling {plan.label}", None) as advance:
+                    folders = [unpacked(self._store, x) for x in (built.layer, base, prefix)]
+                    fill = partial(_fill, sources, self._python, *folders)
+                    compiled = write_layer(self._store, fill, advance, unpack=True)
+                remember(self._store, key, compiled)
+            self._made[key] = compiled.layer
+        return self._made.get(key)
 
 
 def _sources(paths: Iterable[str], python: str) -> list[str]:

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from stackbuild.archives.conda import conda_info, conda_members
+from stackbuild.archives.conda import conda_info
 from stackbuild.archives.safety import inside
+from stackbuild.archives.tar import Member
 from stackbuild.image import places
 from stackbuild.image.wheel import launcher
 from stackbuild.image.writer import LayerWriter
@@ -16,8 +16,11 @@ from stackbuild.lock.model import LockedFile
 _PREFIX = places.PREFIX.encode()
 
 
-def add_conda_package(writer: LayerWriter, file: LockedFile, path: Path, python: str) -> None:
-    info = conda_info(path, file.filename)
+def add_conda_package(
+    writer: LayerWriter, file: LockedFile, members: Callable[[], Iterator[Member]], python: str
+) -> None:
+    """Each call of `members` reads the package from its start."""
+    info = conda_info(members())
     is_noarch_python = info.index.get("noarch") == "python"
     relocated = {entry["_path"]: entry for entry in info.paths if entry.get("prefix_placeholder")}
 
@@ -32,7 +35,7 @@ def add_conda_package(writer: LayerWriter, file: LockedFile, path: Path, python:
         return inside(places.PREFIX, name)
 
     installed = []
-    for member, content in conda_members(path, file.filename):
+    for member, content in members():
         name = inside("", member.name)
         if member.isdir() or not _is_wanted(name):
             continue

@@ -26,7 +26,7 @@ def blobs_of(store: "Store", image: Image) -> list[Path]:
 
 def trees_of(store: "Store", image: Image) -> list[Path]:
     """Where its root and its layers are, once they are unpacked."""
-    layers = (store.unpacked / hex_of(layer.diff_id) for layer in image.layers)
+    layers = map(store.unpacked_path, image.layers)
     return [store.roots / chain_id(image.layers), *layers]
 
 

@@ -7,6 +7,8 @@ marker. Cutting that block off leaves blocks that can be joined to other layers'
 import hashlib
 import struct
 import tarfile
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
 from isal import isal_zlib
@@ -20,6 +22,7 @@ GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 _PIECE = 1 << 18
 """ISA-L's output depends on where its input is cut, so the cuts do not follow the writes."""
+_PIECES_AHEAD = 8
 _PRIMER = 16
 """Bytes that are flushed on their own, too few for ISA-L's fast loop to take.
 
@@ -58,7 +61,10 @@ ENDING_SIZE = len(gzip_ending(0, 0))
 
 
 class GzipSink:
-    """Compresses into a file, hashing the bytes on both sides."""
+    """Compresses into a file, hashing the bytes on both sides.
+
+    That is half of a layer's work, so it has a thread of its own while the caller decodes.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -66,24 +72,39 @@ class GzipSink:
         self._plain = hashlib.sha256()
         self._stored = hashlib.sha256()
         self._pending = bytearray()
+        self._thread = ThreadPoolExecutor(1)
+        self._ahead: deque[Future[None]] = deque()
         self._store(GZIP_HEADER)
 
     def write(self, data: bytes, /) -> None:
         self._pending += data
         while len(self._pending) >= _PIECE + len(END_OF_TAR):
-            self._compress(_PIECE)
+            self._hand_over(_PIECE)
+            self._catch_up(_PIECES_AHEAD)
 
     def finish(self) -> Layer:
-        self._compress(max(len(self._pending) - len(END_OF_TAR), 0))
+        self._hand_over(max(len(self._pending) - len(END_OF_TAR), 0))
+        self._catch_up(0)
         self._store(self._deflater.flush())
         self._plain.update(last := bytes(self._pending))
         self._store(gzip_ending(self._deflater.crc, self._deflater.size, last))
         digest, diff_id = (f"sha256:{h.hexdigest()}" for h in (self._stored, self._plain))
         return Layer(digest, diff_id, self._file.tell())
 
-    def _compress(self, size: int) -> None:
+    def close(self) -> None:
+        """After this nothing more is written, finished or not."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def _hand_over(self, size: int) -> None:
         piece = bytes(memoryview(self._pending)[:size])
         del self._pending[:size]
+        self._ahead.append(self._thread.submit(self._compress, piece))
+
+    def _catch_up(self, pieces_left: int) -> None:
+        while len(self._ahead) > pieces_left:
+            self._ahead.popleft().result()
+
+    def _compress(self, piece: bytes) -> None:
         self._plain.update(piece)
         self._store(self._deflater.compress(piece))
 

@@ -13,7 +13,7 @@ from typing import Any
 from stackbuild.files import scratch, sha256_of, write_atomically
 from stackbuild.image.model import Layer
 from stackbuild.image.plan import BuiltLayer
-from stackbuild.image.store import Store, hex_of
+from stackbuild.image.store import Store
 from stackbuild.image.unpacker import Unpacker
 from stackbuild.image.writer import LayerWriter, Listed, Sink
 from stackbuild.progress import Advance
@@ -84,7 +84,7 @@ def write_layer(
         draft.mkdir()
         built = _write(store, fill, advance, omit, Unpacker(draft))
         with suppress(OSError):  # It is there already, or `roots.unpacked` will make it.
-            draft.rename(store.unpacked / hex_of(built.layer.diff_id))
+            draft.rename(store.unpacked_path(built.layer))
     return built
 
 

@@ -16,8 +16,8 @@ from stackbuild.files import read_text
 from stackbuild.image import places
 from stackbuild.image.carried import carried_by
 from stackbuild.image.model import Image, Layer
-from stackbuild.image.plan import BuiltLayer, LayerPlan, owner_name
-from stackbuild.image.store import Store, hex_of
+from stackbuild.image.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
+from stackbuild.image.store import Store
 from stackbuild.image.writer import Listed
 from stackbuild.lock.model import LockedFile
 from stackbuild.progress import Reporter
@@ -45,7 +45,7 @@ def layer_list(
         {
             "diff_id": layer.layer.diff_id,
             "files": [file.sha256 for file in plan.files],
-            "python": python if _is_tied(plan, layer, python) else None,
+            "python": python if is_tied_to_python(plan, layer, python) else None,
             "bytecode": bytecode[plan].diff_id if plan in bytecode else None,
             "listing": layer.listing,
             "left_out": layer.left_out,
@@ -54,12 +54,6 @@ def layer_list(
         if _is_lendable(plan)
     ]
     return json.dumps({"format": FORMAT, "layers": entries}, separators=(",", ":")).encode()
-
-
-def _is_tied(plan: LayerPlan, built: BuiltLayer, python: str) -> bool:
-    """Whether the layer has modules or launchers for one Python."""
-    is_noarch = any(file.path.startswith("noarch/") for file in plan.files)
-    return is_noarch or any(x.startswith(places.site_packages(python)) for x in built.listing)
 
 
 def _is_lendable(plan: LayerPlan) -> bool:
@@ -89,7 +83,7 @@ class Lenders:
             if listed.owner == owner_name(file)
             and pattern.fullmatch(name := path.removeprefix(f"{places.PREFIX}/"))
         }
-        folder = (self._store.unpacked / hex_of(loan.built.layer.diff_id)).resolve()
+        folder = self._store.unpacked_path(loan.built.layer).resolve()
         # An image's links may lead anywhere on this machine, so none is followed.
         if all((folder / x).is_file() and (folder / x).resolve() == folder / x for x in wanted):
             return {name: (folder / path).read_bytes() for path, name in wanted.items()}

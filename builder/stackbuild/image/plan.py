@@ -59,6 +59,13 @@ def owner_name(file: LockedFile) -> str:
     return f"{file.name} ({file.source})"
 
 
+def is_tied_to_python(plan: LayerPlan, built: BuiltLayer, python: str) -> bool:
+    """Whether the layer has modules, or a noarch package's launchers, for one minor version."""
+    is_noarch = any(file.path.startswith("noarch/") for file in plan.files)
+    site = places.site_packages(python)
+    return is_noarch or any(path.startswith(site) for path in built.listing)
+
+
 def settle_collisions(
     lock: Lock, plans: Sequence[LayerPlan], built: Sequence[BuiltLayer]
 ) -> tuple[list[LayerPlan], list[str]]:

@@ -12,7 +12,7 @@ from stackbuild.files import made_once
 from stackbuild.holds import Hold
 from stackbuild.image.layer_reader import open_checked_tar, unsafe_layer
 from stackbuild.image.model import Layer
-from stackbuild.image.store import Store, chain_id, hex_of
+from stackbuild.image.store import Store, chain_id
 from stackbuild.image.unpacker import Unpacker
 from stackbuild.workers import CORES
 
@@ -43,7 +43,7 @@ def held_root(store: Store, layers: Sequence[Layer]) -> tuple[Path, Hold]:
 
 def unpacked(store: Store, layer: Layer) -> Path:
     """One layer's files, with its whiteouts left as they are."""
-    return made_once(store.unpacked / hex_of(layer.diff_id), lambda to: extract(store, layer, to))
+    return made_once(store.unpacked_path(layer), lambda to: extract(store, layer, to))
 
 
 def extract(store: Store, layer: Layer, destination: Path) -> None:

@@ -4,7 +4,7 @@ import errno
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,6 +49,9 @@ class Store:
 
     def blob_path(self, digest: str) -> Path:
         return self._layout.blob_path(digest)
+
+    def unpacked_path(self, layer: Layer) -> Path:
+        return self.unpacked / hex_of(layer.diff_id)
 
     def has_blob(self, blob: Descriptor) -> bool:
         path = self.blob_path(blob.digest)
@@ -108,8 +111,7 @@ class Store:
     def add_layer(self, write: Callable[[Sink], None]) -> Layer:
         """Compress and keep the tar that `write` produces."""
         with scratch(self.blobs) as draft:
-            with draft.open("wb") as file:
-                sink = GzipSink(file)
+            with draft.open("wb") as file, closing(GzipSink(file)) as sink:
                 write(sink)
                 layer = sink.finish()
             self.keep_blob(draft, layer.digest)

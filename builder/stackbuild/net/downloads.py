@@ -57,12 +57,16 @@ class Downloads:
         path = self._folder / file.sha256
         return path.is_file() and path.stat().st_size == file.size
 
+    def draft(self, file: LockedFile) -> Path:
+        """Where it grows while it is being downloaded."""
+        return self._unfinished / file.sha256
+
     def lacking(self, file: LockedFile) -> int:
         """The bytes of it that are still to come."""
         if self.has(file):
             return 0
         with suppress(OSError):
-            return max(file.size - (self._unfinished / file.sha256).stat().st_size, 0)
+            return max(file.size - self.draft(file).stat().st_size, 0)
         return file.size
 
     def get(self, file: LockedFile) -> Path:
@@ -86,8 +90,8 @@ class Downloads:
             if sha256_of(copy) == file.sha256:
                 move_into_place(copy, self._folder / file.sha256)
                 self._checked.add(file.sha256)
-        with sole_use(self._unfinished / file.sha256, lambda byte_count: None):
-            (self._unfinished / file.sha256).unlink(missing_ok=True)
+        with sole_use(self.draft(file), lambda byte_count: None):
+            self.draft(file).unlink(missing_ok=True)
 
     def address(self, file: LockedFile) -> str:
         """On the best mirror. For a wheel, that takes a look at the index."""
@@ -112,7 +116,7 @@ class Downloads:
             )
         self._folder.mkdir(parents=True, exist_ok=True)
         self._unfinished.mkdir(exist_ok=True)
-        draft = self._unfinished / file.sha256
+        draft = self.draft(file)
         with self._reporter.task(file.filename, file.size) as advance, sole_use(draft, advance):
             if self.has_intact(file):  # Whoever we waited for has fetched it.
                 advance(file.size)

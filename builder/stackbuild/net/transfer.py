@@ -11,7 +11,7 @@ from typing import Protocol
 
 import requests
 
-from stackbuild.files import CHUNK
+from stackbuild.files import CHUNK, move_into_place, scratch
 from stackbuild.net import client as http
 from stackbuild.net.failures import SIGN_IN, FetchError, InterruptedFetchError, StatusError
 from stackbuild.net.mirrors import redact
@@ -147,7 +147,9 @@ class Transfer:
         self.furthest = reached
 
     def _discard(self) -> None:
-        self._draft.unlink(missing_ok=True)
+        # A move outwaits a reader of the draft, which on Windows would stop a deletion.
+        with scratch(self._draft.parent) as rubbish, suppress(FileNotFoundError):
+            move_into_place(self._draft, rubbish)
         self._digest = hashlib.sha256()
         self._held = 0
 
