@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from stackbuild.errors import StackbuildError
-from stackbuild.image import packages
+from stackbuild.image import packer
 from stackbuild.workers import CORES
 from support.locks import lock_of
 from support.packages import conda
@@ -43,8 +43,8 @@ def test_bzip2_is_packed_as_it_arrives_and_only_once(site, new_site, mirror, rig
     package, data = right
     lock = lock_of(mirror, package)
     waits = hold_until_packing(site, mirror, mirror.path_of(package))
-    packed, add = [], packages.add_conda_package
-    monkeypatch.setattr(packages, "add_conda_package", lambda *x: packed.append(x[1]) or add(*x))
+    packed, add = [], packer.add_conda_package
+    monkeypatch.setattr(packer, "add_conda_package", lambda *x: packed.append(x[1]) or add(*x))
     image = site.assemble(lock, unpack=True)
 
     assert waits == [True]

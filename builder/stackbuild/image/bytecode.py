@@ -75,7 +75,8 @@ class Compiler:
         if key not in self._made and (sources := _sources(built.listing, self._python)):
             if not (compiled := recall(self._store, key)):
                 with self._reporter.task(f"compiling {plan.label}", None) as advance:
-                    folders = [unpacked(self._store, x) for x in (built.layer, base, prefix)]
+                    at = partial(unpacked, self._store)
+                    folders = at(built.layer), at(base), at(prefix)
                     fill = partial(_fill, sources, self._python, *folders)
                     compiled = write_layer(self._store, fill, advance, unpack=True)
                 remember(self._store, key, compiled)

@@ -61,7 +61,7 @@ def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str
     """Each link and its target, given the paths that the packages hold."""
     nvidia_wheels = f"{places.site_packages(lock.python)}/nvidia/"
     for path in sorted(installed):
-        folder, name = posixpath.split(path)
+        folder, _, name = path.rpartition("/")
         if folder == f"{places.PREFIX}/bin" and name in places.COMMANDS:
             yield f"{places.SYSTEM_COMMANDS}/{name}", path
         elif folder == f"{places.PREFIX}/lib" or (

@@ -80,6 +80,8 @@ def settle_collisions(
     omitted: defaultdict[int, set[str]] = defaultdict(set)
     lost: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for path, claimants in claims.items():
+        if len(claimants) == 1:
+            continue
         winner, winners_height = max(claimants, key=lambda claim: rank[claim[0].owner])
         for listed, height in claimants:
             if listed.checksum != winner.checksum and listed.owner != winner.owner:

@@ -1,29 +1,24 @@
-"""A lock's files, fetched once from whichever mirror has them and kept by hash."""
+"""A lock's files, fetched once and kept by hash."""
 
 import shutil
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
-from urllib.parse import quote
+from typing import TYPE_CHECKING
 
 import filelock
 
 from stackbuild.errors import FREE_SPACE, InputError, StackbuildError
 from stackbuild.files import move_into_place, scratch, sha256_of
 from stackbuild.lock.model import LockedFile
-from stackbuild.net.client import Client
-from stackbuild.net.failures import FetchError, every_mirror_failed
-from stackbuild.net.mirrors import SNAPSHOT_VARIABLE, VARIABLES, Mirrors, checked_address
-from stackbuild.net.simple_index import find_file
-from stackbuild.net.transfer import Transfer
+from stackbuild.net.mirrors import Mirrors
 from stackbuild.progress import Advance, Reporter
 from stackbuild.settings import Settings
-from stackbuild.settings_file import named
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from stackbuild.net.sources import Sources
 
 _POLL_SECONDS = 0.1
 
@@ -42,7 +37,6 @@ class Downloads:
         debian_snapshot: str | None = None,
     ) -> None:
         self.settings = settings
-        self._client = Client(settings, reporter)
         self._folder = settings.cache / "downloads"
         self._unfinished = settings.cache / "unfinished"
         self._mirrors = mirrors
@@ -51,6 +45,8 @@ class Downloads:
         self._wheels_folder = wheels_folder
         self._debian_snapshot = debian_snapshot
         self._checked: set[str] = set()
+        self._guard = threading.Lock()
+        self._shared: Sources | None = None
 
     def has(self, file: LockedFile) -> bool:
         """Whether the cache holds it. This is cheap: the hash is left to `get`."""
@@ -95,7 +91,7 @@ class Downloads:
 
     def address(self, file: LockedFile) -> str:
         """On the best mirror. For a wheel, that takes a look at the index."""
-        return self._from_any_mirror(file, str)
+        return self._sources().address(file)
 
     def has_intact(self, file: LockedFile) -> bool:
         if not self.has(file):
@@ -106,8 +102,17 @@ class Downloads:
             self._checked.add(file.sha256)
         return True
 
+    def _sources(self) -> "Sources":
+        from stackbuild.net.sources import Sources  # Slow to load, and a full cache needs none.
+
+        with self._guard:  # One for all threads, so that they learn of a dead server together.
+            self._shared = self._shared or Sources(
+                self.settings, self._mirrors, self._reporter, self._index, self._debian_snapshot
+            )
+            return self._shared
+
     def _add(self, file: LockedFile) -> None:
-        if file.source != "local" and self._client.settings.offline:
+        if file.source != "local" and self.settings.offline:
             raise StackbuildError(
                 "offline",
                 f"{file.filename} is not in the download cache.",
@@ -125,9 +130,7 @@ class Downloads:
                 self._copy_local(file, draft)
                 advance(file.size)
             else:
-                transfer = Transfer(self._client, file, draft, advance, self._client.pause)
-                download = partial(self._from_any_mirror, file, transfer.complete_from)
-                self._client.outwait(download, lambda: transfer.furthest)
+                self._sources().complete(file, draft, advance)
             move_into_place(draft, self._folder / file.sha256)
             self._checked.add(file.sha256)
 
@@ -141,36 +144,6 @@ class Downloads:
         if sha256_of(draft) != file.sha256:
             draft.unlink()
             raise InputError("hash-mismatch", f"{wheel} has changed since it was locked.", hint)
-
-    def _from_any_mirror(self, file: LockedFile, use: Callable[[str], T]) -> T:
-        failures = []
-        for root in self._roots(file):
-            try:
-                return use(self._address(file, root))
-            except FetchError as failure:
-                failures.append(failure)
-        raise every_mirror_failed(file.filename, failures, _hint_when_missing(file))
-
-    def _roots(self, file: LockedFile) -> tuple[str, ...]:
-        match file.source:
-            case "debian" | "debian-security":
-                return self._mirrors.debian_roots(file.source, self._debian_snapshot)
-            case "conda":
-                return self._mirrors.conda
-            case "pypi":
-                return self._mirrors.pypi
-        if not self._index:
-            raise InputError(
-                "no-index",
-                f"{file.filename} comes from an extra wheel index, and none is named.",
-                "Build from the recipe that has the `index:` key.",
-            )
-        return (checked_address(self._index, "The recipe's `index:`"),)
-
-    def _address(self, file: LockedFile, root: str) -> str:
-        if file.source in ("pypi", "index"):
-            return find_file(self._client, root, file.name, file.filename)
-        return f"{root}/{quote(file.path)}"
 
 
 @contextmanager
@@ -187,14 +160,3 @@ def sole_use(draft: Path, advance: Advance) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _hint_when_missing(file: LockedFile) -> str:
-    if file.source == "index":
-        return "Check the recipe's `index:`, or lock the recipe again."
-    hint = (
-        f"Lock the recipe again, or name a mirror that has it in {named(VARIABLES[file.source])}."
-    )
-    if file.source.startswith("debian"):
-        hint += f"\nFiles that Debian has replaced stay on a snapshot: {named(SNAPSHOT_VARIABLE)}."
-    return hint
