@@ -8,6 +8,8 @@ from pathlib import Path
 
 import floor
 import peers
+import sampling
+from link import slow_mirror
 from measure import CommandError, header, measure, megabytes, row
 
 from stackbuild.archives.conda import conda_info, conda_members
@@ -24,13 +26,16 @@ from stackbuild.progress import Reporter
 from stackbuild.recipe.read import find_recipe
 from stackbuild.settings import Settings
 
-PARTS = ("ours", "floor", "pixi", "hand", "docker")
+PARTS = ("ours", "floor", "pixi", "hand", "docker", "link", "profile")
+LINK_MEGABITS = 100
+STACKBUILD = (sys.executable, "-m", "stackbuild")
 ADDED = ("tqdm", "tabulate")
 NVIDIAS = ("cudatoolkit", "cudnn", "nccl")
 RATIOS = (
     ("`docker build` over our cold build", "docker", "cold", "3 or more"),
     ("micromamba and pip over our cold build", "hand", "cold", "none"),
     ("our cold build over the floor", "cold", "floor", "1.3 or less"),
+    ("the same on the slow link", "link", "link floor", "1.3 or less"),
     ("our first import over pixi's", "import", "pixi", "1 or less"),
     ("our image's size over the Dockerfile's", "size", "docker size", "under 1"),
 )
@@ -142,9 +147,27 @@ class Benchmark:
             show(f"by hand: {tool}", run)
         self.found["hand"] = sum(run.seconds for run in runs.values())
 
+    def link(self):
+        paths = {file: self.downloads.get(file) for file in self.lock.packages}
+        rate = LINK_MEGABITS * 1e6 / 8
+        with slow_mirror(paths, rate) as mirrors:
+            env = mirrors | {"STACKBUILD_HOME": self.folder / "behind the link"}
+            run = measure([*STACKBUILD, "build", self.stack, "--no-test"], env, self.folder)
+        fetching = sum(file.size for file in paths) / rate
+        show(f"cold build at {LINK_MEGABITS} Mbit/s", run, f"the link needs {fetching:.1f} s")
+        self.found |= {"link": run.seconds, "link seconds": fetching}
+
+    def profile(self):
+        samples = self.folder / "samples"
+        command = sampling.under_perf([*STACKBUILD, "build", self.stack, "--no-test"], samples)
+        run = measure(command, {"STACKBUILD_HOME": self.folder}, self.folder)
+        offered = run.seconds * floor.CORES
+        show("cold build under perf", run, f"the cores offered {offered:.0f} s")
+        for kind, share in sampling.shares(samples).items():
+            row(kind, "", f"{share * run.cpu_seconds:.0f}", "", f"{share:.0%}")
+
     def stackbuild(self, *arguments):
-        command = [sys.executable, "-m", "stackbuild", *arguments]
-        return measure(command, {"STACKBUILD_HOME": self.folder}, self.folder)
+        return measure([*STACKBUILD, *arguments], {"STACKBUILD_HOME": self.folder}, self.folder)
 
 
 def lock_of(stack):
@@ -184,6 +207,8 @@ def main():
                 status = 130
                 break
             found |= benchmark.found
+    if found.keys() >= {"floor", "link"}:
+        found["link floor"] = max(found["floor"], found["link seconds"])
     print()
     header("ratio", "measured", "target")
     for name, above, below, target in RATIOS:
