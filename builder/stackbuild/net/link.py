@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stackbuild.errors import InputError, StackbuildError
+from stackbuild.files import can_read
 from stackbuild.net import machine
 from stackbuild.net.mirrors import checked_address
 from stackbuild.settings_file import Setting, named, setting
@@ -17,6 +18,7 @@ NO_PROXY = "STACKBUILD_NO_PROXY"
 CERTIFICATES = "STACKBUILD_CERTIFICATES"
 DIRECT = "none"
 
+_CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----[^-]+-----END [A-Z0-9 ]+-----")
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
 
 
@@ -99,13 +101,17 @@ def trusted_authorities() -> bytes:
     """The system's and the named ones, as PEM."""
     import ssl
 
-    context = ssl.create_default_context()
-    if (found := certificates()) and Path(found.value).is_file():
-        try:
-            context.load_verify_locations(found.value)
-        except OSError:
-            raise not_certificates(found) from None
-    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()
+    system = ssl.create_default_context().get_ca_certs(binary_form=True)
+    pem = "".join(map(ssl.DER_cert_to_PEM_cert, system)).encode()
+    if not (found := certificates()):
+        return pem
+    # Read as text: OpenSSL lists neither a folder's, nor a server's own self-signed one.
+    path = Path(found.value)
+    files = filter(can_read, sorted(path.iterdir()) if path.is_dir() else [path])
+    own = [block for file in files for block in _CERTIFICATE.findall(file.read_bytes())]
+    if not own and not path.is_dir():
+        raise not_certificates(found)
+    return pem + b"".join(block + b"\n" for block in dict.fromkeys(own))
 
 
 def not_certificates(found: Setting) -> InputError:
@@ -132,7 +138,7 @@ def environment_for_programs(work: Path) -> dict[str, str]:
 
     # They trust a named file alone, so the public authorities go into it too.
     others = filter(os.path.isfile, (DEFAULT_CA_BUNDLE_PATH, os.environ.get("GIT_SSL_CAINFO", "")))
-    parts = [trusted_authorities(), *(Path(path).read_bytes() for path in (found.value, *others))]
+    parts = [trusted_authorities(), *(Path(path).read_bytes() for path in others)]
     bundle = work / "authorities.pem"
     bundle.write_bytes(b"\n".join(parts))
     return environment | dict.fromkeys(("SSL_CERT_FILE", "GIT_SSL_CAINFO"), str(bundle))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import docker
 
@@ -17,7 +18,7 @@ from stackbuild.image.labels import standard_labels
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.store import Store, hex_of
 from stackbuild.lock.model import Lock
-from stackbuild.net.link import load_proxy, trusted_authorities
+from stackbuild.net.link import Proxy, load_proxy, trusted_authorities
 from stackbuild.net.mirrors import Mirrors, redact
 from stackbuild.progress import Reporter
 from stackbuild.render.dockerfile import CERTIFICATES, build_arguments, render
@@ -58,13 +59,13 @@ def build_with_docker(
         with reporter.stage("base"):
             base = _import_base(api, store, assembler.base_layer(lock))
         tag = engine.tag_for(api, lock.name, reporter)
-        # Docker passes these to every step. Older engines would keep ALL_PROXY in the history.
-        proxies = {k: v for k, v in load_proxy().variables().items() if k.lower() != "all_proxy"}
+        proxy = load_proxy()
         with reporter.stage("docker build"):
             events = api.build(
                 path=str(context),
                 tag=tag,
-                buildargs={"BASE": base, **build_arguments(lock, mirrors, index), **proxies},
+                buildargs={"BASE": base, **network_arguments(lock, mirrors, index, proxy)},
+                use_config_proxy=proxy.address is None,
                 labels={**standard_labels(lock), **(labels or {})},
                 network_mode="host",
                 platform="linux/amd64",
@@ -76,6 +77,26 @@ def build_with_docker(
         size = api.inspect_image(tag)["Size"]
         with reporter.stage("docker save"), reporter.task(f"Storing {tag}", size) as advance:
             return store_saved(store, lock.name, engine.counted(api.get_image(tag), advance))
+
+
+def network_arguments(
+    lock: Lock, mirrors: Mirrors, index: str | None, proxy: Proxy
+) -> dict[str, str]:
+    """Lets the build reach what stackbuild reaches. Docker gives every step the proxy's."""
+    arguments = build_arguments(lock, mirrors, index)
+    if lock.wheels:
+        # pip holds each file to the lock's hash, so any mirror may serve it, over HTTP too.
+        others = [*arguments.get("PIP_EXTRA_INDEX_URL", "").split(), *mirrors.pypi[1:]]
+        addresses = (urlsplit(redact(url)) for url in (mirrors.pypi[0], *others))
+        arguments["PIP_EXTRA_INDEX_URL"] = " ".join(others)
+        arguments["PIP_TRUSTED_HOST"] = " ".join(a.netloc for a in addresses if a.scheme == "http")
+    proxies = proxy.by_scheme()
+    # apt does not read ALL_PROXY, and older engines would keep it in the history.
+    if for_all := proxies.pop("all", None):
+        proxies = {"http": for_all, "https": for_all} | proxies
+    for kind, value in proxies.items():
+        arguments[f"{kind}_proxy"] = arguments[f"{kind.upper()}_PROXY"] = value
+    return arguments
 
 
 def follow_build(events: Iterable[dict[str, Any]], reporter: Reporter) -> None:
