@@ -5,8 +5,9 @@ import gc
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 from stackbuild.progress import Reporter
@@ -22,11 +23,23 @@ R = TypeVar("R")
 _shared = ThreadPoolExecutor(CORES)
 
 
+@contextmanager
+def stopping_together(threads: int, reporter: Reporter) -> Iterator[ThreadPoolExecutor]:
+    """A pool whose jobs all stop when the block ends in an error, or in Ctrl-C."""
+    pool = ThreadPoolExecutor(max(threads, 1))
+    try:
+        yield pool
+    except BaseException:
+        reporter.cancelled = True
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def run_all(jobs: Sequence[Callable[[], T]], threads: int, reporter: Reporter) -> list[T]:
     """The jobs' results, in order. The first failure, or Ctrl-C, stops the rest at once."""
-    pool = ThreadPoolExecutor(max(threads, 1))
-    futures = [pool.submit(job) for job in jobs]
-    try:
+    with stopping_together(threads, reporter) as pool:
+        futures = [pool.submit(job) for job in jobs]
         pending = set(futures)
         while pending:
             # With a timeout, as Windows delivers no Ctrl-C during an endless wait.
@@ -34,11 +47,6 @@ def run_all(jobs: Sequence[Callable[[], T]], threads: int, reporter: Reporter) -
             for future in done:
                 future.result()
         return [future.result() for future in futures]
-    except BaseException:
-        reporter.cancelled = True
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:

@@ -31,7 +31,6 @@ def interrupted_afterwards(*args, **env):
     with subprocess.Popen(command, env=os.environ | env, text=True, **pipes) as process:
         try:
             yield process
-            time.sleep(0.3)  # The other workers start, and wait too.
             process.send_signal(signal.SIGINT)
             output, errors = process.communicate(timeout=HUNG_SECONDS)
         finally:

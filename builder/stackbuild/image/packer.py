@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from stackbuild.lock.model import LockedFile
 from stackbuild.net.arriving import Arriving
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
-from stackbuild.workers import CORES
+from stackbuild.workers import CORES, stopping_together
 
 _CONNECTIONS = 6
 _LAYERS_AT_ONCE = max(CORES, 4)
@@ -44,13 +44,10 @@ class Packer:
     @contextmanager
     def downloading(self, files: Iterable[LockedFile]) -> Iterator[None]:
         """Around every `make`, with the files that they need. The longest start first."""
-        network = ThreadPoolExecutor(_CONNECTIONS)
-        try:
+        with stopping_together(_CONNECTIONS, self._reporter) as network:
             for file in sorted(files, key=lambda file: -file.size):
                 self._arrivals[file] = network.submit(self._downloads.get, file)
             yield
-        finally:
-            network.shutdown(cancel_futures=True)
 
     def make(self, plan: LayerPlan) -> BuiltLayer:
         return self._as_it_arrives(plan) or self._once_here(plan)

@@ -10,6 +10,7 @@ from stackbuild.lock.model import LockedFile
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.room import require_room
 from stackbuild.progress import Reporter
+from stackbuild.units import in_bytes
 
 
 def take_brought(
@@ -40,7 +41,7 @@ def take_brought(
         for file, path in found.items():
             downloads.take(file, path)
             advance(file.size)
-    reporter.note(f"Took {len(found)} of the stack's files from --from, {size / 1e6:,.1f} MB")
+    reporter.note(f"Took {len(found)} of the stack's files from --from, {in_bytes(size)}")
     return list(found)
 
 

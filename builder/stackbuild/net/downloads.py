@@ -18,7 +18,7 @@ from stackbuild.progress import Advance, Reporter
 from stackbuild.settings import Settings
 
 if TYPE_CHECKING:
-    from stackbuild.net.sources import Sources
+    from stackbuild.net.fetcher import Fetcher
 
 _POLL_SECONDS = 0.1
 
@@ -46,7 +46,7 @@ class Downloads:
         self._debian_snapshot = debian_snapshot
         self._checked: set[str] = set()
         self._guard = threading.Lock()
-        self._shared: Sources | None = None
+        self._shared: Fetcher | None = None
 
     def has(self, file: LockedFile) -> bool:
         """Whether the cache holds it. This is cheap: the hash is left to `get`."""
@@ -91,7 +91,7 @@ class Downloads:
 
     def address(self, file: LockedFile) -> str:
         """On the best mirror. For a wheel, that takes a look at the index."""
-        return self._sources().address(file)
+        return self._fetcher().address(file)
 
     def has_intact(self, file: LockedFile) -> bool:
         if not self.has(file):
@@ -102,11 +102,11 @@ class Downloads:
             self._checked.add(file.sha256)
         return True
 
-    def _sources(self) -> "Sources":
-        from stackbuild.net.sources import Sources  # Slow to load, and a full cache needs none.
+    def _fetcher(self) -> "Fetcher":
+        from stackbuild.net.fetcher import Fetcher  # Slow to load, and a full cache needs none.
 
         with self._guard:  # One for all threads, so that they learn of a dead server together.
-            self._shared = self._shared or Sources(
+            self._shared = self._shared or Fetcher(
                 self.settings, self._mirrors, self._reporter, self._index, self._debian_snapshot
             )
             return self._shared
@@ -130,7 +130,7 @@ class Downloads:
                 self._copy_local(file, draft)
                 advance(file.size)
             else:
-                self._sources().complete(file, draft, advance)
+                self._fetcher().complete(file, draft, advance)
             move_into_place(draft, self._folder / file.sha256)
             self._checked.add(file.sha256)
 

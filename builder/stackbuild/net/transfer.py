@@ -2,10 +2,8 @@
 
 import hashlib
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +17,6 @@ from stackbuild.progress import Advance
 
 # Small enough that the bar moves, and Ctrl-C is heard, on a slow link.
 _READ_SIZE = 1 << 16
-_WATCH_SECONDS = 0.5
 _RANGE_NOT_SATISFIABLE = 416
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-\d+/(\d{1,20}|\*)")
 
@@ -112,7 +109,7 @@ class Transfer:
         if position > self._held:
             self._trusts_ranges = False
             raise InterruptedFetchError(url)
-        with self._draft.open("ab") as stream, _cut_if_cancelled(response, self._advance):
+        with self._draft.open("ab") as stream:
             while missing := self._file.size - position:
                 chunk = response.raw.read(min(missing, _READ_SIZE))
                 if not chunk:
@@ -152,28 +149,6 @@ class Transfer:
             move_into_place(self._draft, rubbish)
         self._digest = hashlib.sha256()
         self._held = 0
-
-
-@contextmanager
-def _cut_if_cancelled(response: requests.Response, advance: Advance) -> Iterator[None]:
-    """A thread that waits on a silent server would not hear of Ctrl-C until its timeout."""
-    done = threading.Event()
-
-    def watch() -> None:
-        try:
-            while not done.wait(_WATCH_SECONDS):
-                advance(0)
-        except CancelledError:
-            with suppress(OSError, RuntimeError, ValueError):  # It has ended by itself.
-                response.raw.shutdown()
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
 
 
 def _wrong_file(url: str) -> FetchError:

@@ -20,7 +20,7 @@ from stackbuild.image.store import Store, hex_of
 from stackbuild.lock.model import Lock
 from stackbuild.net.link import Proxy, load_proxy, trusted_authorities
 from stackbuild.net.mirrors import Mirrors, redact
-from stackbuild.progress import Reporter
+from stackbuild.progress import Reporter, counted
 from stackbuild.render.dockerfile import CERTIFICATES, build_arguments, render
 from stackbuild.render.folder import INPUTS, write_files
 from stackbuild.ship import engine
@@ -76,7 +76,7 @@ def build_with_docker(
             follow_build(events, reporter)
         size = api.inspect_image(tag)["Size"]
         with reporter.stage("docker save"), reporter.task(f"Storing {tag}", size) as advance:
-            return store_saved(store, lock.name, engine.counted(api.get_image(tag), advance))
+            return store_saved(store, lock.name, counted(api.get_image(tag), advance))
 
 
 def network_arguments(

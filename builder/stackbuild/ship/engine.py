@@ -13,7 +13,7 @@ from stackbuild.errors import StackbuildError
 from stackbuild.image import places
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
-from stackbuild.progress import Advance, Reporter
+from stackbuild.progress import Reporter, counted
 from stackbuild.ship.archive import archive_chunks
 
 _GREETING_SECONDS = 20
@@ -86,12 +86,6 @@ def check_events(events: Iterable[dict[str, Any]]) -> None:
         printed = event.get("stream", "")
         if "error" in event or printed.startswith("Error"):
             raise DockerException(event.get("error", printed).strip())
-
-
-def counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
-    for chunk in chunks:
-        yield chunk
-        advance(len(chunk))
 
 
 def inspect(api: docker.APIClient, tag: str) -> dict[str, Any] | None:

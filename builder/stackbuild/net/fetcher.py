@@ -20,7 +20,7 @@ from stackbuild.settings_file import named
 T = TypeVar("T")
 
 
-class Sources:
+class Fetcher:
     def __init__(
         self,
         settings: Settings,
