@@ -60,7 +60,7 @@ def kernel_wheels(
     """What the stack lacks for ipykernel, in versions that suit what it has."""
     if "ipykernel" in installed:
         return ()
-    client, mirrors = Client(settings), load_mirrors()
+    client, mirrors = Client(settings, reporter), load_mirrors()
     indexes = Indexes(client, mirrors, None, reporter)
     with temporary_folder() as work:
         uv = Uv(indexes, settings.cache, work)
