@@ -8,11 +8,16 @@ import pytest
 
 from stackbuild.errors import StackbuildError
 from stackbuild.image import packer
+from stackbuild.image.assemble import Assembler
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import Mirrors
 from stackbuild.workers import CORES
 from support.locks import lock_of
+from support.mirror import Mirror
 from support.packages import conda
 
-OPENING = (CORES + 4) * 900_000
+CONDA = "STACKBUILD_CONDA_MIRROR"
+OPENING = (CORES + 6) * 900_000
 """Enough blocks that the decoders, which read ahead, give something out."""
 
 
@@ -74,11 +79,27 @@ def test_a_wrong_beginning_reaches_no_layer(site, mirror, right):
 
 def test_a_sound_archive_with_another_hash_is_not_kept(site, mirror, right):
     """Its tar ends long before the download does, so only the hash can tell."""
+    package, data = right
+    lock, path = lock_of(mirror, package), mirror.path_of(package)
+    impostor = conda("big", files={"lib/big": "impostor"}, extension=".tar.bz2").content
+    mirror.files[path] = (impostor + package.content)[: len(package.content)]
+    waits = hold_until_packing(site, mirror, path)
+
+    with Mirror() as honest:
+        honest.add(package)
+        both = " ".join(each.env[CONDA] for each in (mirror, honest))
+        downloads = Downloads(site.settings, Mirrors(mirror.env | {CONDA: both}), site)
+        image = Assembler(site.store, downloads, site, unpack=True).image(lock)
+
+    assert waits == [True]
+    assert site.files(image)["/opt/stack/lib/big"] == data
+    assert [x.read_bytes() == data for x in site.store.unpacked.rglob("lib/big")] == [True]
+
+
+def test_a_download_that_fails_during_the_packing_gives_its_own_error(site, mirror, right):
     package, _ = right
     lock, path = lock_of(mirror, package), mirror.path_of(package)
-    files = {"lib/big": b"not the locked file"}
-    impostor = conda("big", files=files, extension=".tar.bz2").content
-    mirror.files[path] = (impostor + package.content)[: len(package.content)]
+    mirror.files[path] = package.content[:-1] + b"?"
     waits = hold_until_packing(site, mirror, path)
 
     with pytest.raises(StackbuildError, match="expected size and sha256"):
@@ -86,4 +107,3 @@ def test_a_sound_archive_with_another_hash_is_not_kept(site, mirror, right):
 
     assert waits == [True]
     assert not list(site.store.unpacked.rglob("big"))
-    assert not any("lib/big" in x.read_text() for x in site.store.layer_records.glob("*.json"))

@@ -1,7 +1,5 @@
 """Locking with two mirrors. `first` is the better one, and `mirror` has all that a stack needs."""
 
-from datetime import date
-
 import pytest
 
 from stackbuild.errors import StackbuildError
@@ -31,77 +29,65 @@ def first(lock, mirror, warnings, monkeypatch):
         yield better
 
 
-def test_the_next_is_asked_only_for_what_the_first_lacks(lock, first, mirror, warnings):
+def test_the_next_is_asked_only_when_the_first_falls_short(lock, first, mirror, warnings):
     first.add(wheel("table", "1"))
-    mirror.add(wheel("table", "1"), wheel("table", "2"), wheel("rare"), wheel("array", "1.5"))
+    mirror.add(wheel("table", "1"), wheel("table", "2"), wheel("rare"))
     assert versions(lock("pip: [table]").wheels)["table"] == "1"
     assert not [path for path in mirror.paths if path.startswith("/pypi")]
-
-    locked = lock("pip: [table>=2, rare]")
-    expected = {"array": "1.4.2", "frame-cpu": "2.0", "rare": "1.0", "table": "2"}
-    assert versions(locked.wheels) == expected
-    assert "127.0.0.1" not in lock_to_json(locked)
-    assert versions(lock("pip: [table]", keep=[locked]).wheels)["table"] == "2"
     assert not warnings
 
+    assert versions(lock("pip: [table>=2]").wheels)["table"] == "2"
+    locked = lock("pip: [rare]")
+    assert "rare" in versions(locked.wheels)
+    assert "127.0.0.1" not in lock_to_json(locked)
+    assert [f"Locked through {mirror.url}" in warning for warning in warnings] == [True, True]
 
-def test_the_period_holds_on_every_mirror(lock, first, mirror):
-    for each in (first, mirror):
-        each.add(wheel("table", "3"), uploaded="2024-01-01")
+
+def test_the_period_holds_on_the_next(lock, first, mirror):
     mirror.add(wheel("table", "1"))
     mirror.add(wheel("table", "2"), uploaded="2022-01-01")
     assert versions(lock("pip: [table]").wheels)["table"] == "1"
-    assert not lock.notes
+
+    mirror.upload_dates = False
+    with pytest.raises(StackbuildError, match="no project named table"):
+        lock("pip: [table]")
 
 
-@pytest.mark.parametrize("version", ["1", "9"])
-def test_a_private_project_leaves_the_period_rather_than_lose_to_a_namesake(
-    lock, first, mirror, version
-):
-    (ours,) = first.add(wheel("ours", "1", {"ours.py": "private"}), uploaded="2023-01-01")
-    mirror.add(wheel("ours", version))
-    assert ours in lock("pip: [ours]").wheels
-    assert "ours 1 (2023-01-01)" in lock.notes[0]
+@pytest.mark.parametrize("wanted", ["ours>1", "ours, rare"])
+def test_a_private_project_never_gives_way_to_a_namesake(lock, first, mirror, warnings, wanted):
+    first.add(wheel("ours", "1"))
+    mirror.add(sdist("ours", "9"), wheel("rare"))
+    with pytest.raises(StackbuildError, match=r"No release matches|no project named rare"):
+        lock(f"pip: [{wanted}]")
+    assert ["has no file of the ours" in warning for warning in warnings] == [True]
+    assert not [path for path in mirror.paths if path.startswith("/pypi-files")]
 
 
-def test_a_namesake_is_taken_only_when_asked_for_and_with_a_warning(lock, first, mirror, warnings):
-    (ours,) = first.add(wheel("ours", "1"))
+def test_nor_does_one_that_the_recipe_does_not_name(lock, first, mirror, warnings):
+    first.add(wheel("ours", "1"))
+    mirror.add(wheel("ours", "9"), wheel("rare", depends=["ours"]))
+    with pytest.raises(StackbuildError, match="no project named rare"):
+        lock("pip: [rare]")
+    assert ["has no file of the ours" in warning for warning in warnings] == [True]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_nor_one_behind_a_refused_login(lock, first, mirror, status):
+    first.faults["/pypi/ours/"] += [("status", status)] * 50
     mirror.add(wheel("ours", "9"))
-    theirs = lock("pip: [ours>1]")
-    assert versions(theirs.wheels)["ours"] == "9"
-    assert ["share no file" in warning for warning in warnings] == [True]
-    assert ours in lock("pip: [ours]", keep=[theirs]).wheels
-
-
-def test_a_private_mirror_without_dates_keeps_its_own_projects(lock, first, mirror):
-    first.upload_dates = False
-    (ours,) = first.add(wheel("ours", "1"))
-    mirror.add(wheel("ours", "9"))
-    with pytest.raises(StackbuildError, match="ours of its own") as caught:
+    with pytest.raises(StackbuildError):
         lock("pip: [ours]")
-    assert (caught.value.code, "`index:`" in caught.value.hint) == ("no-upload-dates", True)
-    assert ours in lock("pip: [ours]", as_of=date.today()).wheels
+    assert "/pypi/ours/" not in mirror.paths
 
 
-@pytest.mark.parametrize("fault", ["page", "file", "login", "dates"])
+@pytest.mark.parametrize("fault", ["file", "dates"])
 def test_a_mirror_that_fails_after_its_greeting_gives_way(lock, first, mirror, warnings, fault):
-    mirror.add(wheel("array", "1.6"), uploaded="2024-01-01")
     if fault == "file":
         del first.files[first.path_of(FRAME[1])]
-    elif fault == "dates":
-        first.add(wheel("array", "1.6"))
-        first.upload_dates, first.pages["/pypi/pip/"] = False, "<html></html>"
     else:
-        first.faults["/pypi/array/"] += [("status", 410 if fault == "page" else 401)] * 20
+        first.upload_dates, first.pages["/pypi/pip/"] = False, "<html></html>"
     assert set(lock().wheels) == {package.locked() for package in FRAME}
     assert first.url in warnings[0]
-
-
-def test_a_failing_index_is_not_blamed_on_the_mirrors(lock, first, warnings):
-    first.faults["/index/array/"] += [("status", 410)] * 20
-    with pytest.raises(StackbuildError, match="410"):
-        lock(index=first.index)
-    assert not warnings
 
 
 def test_a_source_package_may_be_on_the_next(lock, first, mirror):

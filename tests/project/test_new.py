@@ -14,7 +14,7 @@ from stackbuild.recipe.draft import Draft, LeftOut
 from stackbuild.recipe.model import PipRequirement
 from stackbuild.recipe.read import read_recipe
 from stackbuild.recipe.write import write_recipe
-from support.mirror import Mirror, dead_address, debian_base
+from support.mirror import debian_base
 from support.packages import conda, sdist, wheel
 
 
@@ -276,13 +276,3 @@ def test_any_text_stays_text(tmp_path_factory, text):
         "cuda": "none",
         "pip": [text],
     }
-
-
-def test_a_pin_that_only_the_next_mirror_has_is_kept(new, mirror, monkeypatch):
-    common = (wheel("tensorflow-cpu", "2.8.4"), wheel("six", "1.1"))
-    mirror.add(*common, wheel("six", "1.0"), wheel("rare"))
-    with Mirror() as partial, dead_address() as dead:
-        partial.add(*common)
-        monkeypatch.setenv("STACKBUILD_PYPI_MIRROR", f"{dead} {partial.url}/pypi {mirror.url}/pypi")
-        result = new(text="tensorflow==2.8.4\nsix==1.0\nrare", offline=False)
-    assert (result["pip"], result["left_out"]) == (["rare", "six==1.0"], [])

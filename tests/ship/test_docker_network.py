@@ -11,15 +11,15 @@ from support.mirror import self_signed
 from support.packages import wheel
 
 
-def test_pip_gets_every_mirror_and_apt_a_proxy_that_it_reads(mirror, tmp_path, monkeypatch):
+def test_pip_gets_the_first_mirror_and_apt_a_proxy_that_it_reads(mirror, tmp_path, monkeypatch):
     monkeypatch.setattr("stackbuild.net.link.usual_proxies", lambda: {"all": "http://p:1"})
-    listed = "https://a.example.org/s http://me:secret@b.example.org:81/s"
+    listed = "http://me:secret@b.example.org:81/s https://a.example.org/s"
     mirrors = Mirrors(mirror.env | {"STACKBUILD_PYPI_MIRROR": listed})
     lock = lock_of(mirror, wheel("six"))
     arguments = network_arguments(lock, mirrors, None, Proxy(None, None))
 
-    assert f"{arguments['PIP_INDEX_URL']} {arguments['PIP_EXTRA_INDEX_URL']}" == listed
-    assert arguments["PIP_TRUSTED_HOST"] == "b.example.org:81"
+    assert "a.example.org" not in str(arguments)
+    assert arguments["HTTP_INDEX_HOSTS"] == "b.example.org:81"
     proxies = {name for name, value in arguments.items() if value == "http://p:1"}
     assert proxies == {"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"}
     render(lock, tmp_path, mirrors=mirrors, index=None, wheels_folder=tmp_path)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from stackbuild.archives.conda import conda_info
-from stackbuild.archives.safety import inside
+from stackbuild.archives.safety import inside, whole
 from stackbuild.archives.tar import Member
 from stackbuild.image import places
 from stackbuild.image.wheel import launcher
@@ -67,7 +67,7 @@ def _relocate(
     """Put our prefix where the package was built with a placeholder."""
     placeholder = entry["prefix_placeholder"].encode()
     if entry.get("file_mode") != "binary":
-        text = b"".join(content).replace(placeholder, _PREFIX)
+        text = whole(content).replace(placeholder, _PREFIX)
         return len(text), [text]
     if len(placeholder) < len(_PREFIX):
         raise ValueError(f"{entry['_path']} has no room for the prefix {places.PREFIX}")

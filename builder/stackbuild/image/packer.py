@@ -71,7 +71,8 @@ class Packer:
 
             def fill(writer: LayerWriter) -> None:
                 writer.owner = owner_name(file)
-                members = partial(bzip2_members, cast(IO[bytes], arriving), file.size)
+                # A tenth of the usual room to expand in, which is still more than CUDA needs.
+                members = partial(bzip2_members, cast(IO[bytes], arriving), file.size // 10)
                 add_conda_package(writer, file, members, self._python)
                 arriving.confirm()
 

@@ -1,41 +1,66 @@
 """The wheel indexes that a lock draws on, and what uv leaves untold about their files."""
 
+import copy
 import hashlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import requests
 from packaging.version import InvalidVersion, Version
-from pypi_simple import DistributionPackage
+from pypi_simple import (
+    ACCEPT_JSON_PREFERRED,
+    DistributionPackage,
+    ProjectPage,
+    UnsupportedRepoVersionError,
+)
 
 from stackbuild.errors import StackbuildError
 from stackbuild.files import CHUNK
-from stackbuild.lock.index_pages import files_on, greet, is_absent
 from stackbuild.lock.model import Source
-from stackbuild.lock.pypi_mirrors import PypiMirrors
 from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.failures import FetchError
-from stackbuild.net.mirrors import Mirrors, checked_address, require_trusted
+from stackbuild.net.failures import (
+    FetchError,
+    StatusError,
+    every_mirror_failed,
+    is_sign_in_page,
+    not_an_index,
+    of_one_mirror,
+)
+from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, redact, require_trusted
+from stackbuild.net.pages import in_memory
 from stackbuild.net.simple_index import find_file
 from stackbuild.progress import Reporter
+from stackbuild.settings_file import named
+
+# An index on S3 answers 403 for a project that it lacks.
+_ABSENT = (403, 404)
 
 
 class Indexes:
+    """Each is tried here first, as uv takes long to give up on a dead network."""
+
     def __init__(
-        self,
-        client: Client,
-        mirrors: Mirrors,
-        extra: str | None,
-        reporter: Reporter,
-        *,
-        needs_dates: bool = True,
+        self, client: Client, mirrors: Mirrors, extra: str | None, reporter: Reporter
     ) -> None:
         self._client = client
         self._reporter = reporter
-        self.pypi = PypiMirrors(client, mirrors.pypi, reporter, needs_dates=needs_dates)
+        self._mirrors = mirrors.pypi
+        self.pypi = self._best(mirrors.pypi)
         self.extra = checked_address(extra, "The recipe's `index:`") if extra else None
         if self.extra:
-            greet(client, self.extra)
+            self._greet(self.extra)
+
+    def later(self) -> Iterator["Indexes"]:
+        """The same, with each PyPI mirror after this one that answers."""
+        for mirror in self._mirrors[self._mirrors.index(self.pypi) + 1 :]:
+            try:
+                self._greet(mirror)
+            except StackbuildError:
+                continue
+            other = copy.copy(self)
+            other.pypi = mirror
+            yield other
 
     def source_of(self, project: str, filename: str) -> Source:
         if not self.extra:
@@ -43,7 +68,7 @@ class Indexes:
         try:
             find_file(self._client, self.extra, project, filename)
         except FetchError as failure:
-            if failure.code != "not-found" and not is_absent(failure):
+            if failure.code != "not-found" and not _is_absent(failure):
                 raise
             return "pypi"
         return "index"
@@ -57,9 +82,12 @@ class Indexes:
         return sorted(versions)
 
     def files_of(self, project: str) -> list[DistributionPackage]:
-        self.pypi.widen()
-        own = files_on(self._client, self.extra, project) if self.extra else []
-        return own + self.pypi.files_of(project)
+        indexes = filter(None, (self.extra, self.pypi))
+        return [file for index in indexes for file in self._files_on(index, project, _ABSENT)]
+
+    def hashes_of(self, project: str) -> set[str | None]:
+        """Of its files on PyPI's mirror. A 403 is an error, as the project may lie behind it."""
+        return {file.digests.get("sha256") for file in self._files_on(self.pypi, project, (404,))}
 
     def size_of(self, url: str) -> int | None:
         """As the server announces it, which spares a download."""
@@ -90,3 +118,61 @@ class Indexes:
                 "Check the address and its hash, or try another mirror.",
             )
         return found
+
+    def _files_on(
+        self, index: str, project: str, absent: tuple[int, ...]
+    ) -> list[DistributionPackage]:
+        try:
+            return self._client.read(
+                f"{index}/{project}/",
+                lambda response: ProjectPage.from_response(in_memory(response), project).packages,
+                {"Accept": ACCEPT_JSON_PREFERRED},
+            )
+        except StatusError as failure:
+            if failure.status in absent:
+                return []
+            raise
+        except (ValueError, UnsupportedRepoVersionError):
+            raise not_an_index(f"{index}/{project}/") from None
+
+    def _best(self, mirrors: tuple[str, ...]) -> str:
+        """The first that answers, but one with upload dates comes before one without."""
+        failures, answering = [], []
+        for mirror in mirrors:
+            try:
+                page = self._greet(mirror)
+            except StackbuildError as failure:
+                failures.append(of_one_mirror(failure))
+                continue
+            if "upload-time" in page or "pip-" not in page:
+                answering = [mirror]
+                break
+            answering.append(mirror)
+        if not answering:
+            hint = f"Name another in {named(VARIABLES['pypi'])}."
+            raise every_mirror_failed("the Python package index", failures, hint)
+        for fault in failures:
+            self._reporter.warn(f"{fault.message} Going on with {redact(answering[0])}.")
+        return answering[0]
+
+    def _greet(self, index: str) -> str:
+        """The page of pip, which nearly every index has. Empty if this one does not."""
+
+        def read(response: requests.Response) -> str:
+            require_trusted_route(response)
+            return in_memory(response).content.decode("latin-1")
+
+        require_trusted(index)
+        try:
+            page = self._client.read(f"{index}/pip/", read, {"Accept": ACCEPT_JSON_PREFERRED})
+        except FetchError as failure:
+            if _is_absent(failure):
+                return ""
+            raise
+        if is_sign_in_page(page, "pip"):
+            raise not_an_index(f"{index}/pip/")
+        return page
+
+
+def _is_absent(failure: FetchError) -> bool:
+    return isinstance(failure, StatusError) and failure.status in _ABSENT

@@ -47,6 +47,12 @@ def prepare(entries: Iterable[PipRequirement], python: str, wheelhouse: Wheelhou
     return wanted
 
 
+def projects_of(entries: Iterable[PipRequirement]) -> set[str]:
+    """Those that an index is to supply."""
+    parsed = filter(None, (_parsed(entry.text) for entry in entries if not entry.path))
+    return {canonicalize_name(requirement.name) for requirement in parsed if not requirement.url}
+
+
 def _parsed(text: str) -> Requirement | None:
     """None for a bare address."""
     try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from datetime import date
 from functools import cache
 from pathlib import Path
+from tempfile import mkdtemp
 
 from packaging.version import Version
 
@@ -18,11 +18,12 @@ from stackbuild.lock.debian import DebianFiles, resolve_debian
 from stackbuild.lock.index_files import IndexFiles
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock
+from stackbuild.lock.next_mirror import Answer, on_any_mirror
 from stackbuild.lock.pypi import WheelSolver
 from stackbuild.lock.repodata import open_repodata
-from stackbuild.lock.requirements import prepare
+from stackbuild.lock.requirements import prepare, projects_of
 from stackbuild.lock.settled import settled_debian
-from stackbuild.lock.together import CondaSide, solve_together
+from stackbuild.lock.together import CondaChoice, CondaSide, solve_together
 from stackbuild.lock.uv import Uv
 from stackbuild.lock.wheelhouse import Wheelhouse
 from stackbuild.net.client import Client
@@ -50,8 +51,7 @@ def resolve(
     """
     client, mirrors = Client(settings, reporter), load_mirrors()
     downloads = Downloads(settings, mirrors, reporter, index=stack.index)
-    has_period = bool(stack.as_of and stack.as_of < date.today())
-    indexes = Indexes(client, mirrors, stack.index, reporter, needs_dates=has_period)
+    indexes = Indexes(client, mirrors, stack.index, reporter)
     earlier = keep[0] if keep and not refresh else None
     debian = earlier and settled_debian(recipe, earlier, security=security)
     debian = debian or resolve_debian(
@@ -71,11 +71,18 @@ def resolve(
         else:
             sandbox = conda().tool("bubblewrap", [file for lock in keep for file in lock.sandbox])
             installer = conda().installer([lock.micromamba for lock in keep])
-        pip = _wheel_solver(recipe, stack, keep, client, indexes, downloads, folder, reporter)
         side = CondaSide(conda, recipe, stack, keep, downloads, settings.cache, installed, earlier)
-        chosen, wheels = solve_together(side, pip, indexes)
+
+        def solve(on: Indexes) -> Answer[tuple[CondaChoice, Wheelhouse]]:
+            work = Path(mkdtemp(dir=folder))
+            pip = _wheel_solver(recipe, stack, keep, client, on, downloads, work, reporter)
+            chosen, wheels = solve_together(side, pip, on)
+            return (chosen, pip.wheelhouse), wheels
+
+        named = projects_of(_requirements(recipe, stack))
+        (chosen, wheelhouse), wheels = on_any_mirror(solve, indexes, named, reporter)
         try:
-            pip.wheelhouse.publish(wheels)
+            wheelhouse.publish(wheels)
         except OSError as error:
             raise StackbuildError(
                 "unwritable",
@@ -110,6 +117,10 @@ def resolve(
     )
 
 
+def _requirements(recipe: Recipe, stack: Stack) -> list[PipRequirement]:
+    return [*map(PipRequirement, stack.pip), *recipe.pip]
+
+
 def _wheel_solver(
     recipe: Recipe,
     stack: Stack,
@@ -127,7 +138,7 @@ def _wheel_solver(
     binding = [lock for lock in keep if lock.name != recipe.name or lock.as_of == period]
     return WheelSolver(
         stack=stack,
-        wanted=prepare([*map(PipRequirement, stack.pip), *recipe.pip], stack.python, wheelhouse),
+        wanted=prepare(_requirements(recipe, stack), stack.python, wheelhouse),
         constraints=(*stack.known_breaks, *sorted(recipe.pip_constraints)),
         preferred={file.name: file.version for lock in binding[::-1] for file in lock.wheels},
         uv=uv,

@@ -5,22 +5,20 @@ import re
 import subprocess
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock
+from packaging.pylock import Package, Pylock
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
 from stackbuild import toml
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.lock.indexes import Indexes
-from stackbuild.lock.pypi_mirrors import Namesake
 from stackbuild.lock.target import GLIBC_MINOR
 from stackbuild.net.link import environment_for_programs
 from stackbuild.net.mirrors import VARIABLES, redact
@@ -39,8 +37,6 @@ _BUILD_ENVIRONMENT = {
     "DISTUTILS_USE_SDK": "1",  # Keeps setuptools from finding Visual Studio's.
 }
 _NETWORK = re.compile(r"Failed to fetch|Request failed|error sending request|401 Unauthorized")
-_ADDRESS = re.compile(r"https?://[^\s`)]+")
-_UNDATED = re.compile(r"`([^`]+?)-\d[^`]*` is missing an upload date")
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)")
 _BOUND = r"(?:[<>]=?|[=!~]=)[0-9](?:[\w.+!*]*[\w*])?"
 _RANGE = re.compile(
@@ -100,7 +96,6 @@ class NotPureError(InputError):
 
 class Uv:
     def __init__(self, indexes: Indexes, cache: Path, work: Path) -> None:
-        self._indexes = indexes
         self._work = work
         self._cache = cache / "uv"
         self._environment = {
@@ -109,48 +104,16 @@ class Uv:
             if not name.upper().startswith(_HOST_SETTINGS)
         }
         self._environment |= _BUILD_ENVIRONMENT | {"UV_NO_WRAP": "1"}
+        # A file keeps credentials off the command line, and can exempt one index from the period.
+        config = ['index-strategy = "unsafe-first-match"']
+        if indexes.extra:
+            config += ["[[index]]", f"url = {json.dumps(indexes.extra)}", "exclude-newer = false"]
+        config += ["[[index]]", f"url = {json.dumps(indexes.pypi)}", "default = true"]
+        # Some mirrors send no cache headers, and uv would rebuild their sdists on every run.
+        config.append('cache-control = { files = "max-age=600" }')
+        self._config = self._write("uv.toml", config)
 
     def solve(self, problem: Problem) -> Solution:
-        solution = self._solve(problem)
-        moved = (
-            problem.preferred.get(n) not in (None, str(p.version))
-            for n, p in solution.items()
-            if _files(p)
-        )
-        if any(moved) and self._indexes.pypi.widen():  # Another may have the locked version.
-            solution = self._solve(problem)
-        return self._without_namesakes(problem, solution)
-
-    def _without_namesakes(self, problem: Problem, solution: Solution) -> Solution:
-        """uv takes any mirror's project of the name, if the first's does not suit at once."""
-        tried: set[str] = set()
-        while namesake := next(self._namesakes(solution, solution.keys() - tried), None):
-            tried.add(name := namesake.project)
-            held = _shunning(problem, namesake)
-            if found := self._with_own(held, name):
-                problem, solution = held, found
-            elif problem.as_of and self._with_own(replace(held, as_of=None), name):
-                raise ConflictError(f"{name} on {namesake.owner} does not fit the period.")
-        for namesake in self._namesakes(solution, tried):
-            self._indexes.pypi.warn_once(
-                f"No {namesake.project} on {namesake.owner} fits, so it comes from"
-                f" {namesake.mirror}. They share no file: check that it is the same project."
-            )
-        return solution
-
-    def _with_own(self, problem: Problem, name: str) -> Solution | None:
-        with suppress(ConflictError):
-            solution = self._solve(problem)
-            return None if any(self._namesakes(solution, [name])) else solution
-        return None
-
-    def _namesakes(self, solution: Solution, names: Iterable[str]) -> Iterator[Namesake]:
-        for name in sorted(solution.keys() & names):
-            marks = [file.hashes.get("sha256") or file.filename for file in _files(solution[name])]
-            if marks and (namesake := self._indexes.pypi.namesake(name, marks)):
-                yield namesake
-
-    def _solve(self, problem: Problem) -> Solution:
         # uv keeps the versions that it finds in its output file, where it can.
         preferred = ", ".join(
             f'{{name = "{name}", version = "{version}"}}'
@@ -175,18 +138,13 @@ class Uv:
                 arguments.append(f"--exclude-newer-package={name}={_cutoff(day)}")
         succeeded, log = self._run(arguments)
         if "is missing an upload date" in log:
-            undated = StackbuildError(
+            raise StackbuildError(
                 "no-upload-dates",
                 "The Python package mirror gives no upload dates, so dependencies cannot be"
                 f" held to the framework's period, which ends on {problem.as_of}.",
                 f"Name a mirror that has them in {named(VARIABLES['pypi'])}, or set `as-of:`"
                 " to today to take the newest versions. Existing locks still build.",
             )
-            file, mirrors = _UNDATED.search(log), self._indexes.pypi
-            mirror = file and mirrors.without_dates(canonicalize_name(file[1]))
-            if mirror and mirrors.set_aside(mirror, undated):
-                return self._solve(problem)
-            raise undated
         if not succeeded:
             raise _solve_failure(log)
         solved = Pylock.from_dict(toml.loads((self._work / output).read_text(encoding="utf-8")))
@@ -203,39 +161,13 @@ class Uv:
         (self._work / name).write_bytes("".join(f"{line}\n" for line in lines).encode())
         return name
 
-    def _config(self) -> str:
-        """A file keeps logins off the command line, and can exempt an index from the period."""
-        config = ['index-strategy = "unsafe-first-match"']
-        if extra := self._indexes.extra:
-            config += ["[[index]]", f"url = {json.dumps(extra)}", "exclude-newer = false"]
-        for mirror in self._indexes.pypi.in_use:
-            config += ["[[index]]", f"url = {json.dumps(mirror)}"]
-            # Some mirrors send no cache headers, and uv would rebuild their sdists on every run.
-            config.append('cache-control = { files = "max-age=600" }')
-        return self._write("uv.toml", [*config, "default = true"])
-
     def _run(self, arguments: list[str]) -> tuple[bool, str]:
-        while True:
-            succeeded, log = self._run_once(arguments)
-            if succeeded or not self._change_mirrors(log):
-                return succeeded, log
-
-    def _change_mirrors(self, log: str) -> bool:
-        """False if no others could help with this failure."""
-        mirrors, error = self._indexes.pypi, log[max(log.find("error: "), 0) :]
-        if failure := _network_failure(error):
-            address = _ADDRESS.search(error)
-            mirror = address and mirrors.serving(address[0], self._indexes.extra)
-            return bool(mirror and mirrors.set_aside(mirror, failure))
-        return "No solution found" in error and mirrors.widen()
-
-    def _run_once(self, arguments: list[str]) -> tuple[bool, str]:
         finished = subprocess.run(
             [
                 find_uv_bin(),
                 *arguments,
                 "--no-config",
-                f"--config-file={self._config()}",
+                f"--config-file={self._config}",
                 f"--cache-dir={self._cache}",
                 f"--python={sys.executable}",
                 "--no-python-downloads",
@@ -252,19 +184,6 @@ class Uv:
             errors="replace",
         )
         return finished.returncode == 0, redact(finished.stderr)
-
-
-def _files(package: Package) -> list[PackageWheel | PackageSdist]:
-    return [*(package.wheels or ()), *([package.sdist] if package.sdist else [])]
-
-
-def _shunning(problem: Problem, namesake: Namesake) -> Problem:
-    name, constraints = namesake.project, list(problem.constraints)
-    for version in sorted(namesake.versions):
-        with suppress(InvalidVersion):
-            constraints.append(f"{name}!={Version(version)}")
-    preferred = {other: kept for other, kept in problem.preferred.items() if other != name}
-    return replace(problem, constraints=tuple(constraints), preferred=preferred)
 
 
 def _cutoff(day: date | None) -> str:

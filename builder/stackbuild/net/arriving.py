@@ -30,6 +30,9 @@ class Arriving:
         self._position = position
         return position
 
+    def seekable(self) -> bool:
+        return True
+
     def confirm(self) -> None:
         """Waits for the whole file, and raises unless it holds all that was read."""
         path = self._arrival.result()

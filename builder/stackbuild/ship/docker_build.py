@@ -85,11 +85,10 @@ def network_arguments(
     """Lets the build reach what stackbuild reaches. Docker gives every step the proxy's."""
     arguments = build_arguments(lock, mirrors, index)
     if lock.wheels:
-        # pip holds each file to the lock's hash, so any mirror may serve it, over HTTP too.
-        others = [*arguments.get("PIP_EXTRA_INDEX_URL", "").split(), *mirrors.pypi[1:]]
-        addresses = (urlsplit(redact(url)) for url in (mirrors.pypi[0], *others))
-        arguments["PIP_EXTRA_INDEX_URL"] = " ".join(others)
-        arguments["PIP_TRUSTED_HOST"] = " ".join(a.netloc for a in addresses if a.scheme == "http")
+        # Only the step that holds each wheel to the lock's hash trusts these.
+        indexes = (arguments.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"))
+        addresses = (urlsplit(redact(url)) for url in indexes)
+        arguments["HTTP_INDEX_HOSTS"] = " ".join(a.netloc for a in addresses if a.scheme == "http")
     proxies = proxy.by_scheme()
     # apt does not read ALL_PROXY, and older engines would keep it in the history.
     if for_all := proxies.pop("all", None):
