@@ -27,7 +27,7 @@ def test_joined_streams_are_decoded_in_parallel_too():
 )
 def test_what_cannot_be_cut_into_blocks_still_decodes(packed):
     with open_bzip2(io.BytesIO(packed)) as stream:
-        assert stream.read() == bz2.decompress(packed)
+        assert stream.read(1 << 30) == bz2.decompress(packed)
 
 
 @pytest.mark.parametrize(
@@ -35,4 +35,4 @@ def test_what_cannot_be_cut_into_blocks_still_decodes(packed):
 )
 def test_damage_is_an_error(packed):
     with pytest.raises((ValueError, EOFError)), open_bzip2(io.BytesIO(packed)) as stream:
-        stream.read()
+        stream.read(1 << 30)

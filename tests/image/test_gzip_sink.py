@@ -38,7 +38,7 @@ def test_the_last_block_holds_the_last_kibibyte_and_can_be_cut_off(chunks):
 
 
 def test_how_the_writes_are_cut_does_not_change_the_bytes():
-    content = bytes(random.Random(0).choices(b"stack", k=700_000))
+    content = bytes(random.Random(0).choices(b"stack", k=2_700_000))
 
     def layer(step):
         sink = GzipSink(io.BytesIO())

@@ -5,17 +5,14 @@ Each block is cut out, wrapped as a stream of its own, and given to the standard
 """
 
 import bz2
-import io
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from typing import IO, TYPE_CHECKING, cast
+from typing import IO, cast
 
+from stackbuild.archives.forward import Forward
 from stackbuild.archives.tar import chunks_of
 from stackbuild.workers import in_order
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _HEADER = b"BZh9"
 _BLOCK = 0x314159265359
@@ -30,7 +27,7 @@ _LONGEST_TRAILER = 16
 def open_bzip2(file: IO[bytes]) -> Iterator[IO[bytes]]:
     """Decodes `file` from its start, wherever it stands."""
     with closing(_decoded(file)) as chunks:
-        yield io.BufferedReader(_ChunkReader(chunks))
+        yield cast(IO[bytes], Forward(chunks))
 
 
 def _decoded(file: IO[bytes]) -> Generator[bytes, None, None]:
@@ -113,17 +110,3 @@ def _find(data: bytes, marker: int, first_byte: int) -> list[int]:
 def _bits(data: bytes, start: int, end: int) -> int:
     covering = int.from_bytes(data[start // 8 : (end + 7) // 8], "big")
     return (covering >> (-end % 8)) & ((1 << (end - start)) - 1)
-
-
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._current = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        while not (count := self._current.readinto(buffer)) and (chunk := next(self._chunks, b"")):
-            self._current = io.BytesIO(chunk)
-        return count

@@ -6,10 +6,11 @@ import lzma
 import posixpath
 import tarfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import zstandard
 
+from stackbuild.archives.forward import Forward
 from stackbuild.archives.safety import UnsafeArchiveError, bounded, check_count, check_size, inside
 from stackbuild.files import CHUNK
 
@@ -29,12 +30,21 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 def read_tar(stream: IO[bytes]) -> Iterator[Member]:
     """`stream` is already decompressed: tarfile would do that with no regard for memory."""
-    with tarfile.open(
-        fileobj=stream, mode="r|", bufsize=1 << 16, encoding="utf-8", tarinfo=Header
-    ) as archive:
-        for member in checked(archive):
-            content = archive.extractfile(member) if member.isfile() else None
-            yield member, chunks_of(content) if content else iter(())
+    source = Forward(chunks_of(stream))
+    with tarfile.TarFile(fileobj=cast(IO[bytes], source), encoding="utf-8", tarinfo=Header) as tar:
+        for member in checked(tar):
+            if member.issparse():
+                yield member, chunks_of(cast(IO[bytes], tar.extractfile(member)))
+            else:
+                yield member, _content(member, source) if member.isfile() else iter(())
+
+
+def _content(member: tarfile.TarInfo, source: Forward) -> Iterator[bytes]:
+    """Past tarfile, which would copy each byte several times."""
+    source.seek(member.offset_data)
+    yield from source.pieces(member.size)
+    if source.tell() != member.offset_data + member.size:
+        raise tarfile.ReadError("unexpected end of data")
 
 
 def decompressed(file: IO[bytes], name: str, size: int) -> IO[bytes]:

@@ -22,7 +22,8 @@ GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 _PIECE = 1 << 18
 """ISA-L's output depends on where its input is cut, so the cuts do not follow the writes."""
-_PIECES_AHEAD = 8
+_BATCH = 4 * _PIECE
+_BATCHES_AHEAD = 2
 _PRIMER = 16
 """Bytes that are flushed on their own, too few for ISA-L's fast loop to take.
 
@@ -38,7 +39,7 @@ class Deflater:
         self.crc = self.size = 0
         self._compressor = isal_zlib.compressobj(GZIP_LEVEL, wbits=-15)
 
-    def compress(self, data: bytes) -> bytes:
+    def compress(self, data: bytes | memoryview) -> bytes:
         is_first = data and not self.size
         self.crc = isal_zlib.crc32(data, self.crc)
         self.size += len(data)
@@ -71,22 +72,24 @@ class GzipSink:
         self._deflater = Deflater()
         self._plain = hashlib.sha256()
         self._stored = hashlib.sha256()
-        self._pending = bytearray()
+        self._pending: list[bytes] = []
+        self._pending_size = 0
         self._thread = ThreadPoolExecutor(1)
         self._ahead: deque[Future[None]] = deque()
         self._store(GZIP_HEADER)
 
     def write(self, data: bytes, /) -> None:
-        self._pending += data
-        while len(self._pending) >= _PIECE + len(END_OF_TAR):
-            self._hand_over(_PIECE)
-            self._catch_up(_PIECES_AHEAD)
+        self._pending.append(data)
+        self._pending_size += len(data)
+        if (ready := self._pending_size - len(END_OF_TAR)) >= _BATCH:
+            self._hand_over(ready - ready % _PIECE)
+            self._catch_up(_BATCHES_AHEAD)
 
     def finish(self) -> Layer:
-        self._hand_over(max(len(self._pending) - len(END_OF_TAR), 0))
+        self._hand_over(max(self._pending_size - len(END_OF_TAR), 0))
         self._catch_up(0)
         self._store(self._deflater.flush())
-        self._plain.update(last := bytes(self._pending))
+        self._plain.update(last := b"".join(self._pending))
         self._store(gzip_ending(self._deflater.crc, self._deflater.size, last))
         digest, diff_id = (f"sha256:{h.hexdigest()}" for h in (self._stored, self._plain))
         return Layer(digest, diff_id, self._file.tell())
@@ -96,17 +99,18 @@ class GzipSink:
         self._thread.shutdown(cancel_futures=True)
 
     def _hand_over(self, size: int) -> None:
-        piece = bytes(memoryview(self._pending)[:size])
-        del self._pending[:size]
-        self._ahead.append(self._thread.submit(self._compress, piece))
+        joined = b"".join(self._pending)
+        self._pending, self._pending_size = [joined[size:]], len(joined) - size
+        self._ahead.append(self._thread.submit(self._compress, memoryview(joined)[:size]))
 
-    def _catch_up(self, pieces_left: int) -> None:
-        while len(self._ahead) > pieces_left:
+    def _catch_up(self, batches_left: int) -> None:
+        while len(self._ahead) > batches_left:
             self._ahead.popleft().result()
 
-    def _compress(self, piece: bytes) -> None:
-        self._plain.update(piece)
-        self._store(self._deflater.compress(piece))
+    def _compress(self, batch: memoryview) -> None:
+        self._plain.update(batch)
+        pieces = (batch[start : start + _PIECE] for start in range(0, len(batch), _PIECE))
+        self._store(b"".join(map(self._deflater.compress, pieces)))
 
     def _store(self, data: bytes) -> None:
         self._stored.update(data)

@@ -65,7 +65,7 @@ def extract(store: Store, layer: Layer, destination: Path) -> None:
         raise unsafe_layer(layer, error) from error
 
 
-def _overlay(layer: Path, root: Path) -> None:
+def _overlay(layer: Path | str, root: Path) -> None:
     entries = list(os.scandir(layer))
     present = {path.name for path in root.iterdir()}
     whiteouts = {entry.name for entry in entries if entry.name.startswith(WHITEOUT)}
@@ -76,15 +76,14 @@ def _overlay(layer: Path, root: Path) -> None:
     for entry in entries:
         if entry.name in whiteouts:
             continue
-        target = root / entry.name
         is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name in present and not (is_folder and _is_folder(target)):
-            _remove(target)
+        if entry.name in present and not (is_folder and _is_folder(root / entry.name)):
+            _remove(root / entry.name)
         if is_folder:
-            target.mkdir(exist_ok=True)
-            _overlay(Path(entry.path), target)
-        else:
-            os.link(entry.path, target, follow_symlinks=False)
+            (folder := root / entry.name).mkdir(exist_ok=True)
+            _overlay(entry.path, folder)
+        else:  # Most entries come here, where a Path would take longer than the link.
+            os.link(entry.path, f"{root}/{entry.name}", follow_symlinks=False)
 
 
 def _is_folder(path: Path) -> bool:
