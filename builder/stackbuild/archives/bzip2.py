@@ -27,7 +27,7 @@ _LONGEST_TRAILER = 16
 def open_bzip2(file: IO[bytes]) -> Iterator[IO[bytes]]:
     """Decodes `file` from its start, wherever it stands."""
     with closing(_decoded(file)) as chunks:
-        yield cast(IO[bytes], Forward(chunks))
+        yield cast(IO[bytes], Forward(lambda wanted: next(chunks, b"")))
 
 
 def _decoded(file: IO[bytes]) -> Generator[bytes, None, None]:

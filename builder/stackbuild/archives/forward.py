@@ -1,13 +1,19 @@
-"""Chunks as the file that tarfile wants, for a reader that only goes forward."""
+"""A stream as the file that tarfile wants, for a reader that only goes forward."""
 
 import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from stackbuild.files import CHUNK
+
+_LEAST = 1 << 16
+"""Small, so that a reader of the first entry does not meet damage far beyond it."""
 
 
 class Forward:
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, more: Callable[[int], bytes]) -> None:
+        """`more` is told how much is wanted, and may give any amount. Nothing is the end."""
+        self._more = more
         self._current = io.BytesIO()
         self._position = 0
 
@@ -18,7 +24,7 @@ class Forward:
                 size -= len(piece)
                 self._position += len(piece)
                 yield piece
-            elif chunk := next(self._chunks, b""):
+            elif chunk := self._more(min(max(size, _LEAST), CHUNK)):
                 self._current = io.BytesIO(chunk)
             else:
                 return

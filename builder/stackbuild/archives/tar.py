@@ -30,7 +30,7 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 def read_tar(stream: IO[bytes]) -> Iterator[Member]:
     """`stream` is already decompressed: tarfile would do that with no regard for memory."""
-    source = Forward(chunks_of(stream))
+    source = Forward(stream.read)
     with tarfile.TarFile(fileobj=cast(IO[bytes], source), encoding="utf-8", tarinfo=Header) as tar:
         for member in checked(tar):
             if member.issparse():
