@@ -103,8 +103,15 @@ class Assembler:
     def _packages(
         self, lock: Lock, plans: Sequence[LayerPlan], ready: Ready | None = None
     ) -> list[BuiltLayer]:
-        where = self._store, self._downloads, self._reporter
-        return package_layers(plans, lock.python, *where, unpack=self._unpack, ready=ready)
+        return package_layers(
+            plans,
+            lock.python,
+            self._store,
+            self._downloads,
+            self._reporter,
+            unpack=self._unpack,
+            ready=ready,
+        )
 
     def _wheels(self, wheels: Sequence[LockedFile]) -> Layer:
         """No index serves these, and a recipe that extends the image needs them."""

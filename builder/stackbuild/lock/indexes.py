@@ -137,7 +137,8 @@ class Indexes:
 
     def _best(self, mirrors: tuple[str, ...]) -> str:
         """The first that answers, but one with upload dates comes before one without."""
-        failures, answering = [], []
+        failures: list[FetchError] = []
+        best = None
         for mirror in mirrors:
             try:
                 page = self._greet(mirror)
@@ -145,15 +146,15 @@ class Indexes:
                 failures.append(of_one_mirror(failure))
                 continue
             if "upload-time" in page or "pip-" not in page:
-                answering = [mirror]
+                best = mirror
                 break
-            answering.append(mirror)
-        if not answering:
+            best = best or mirror
+        if not best:
             hint = f"Name another in {named(VARIABLES['pypi'])}."
             raise every_mirror_failed("the Python package index", failures, hint)
         for fault in failures:
-            self._reporter.warn(f"{fault.message} Going on with {redact(answering[0])}.")
-        return answering[0]
+            self._reporter.warn(f"{fault.message} Going on with {redact(best)}.")
+        return best
 
     def _greet(self, index: str) -> str:
         """The page of pip, which nearly every index has. Empty if this one does not."""

@@ -40,9 +40,7 @@ class Proxy:
         return {kind: found[kind] for kind in ("http", "https", "all", "no") if found.get(kind)}
 
     def variables(self) -> dict[str, str]:
-        """apt and git read the lower case, and other programs the upper."""
-        lower = {f"{kind}_proxy": value for kind, value in self.by_scheme().items()}
-        return lower | {name.upper(): value for name, value in lower.items()}
+        return as_variables(self.by_scheme())
 
     def for_url(self, url: str) -> dict[str, str]:
         import urllib.request
@@ -56,6 +54,12 @@ class Proxy:
         else:
             is_exempt = should_bypass_proxies(url, None)
         return {} if is_exempt else proxies
+
+
+def as_variables(proxies: dict[str, str]) -> dict[str, str]:
+    """apt and git read the lower case, and other programs the upper."""
+    lower = {f"{kind}_proxy": value for kind, value in proxies.items()}
+    return lower | {name.upper(): value for name, value in lower.items()}
 
 
 def usual_proxies() -> dict[str, str]:

@@ -18,7 +18,7 @@ from stackbuild.image.labels import standard_labels
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.store import Store, hex_of
 from stackbuild.lock.model import Lock
-from stackbuild.net.link import Proxy, load_proxy, trusted_authorities
+from stackbuild.net.link import Proxy, as_variables, load_proxy, trusted_authorities
 from stackbuild.net.mirrors import Mirrors, redact
 from stackbuild.progress import Reporter, counted
 from stackbuild.render.dockerfile import CERTIFICATES, build_arguments, render
@@ -93,9 +93,7 @@ def network_arguments(
     # apt does not read ALL_PROXY, and older engines would keep it in the history.
     if for_all := proxies.pop("all", None):
         proxies = {"http": for_all, "https": for_all} | proxies
-    for kind, value in proxies.items():
-        arguments[f"{kind}_proxy"] = arguments[f"{kind.upper()}_PROXY"] = value
-    return arguments
+    return arguments | as_variables(proxies)
 
 
 def follow_build(events: Iterable[dict[str, Any]], reporter: Reporter) -> None:
