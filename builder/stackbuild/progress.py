@@ -23,6 +23,10 @@ class Reporter:
     def warn(self, message: str) -> None:
         pass
 
+    def confirm(self, question: str) -> bool:
+        """Asks the user a yes-or-no question. With nobody to ask, the answer is no."""
+        return False
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """A timed step of a command."""

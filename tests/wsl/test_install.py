@@ -32,7 +32,7 @@ def exported(store, tiny, tmp_path):
 
 @pytest.fixture
 def no_build(monkeypatch):
-    monkeypatch.setattr("stackbuild.cli.build.build_stack", lambda *_: pytest.fail("it built"))
+    monkeypatch.setattr("stackbuild.cli.building.build_stack", lambda *_: pytest.fail("it built"))
 
 
 def is_untouched(windows):
@@ -286,7 +286,7 @@ def test_a_recipe_is_built_unless_its_image_is_up_to_date(wsl, tiny, monkeypatch
         return tiny("tf-2.8-cpu", files={LOCK: recipe.with_suffix(".lock.json").read_text()})
 
     tiny("tf-2.8-cpu")  # Of another lock.
-    monkeypatch.setattr("stackbuild.cli.build.build_stack", build)
+    monkeypatch.setattr("stackbuild.cli.building.build_stack", build)
     assert wsl("install", recipe, "--json").json["name"] == "tf-2.8-cpu"
     assert wsl("update", recipe, "--json").json["changed"] is False
     assert builds == ["tf-2.8-cpu"]

@@ -1,4 +1,4 @@
-"""build and test."""
+"""The `build` command."""
 
 import re
 from collections.abc import Sequence
@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING
 import click
 
 from stackbuild.cli.audit import audit_check, warn_of_own_gpu
-from stackbuild.cli.checks import checks_json, exit_code, explaining_steps, print_checks, reported
+from stackbuild.cli.building import build_image
+from stackbuild.cli.checks import checks_json, exit_code, explaining_steps, print_checks
 from stackbuild.cli.fetch import from_option
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
-from stackbuild.cli.work import gpus_option, open_stack, runtime_option
 from stackbuild.errors import StackbuildError
-from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings, load_settings
 from stackbuild.units import in_bytes
 from stackbuild.verify.check import Check, GpuWishes
 
 if TYPE_CHECKING:
-    from stackbuild.cli.stacks import Locked
     from stackbuild.image.model import Image
     from stackbuild.image.store import Store
 
@@ -81,7 +79,7 @@ def build(
     locked = locked_stack(stack, settings, terminal)
     store = Store(settings)
     with store.in_use(), explaining_steps():
-        image = _build_image(locked, builder, labels, store, settings, terminal, brought)
+        image = build_image(locked, builder, labels, store, settings, terminal, brought)
         checks = [] if no_test else _check_build(image, builder, store, settings, terminal)
     if as_json:
         built = {"name": image.name, "digest": image.digest, "size": image.size}
@@ -92,92 +90,6 @@ def build(
         verdict = ", but it FAILED its test" if exit_code(checks) else ""
         click.echo(f"Built {image.name} ({in_bytes(image.size)}, {image.digest[:19]}){verdict}.")
     return exit_code(checks)
-
-
-@click.command()
-@click.argument("stack")
-@click.option("--require-gpu", is_flag=True, help="Fail if the GPU checks cannot run.")
-@gpus_option
-@runtime_option
-@click.option(
-    "--junit",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Also write the checks as JUnit XML.",
-)
-@json_option
-def test(
-    stack: str, require_gpu: bool, gpus: str, runtime: str | None, junit: Path | None, as_json: bool
-) -> int:
-    """Check a built stack's versions, libraries and arithmetic, on the CPU and the GPU."""
-    from stackbuild.image.store import Store
-    from stackbuild.runtime.gpus import ALL, NONE
-    from stackbuild.verify.audit.report import audit_image, unread
-    from stackbuild.verify.smoke import smoke_test
-
-    required = require_gpu or gpus not in (ALL, NONE)  # Who names a GPU means it to be tested.
-    with reported(stack, junit) as checks:
-        settings, terminal = load_settings(), Terminal()
-        store = Store(settings)
-        with store.in_use():
-            with terminal.stage("runtime"):
-                opened = open_stack(stack, runtime, store, settings, terminal)
-            image, lock = opened.image, opened.lock()
-            audit = partial(audit_image, store, image, terminal)
-            if not image.layers:  # A distro, whose image the store lacks.
-                audit = partial(unread, lock)
-            checks += smoke_test(opened, lock, GpuWishes(gpus, required), audit, terminal)
-    if as_json:
-        print_json({"name": image.name} | checks_json(checks))
-    else:
-        print_checks(checks)
-    return exit_code(checks)
-
-
-def build_stack(locked: "Locked", settings: Settings, reporter: Reporter) -> "Image":
-    """With the assembler. Nothing is tested."""
-    from stackbuild.image.store import Store
-
-    store = Store(settings)
-    with store.in_use():
-        return _build_image(locked, None, {}, store, settings, reporter)
-
-
-def _build_image(
-    locked: "Locked",
-    builder: str | None,
-    labels: dict[str, str],
-    store: "Store",
-    settings: Settings,
-    reporter: Reporter,
-    brought: Sequence[Path] = (),
-) -> "Image":
-    from stackbuild.cli.stacks import downloads_for
-    from stackbuild.image.assemble import Assembler
-    from stackbuild.net.mirrors import load_mirrors
-
-    lock, index, wheels, mirrors = locked.lock, locked.index, locked.wheels_folder, load_mirrors()
-    downloads = downloads_for(locked, brought, settings, reporter)
-    if locked.image and not (builder or labels or all(map(downloads.has, lock.packages))):
-        reporter.note(f"Keeping {locked.image.name}, as building it again would take a download.")
-        return locked.image
-    assembler = Assembler(store, downloads, reporter, unpack=HOST_RUNS_STACKS and not builder)
-    if not builder:
-        return assembler.image(lock, recipe=locked.recipe, labels=labels, lenders=locked.lenders)
-
-    from stackbuild.ship.docker_build import build_with_docker
-
-    return build_with_docker(
-        lock,
-        store,
-        assembler,
-        reporter,
-        mirrors=mirrors,
-        index=index,
-        wheels_folder=wheels,
-        recipe=locked.recipe,
-        labels=labels,
-    )
 
 
 def _check_build(
@@ -213,4 +125,4 @@ def _check_build(
     return [audit_check(found), *checks]
 
 
-COMMANDS = (build, test)
+COMMANDS = (build,)

@@ -59,7 +59,7 @@ def source_of(text: str, settings: Settings, reporter: Reporter, *, plain_http: 
 
 
 def _to_build(recipe: Path, store: Store, settings: Settings, reporter: Reporter) -> Source:
-    from stackbuild.cli.build import build_stack
+    from stackbuild.cli.building import build_stack
     from stackbuild.cli.stacks import locked_stack, recipe_of
 
     name = recipe_of(str(recipe), store).name

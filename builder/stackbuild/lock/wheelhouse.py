@@ -13,6 +13,7 @@ from stackbuild.archives.malformed import blaming
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.errors import InputError
 from stackbuild.files import move_into_place, scratch, sha256_of
+from stackbuild.lock.folders import copy_project
 from stackbuild.lock.git import GitSource
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock, LockedFile
@@ -22,8 +23,6 @@ from stackbuild.lock.wheel_files import repack, write_empty_wheel
 from stackbuild.net.mirrors import redact
 from stackbuild.progress import Reporter
 from stackbuild.recipe.model import Recipe
-
-_LITTER = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", "node_modules")
 
 
 class Wheelhouse:
@@ -70,10 +69,9 @@ class Wheelhouse:
 
     def from_path(self, path: Path) -> LockedFile:
         if path.is_dir():
-            # A copy, as building leaves files behind and picks up those of earlier builds.
             copy = self._new_folder() / "project"
-            shutil.copytree(path, copy, ignore=self._unwanted(path), ignore_dangling_symlinks=True)
-            return self._build(copy, path.resolve().name, "folder")
+            origin = copy_project(path, copy, self._recipe, self._work)
+            return self._build(copy, path.resolve().name, origin)
         if not path.is_file():
             raise InputError("not-found", f"{path} does not exist.", "Check the path under `pip:`.")
         if path.suffix == ".whl":
@@ -174,16 +172,6 @@ class Wheelhouse:
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._work))
-
-    def _unwanted(self, project: Path) -> Callable[[str, list[str]], list[str]]:
-        ours = (self._work.resolve(), self._recipe.wheels_folder.resolve())
-
-        def is_unwanted(path: Path) -> bool:
-            is_leftover = path.parent == project and path.name in ("build", "dist")
-            is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
-            return path.name in _LITTER or is_leftover or is_environment or path.resolve() in ours
-
-        return lambda folder, names: [name for name in names if is_unwanted(Path(folder, name))]
 
 
 def _holds(folder: Path, file: LockedFile) -> bool:

@@ -11,6 +11,7 @@ from stackbuild.recipe.catalogue import locate, unknown_stack
 from stackbuild.recipe.document import DEEPEST, Document, Text
 from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.recipe.requirements import Requirements, read_requirements
+from stackbuild.recipe.variables import read_variable
 
 DATE_HINT = "Write year, month and day, as 2022-02-01."
 VERSION = r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}"
@@ -61,7 +62,7 @@ def read_recipe(
         conda=tuple({_conda_name(spec): spec for spec in (*inherited.conda, *conda)}.values()),
         apt=tuple(dict.fromkeys((*inherited.apt, *map(_apt_name, document.items("apt"))))),
         index=_index(document.scalar("index"), pip) or inherited.index,
-        env=inherited.env | dict(_variable(*pair) for pair in document.pairs("env")),
+        env=inherited.env | dict(read_variable(*pair) for pair in document.pairs("env")),
         run=(*inherited.run, *(step.value for step in document.items("run"))),
         parent=parent,
     )
@@ -173,11 +174,3 @@ def _index(written: Text | None, pip: Requirements) -> str | None:
         if address.value.rstrip("/") != addresses[0].value.rstrip("/"):
             raise address.error("this is a second extra index.", "A recipe takes one.")
     return addresses[0].value.rstrip("/") if addresses else None
-
-
-def _variable(name: Text, value: Text) -> tuple[str, str]:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name.value):
-        raise name.error(f"`{name.value}` cannot name a variable.", "Use letters, digits and _.")
-    if re.search(r"[\r\n]", value.value):
-        raise value.error(f"{name.value} spans lines, which no Dockerfile can hold.", "Join them.")
-    return name.value, value.value

@@ -1,0 +1,60 @@
+"""Builds the image of a locked stack, with the assembler or with Docker."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stackbuild.machine import HOST_RUNS_STACKS
+from stackbuild.progress import Reporter
+from stackbuild.settings import Settings
+
+if TYPE_CHECKING:
+    from stackbuild.cli.stacks import Locked
+    from stackbuild.image.model import Image
+    from stackbuild.image.store import Store
+
+
+def build_stack(locked: "Locked", settings: Settings, reporter: Reporter) -> "Image":
+    """With the assembler. Nothing is tested."""
+    from stackbuild.image.store import Store
+
+    store = Store(settings)
+    with store.in_use():
+        return build_image(locked, None, {}, store, settings, reporter)
+
+
+def build_image(
+    locked: "Locked",
+    builder: str | None,
+    labels: dict[str, str],
+    store: "Store",
+    settings: Settings,
+    reporter: Reporter,
+    brought: Sequence[Path] = (),
+) -> "Image":
+    from stackbuild.cli.stacks import downloads_for
+    from stackbuild.image.assemble import Assembler
+    from stackbuild.net.mirrors import load_mirrors
+
+    lock, index, wheels, mirrors = locked.lock, locked.index, locked.wheels_folder, load_mirrors()
+    downloads = downloads_for(locked, brought, settings, reporter)
+    if locked.image and not (builder or labels or all(map(downloads.has, lock.packages))):
+        reporter.note(f"Keeping {locked.image.name}, as building it again would take a download.")
+        return locked.image
+    assembler = Assembler(store, downloads, reporter, unpack=HOST_RUNS_STACKS and not builder)
+    if not builder:
+        return assembler.image(lock, recipe=locked.recipe, labels=labels, lenders=locked.lenders)
+
+    from stackbuild.ship.docker_build import build_with_docker
+
+    return build_with_docker(
+        lock,
+        store,
+        assembler,
+        reporter,
+        mirrors=mirrors,
+        index=index,
+        wheels_folder=wheels,
+        recipe=locked.recipe,
+        labels=labels,
+    )
