@@ -26,7 +26,11 @@ def list_catalogue(as_json: bool) -> None:
 
 @click.command()
 @click.argument("stack")
-@click.option("--security", is_flag=True, help="Take Debian's security updates too.")
+@click.option(
+    "--security/--no-security",
+    default=True,
+    help="Take Debian's security updates. This is the default.",
+)
 @click.option("--upgrade", is_flag=True, help="Choose anew, and keep no version of the old lock.")
 @json_option
 def lock(stack: str, security: bool, upgrade: bool, as_json: bool) -> None:

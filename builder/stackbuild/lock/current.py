@@ -46,8 +46,7 @@ def lock_if_needed(
         raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
     if is_stale:
         reporter.warn(f"{problem} Locking again, with its versions kept where they can be.")
-    security = is_stale and _has_security_updates(recipe)
-    return relock(recipe, settings, reporter, security=security, installed=installed, refresh=False)
+    return relock(recipe, settings, reporter, installed=installed, refresh=False)
 
 
 def relock(
@@ -55,7 +54,7 @@ def relock(
     settings: Settings,
     reporter: Reporter,
     *,
-    security: bool = False,
+    security: bool = True,
     upgrade: bool = False,
     refresh: bool = True,
     installed: "ReadInstalled | None" = None,
@@ -67,7 +66,6 @@ def relock(
 
     stack = plan(recipe, looking_up(settings, reporter))
     keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
-    security |= any(_has_security_updates(parent) for parent in recipe.ancestors() if parent.image)
     with reporter.stage("lock"):
         lock = resolve(
             recipe,
@@ -81,11 +79,6 @@ def relock(
         )
     write_lock(recipe.lock_path, lock)
     return lock
-
-
-def _has_security_updates(recipe: Recipe) -> bool:
-    files = read_lock(recipe.lock_path).packages if recipe.lock_path.exists() else ()
-    return any(file.source == "debian-security" for file in files)
 
 
 def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:

@@ -41,7 +41,7 @@ def resolve(
     reporter: Reporter,
     *,
     keep: Sequence[Lock] = (),
-    security: bool = False,
+    security: bool = True,
     refresh: bool = True,
     installed: ReadInstalled | None = None,
 ) -> Lock:
