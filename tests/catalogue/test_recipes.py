@@ -74,3 +74,8 @@ def test_an_unlocked_entry_builds_from_torchs_index(cli, mirror, tmp_path, name)
     assert matching_lock(read_recipe(tmp_path / f"{name}.yaml")).wheels == tuple(
         sorted(expected, key=lambda file: file.name)
     )
+
+
+def test_the_base_has_debians_security_updates():
+    base = matching_lock(read_recipe(catalogue()[LOCKED[0]])).base
+    assert "debian-security" in {file.source for file in base}
