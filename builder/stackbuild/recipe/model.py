@@ -23,6 +23,8 @@ class PipRequirement:
     """Where a local wheel, sdist or project folder is."""
     extras: tuple[str, ...] = ()
     """Those of a local path; a PEP 508 requirement keeps its own in `text`."""
+    hashes: tuple[str, ...] = ()
+    """From `--hash`, as `sha256:HEX`. If there are any, the package's file must have one."""
 
     def identity(self) -> list[str]:
         """What a lock depends on. A project folder counts through its metadata files alone."""
@@ -50,6 +52,8 @@ class Recipe:
     pip: tuple[PipRequirement, ...] = ()
     pip_constraints: tuple[str, ...] = ()
     """From `-c` files."""
+    hashed_constraints: tuple[PipRequirement, ...] = ()
+    """The constraints that have `--hash` options."""
     conda: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     index: str | None = None

@@ -59,6 +59,7 @@ def read_recipe(
         as_of=_date(document.scalar("as-of")) or inherited.as_of,
         pip=(*(old for old in inherited.pip if old.name not in named_again), *pip.wanted),
         pip_constraints=(*inherited.pip_constraints, *pip.constraints),
+        hashed_constraints=(*inherited.hashed_constraints, *pip.hashed_constraints),
         conda=tuple({_conda_name(spec): spec for spec in (*inherited.conda, *conda)}.values()),
         apt=tuple(dict.fromkeys((*inherited.apt, *map(_apt_name, document.items("apt"))))),
         index=_index(document.scalar("index"), pip) or inherited.index,

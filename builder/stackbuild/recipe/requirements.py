@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -18,6 +18,7 @@ SIZE_LIMIT = 2 << 20
 LONGEST_REQUIREMENT = 4000
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)", re.DOTALL)
+_HASH = re.compile(r"\s--hash[=\s]+(\S+)")
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _PATH = re.compile(r"(?P<path>.+?)(\[(?P<extras>[\w ,.-]*)\])?", re.DOTALL)
 
@@ -26,6 +27,7 @@ _PATH = re.compile(r"(?P<path>.+?)(\[(?P<extras>[\w ,.-]*)\])?", re.DOTALL)
 class Requirements:
     wanted: list[PipRequirement] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
+    hashed_constraints: list[PipRequirement] = field(default_factory=list)
     options: list[tuple[str, Text]] = field(default_factory=list)
     """pip's other flags, each with its value."""
 
@@ -36,6 +38,14 @@ class Entry:
     """Empty for a requirement, editable or not."""
     argument: Text
     constraining: bool
+    hashes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _HashedLine(Text):
+    """A line whose `--hash` options are kept apart, as there may be hundreds of them."""
+
+    hashes: tuple[str, ...]
 
 
 def read_requirements(lines: Iterable[Text]) -> Requirements:
@@ -43,10 +53,13 @@ def read_requirements(lines: Iterable[Text]) -> Requirements:
     for entry in entries_of(lines):
         if entry.flag:
             found.options.append((entry.flag, entry.argument))
-        elif entry.constraining:
-            found.constraints.append(parse_requirement(entry.argument).text)
+            continue
+        requirement = replace(parse_requirement(entry.argument), hashes=entry.hashes)
+        if entry.constraining:
+            found.constraints.append(requirement.text)
+            found.hashed_constraints += [requirement] if entry.hashes else []
         else:
-            found.wanted.append(parse_requirement(entry.argument))
+            found.wanted.append(requirement)
     return found
 
 
@@ -59,6 +72,7 @@ def entries_of(lines: Iterable[Text]) -> Iterator[Entry]:
         if next(numbers) > MOST_ITEMS:
             problem = f"there are more than {MOST_ITEMS:,} requirements."
             raise line.error(problem, "Check that this is the file you meant.")
+        line = _split_hashes(line)
         option = _OPTION.fullmatch(line.value)
         flag, value = option.groups() if option else ("", line.value)
         argument = Text(value.strip("\"'") if option else value, line.path, line.line)
@@ -73,14 +87,15 @@ def entries_of(lines: Iterable[Text]) -> Iterator[Entry]:
                 for inner in lines_of(path):
                     yield from expand(inner, constraining, depth + 1)
         else:
-            yield Entry("" if flag in ("-e", "--editable") else flag, argument, constraining)
+            flag = "" if flag in ("-e", "--editable") else flag
+            yield Entry(flag, argument, constraining, line.hashes)
 
     for line in lines:
         yield from expand(line, constraining=False, depth=0)
 
 
 def lines_of(path: Path) -> Iterator[Text]:
-    """A requirements file's logical lines, without comments and without `--hash` options."""
+    """A requirements file's logical lines, without comments."""
     pending: list[str] = []
     start = 1
     for number, line in enumerate([*read_text(path, limit=SIZE_LIMIT).splitlines(), ""], start=1):
@@ -92,9 +107,20 @@ def lines_of(path: Path) -> Iterator[Text]:
         pending.append(code.removesuffix("\\"))
         if code.endswith("\\"):
             continue
-        if value := re.sub(r"\s--hash[= ]\S+", "", "".join(pending)).strip():
-            yield Text(value, path, start)
+        if value := "".join(pending).strip():
+            yield _split_hashes(Text(value, path, start))
         pending = []
+
+
+def _split_hashes(line: Text) -> _HashedLine:
+    if isinstance(line, _HashedLine):
+        return line
+    given = [value.strip("\"'").lower() for value in _HASH.findall(line.value)]
+    hashes = tuple(value for value in given if re.fullmatch(r"sha256:[0-9a-f]+", value))
+    if given and not hashes:
+        hint = "Write it as --hash=sha256:HEX, which `pip hash FILE` prints."
+        raise line.error("none of its --hash options is a sha256, which a lock needs.", hint)
+    return _HashedLine(_HASH.sub("", line.value).strip(), line.path, line.line, hashes)
 
 
 def parse_requirement(line: Text) -> PipRequirement:
