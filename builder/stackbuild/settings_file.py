@@ -25,10 +25,12 @@ KEYS = (
     "no-proxy",
     "certificates",
     "retry-seconds",
+    "build-on-host",
 )
 
 _LISTS = (*(key for key in KEYS if key.endswith("-mirror")), "no-proxy")
 _PATHS = ("debian-keyring", "certificates")
+_UNQUOTED = {"retry-seconds": (int, "a whole number"), "build-on-host": (bool, "true or false")}
 _SIZE_LIMIT = 64 << 10
 
 
@@ -97,12 +99,12 @@ def _text(key: str, value: object, path: Path) -> str:
             f"{path} has the unknown key {key!r}.",
             f"Did you mean `{nearest[0]}`?" if nearest else f"The keys are {', '.join(KEYS)}.",
         )
-    if key == "retry-seconds" and type(value) is int:
-        return str(value)
+    if key in _UNQUOTED and type(value) is _UNQUOTED[key][0]:
+        return str(value).lower()
     items = value if isinstance(value, list) and key in _LISTS else [value]
     if not all(isinstance(item, str) for item in items):
         wanted = "text in quotes, or a list of such" if key in _LISTS else "text in quotes"
-        wanted = "a whole number" if key == "retry-seconds" else wanted
+        wanted = _UNQUOTED[key][1] if key in _UNQUOTED else wanted
         raise _bad(f"`{key}` in {path} is not {wanted}.", "Correct it, or remove the line.")
     text = " ".join(line for item in items for line in str(item).strip().splitlines())
     if re.search(r"[\x00-\x1f]", text):

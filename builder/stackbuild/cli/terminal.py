@@ -19,6 +19,7 @@ class Terminal(Reporter):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._bars: Progress | None = None
+        self._answers: dict[str, bool] = {}
 
     def note(self, message: str) -> None:
         with self._lock:
@@ -31,6 +32,23 @@ class Terminal(Reporter):
 
     def warn(self, message: str) -> None:
         self.note(f"{click.style('warning:', fg='yellow', bold=True)} {message}")
+
+    def confirm(self, question: str) -> bool:
+        """Asks in a terminal only, as piped input is not an answer from the user.
+
+        The last line is the question itself, and is asked once. Earlier lines explain it.
+        """
+        if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+            return False
+        asked = question.splitlines()[-1]
+        with self._lock:
+            if asked not in self._answers:
+                if self._bars:
+                    self._bars.stop()
+                self._answers[asked] = click.confirm(question, default=False, err=True)
+                if self._bars:
+                    self._bars.start()
+            return self._answers[asked]
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""Builds wheels from source packages, away from the user's files, variables and network."""

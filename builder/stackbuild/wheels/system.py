@@ -1,0 +1,45 @@
+"""Turns a build system into layers, which it shares with the stacks that have the same files."""
+
+from stackbuild.image.model import Layer
+from stackbuild.image.packages import package_layers
+from stackbuild.image.plan import plan_layers
+from stackbuild.image.store import Store
+from stackbuild.lock.build_system import BuildSystem
+from stackbuild.lock.model import Lock, LockedFile
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.progress import Reporter
+from stackbuild.settings import Settings
+
+
+def layers_of(system: BuildSystem, settings: Settings, reporter: Reporter) -> list[Layer]:
+    """Returns the layers from the bottom up. The caller must have the store in use."""
+    snapshot = system.debian_snapshot
+    downloads = Downloads(settings, load_mirrors(), reporter, debian_snapshot=snapshot)
+    plans = plan_layers(as_lock(system))
+    built = package_layers(plans, system.python, Store(settings), downloads, reporter)
+    return [layer.layer for layer in built]
+
+
+def as_lock(system: BuildSystem) -> Lock:
+    """Describes the system as a stack with no framework, for code that takes a lock."""
+    return Lock(
+        name="builder",
+        recipe_fingerprint="",
+        framework="",
+        distribution="",
+        version="",
+        python=system.python,
+        cuda=None,
+        cudnn=None,
+        as_of=None,
+        libraries=(),
+        constraints=(),
+        debian_snapshot=system.debian_snapshot,
+        base=system.base,
+        debian=system.debian,
+        conda=system.conda,
+        wheels=(),
+        sandbox=system.sandbox,
+        micromamba=LockedFile("conda", "micromamba", "", "", 0, ""),
+    )

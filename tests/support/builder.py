@@ -1,0 +1,27 @@
+"""Builds source packages for the tiny loopback stacks, whose `python` package is a dummy.
+
+No sandbox can run such a stack, so their builds run on the tests' own Python. In a test that
+calls the solver, pass `HostBuilder()` as the builder. In a test that runs the command, add
+`ON_HOST` to its environment.
+"""
+
+from stackbuild.holds import temporary_folder
+from stackbuild.wheels.host import HostRunner
+from stackbuild.wheels.source import open_source
+from stackbuild.wheels.tools import build_wheel
+
+NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+ON_HOST = {**NO_DOCKER, "STACKBUILD_BUILD_ON_HOST": "true"}
+
+
+class HostBuilder:
+    """Runs the real build steps with no sandbox, and lists the names that it was given."""
+
+    def __init__(self):
+        self.built = []
+
+    def build(self, source, name, into, *, system, python, get_wheels, day, subdirectory=""):
+        self.built.append(name)
+        with temporary_folder() as scratch:
+            opened = open_source(source, name, subdirectory, scratch)
+            return build_wheel(HostRunner(), opened, get_wheels, day, into)
