@@ -1,5 +1,4 @@
 # For drivers before 418. Only PyTorch's own index has this build.
-# Set STACKBUILD_TORCH_INDEX to the root of PyTorch's wheel index; `build` then locks this.
 name: torch-1.4-cu92
 framework: torch==1.4.0+cu92
 python: 3.7

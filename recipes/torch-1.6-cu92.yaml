@@ -1,5 +1,4 @@
 # For drivers before 418. This is the build of PyTorch's own index.
-# Set STACKBUILD_TORCH_INDEX to the root of PyTorch's wheel index; `build` then locks this.
 name: torch-1.6-cu92
 framework: torch==1.6.0+cu92
 python: 3.8

@@ -1,5 +1,4 @@
 # The long-term support release, which only PyTorch's own index has.
-# Set STACKBUILD_TORCH_INDEX to the root of PyTorch's wheel index; `build` then locks this.
 name: torch-1.8-lts-cu111
 framework: torch==1.8.2+cu111
 python: 3.8

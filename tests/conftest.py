@@ -23,6 +23,9 @@ hypothesis_settings.load_profile("seeded")
 
 # No test waits minutes for a server that it has broken on purpose.
 os.environ["STACKBUILD_RETRY_SECONDS"] = "0"
+# No test reaches the public services that these two default to. Nothing listens on port 9.
+os.environ["STACKBUILD_DEBIAN_SNAPSHOT"] = "http://127.0.0.1:9/snapshot"
+os.environ["STACKBUILD_TORCH_INDEX"] = "http://127.0.0.1:9/whl"
 
 # A shell's `&` starts pytest deaf to Ctrl-C, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -55,10 +55,6 @@ def test_an_unlocked_entry_builds_from_torchs_index(cli, mirror, tmp_path, name)
     public = torch.partition("+")[0]
     mirror.add(*debian_base(), *tools, conda("python", f"{python}.1"), wheel("torch", public))
 
-    refused = cli("build", recipe, env=mirror.env | {"STACKBUILD_TORCH_INDEX": ""})
-    assert refused.returncode == 2
-    assert "STACKBUILD_TORCH_INDEX" in refused.stderr
-
     with Mirror(json_pages=False, upload_dates=False) as index:
         companions = {"torchvision": vision, "torchaudio": audio}
         wheels = [wheel(*pair, depends=[f"torch=={public}"]) for pair in companions.items()]

@@ -102,9 +102,14 @@ def test_the_nearest_python_stands_in_for_one_that_has_no_build():
 
 
 def test_the_own_index_serves_only_where_it_must_or_is_set(monkeypatch):
-    without = ask("torch==1.9.1+cu111", "3060", python="3.8")
-    assert (without.source, without.python) == ("conda-forge", "3.7")
-    assert "Python 3.8 and CUDA 11.1, from PyTorch's own wheel index" in without.alternatives[0]
+    assert ask("torch==1.9.1+cu111", "3060").source == "conda-forge"
+    assert ask("torch 1.9.0", "T4", python="3.9").source == "pypi"
+    by_tag = ask("torch==1.9.1+cu111", "3060", python="3.8")
+    assert (by_tag.source, by_tag.python) == ("index", "3.8")
+    on_cpu = ask("torch")
+    assert on_cpu.source == "conda-forge"
+    offered = on_cpu.alternatives[0].rpartition("ask for ")[2].removesuffix(".")
+    assert (ask(offered).source, ask(offered).requirement) == ("index", offered)
     assert ask("torch 2.7", "5090").index_folder == "cu128"
     monkeypatch.setenv("STACKBUILD_TORCH_INDEX", INDEX)
     with_it = ask("torch==1.9.1+cu111", "3060", python="3.8")
@@ -234,7 +239,6 @@ def test_each_choice_as_a_recipe_plans_to_the_same_stack(spec, gpus, driver, pyt
             cuda=choice.cuda or "none",
             cudnn=choice.cudnn,
             as_of=as_of,
-            index=choice.index_folder and f"{INDEX}/{choice.index_folder}",
         )
         stack, selected = plan(recipe), select(recipe)
     keys = ("framework", "version", "python", "cuda", "cudnn")

@@ -11,7 +11,6 @@ from stackbuild.compat.frameworks import framework_names, load_framework
 from stackbuild.compat.options import options_of
 from stackbuild.compat.plan import plan
 from stackbuild.compat.releases import NewerReleaseError
-from stackbuild.compat.selection import select
 from stackbuild.errors import InputError
 from stackbuild.recipe.model import Recipe
 
@@ -130,9 +129,12 @@ def test_an_index_supplies_torch_only_where_it_is_meant_to(monkeypatch):
     assert planned("torch 1.9", cuda="11.1").index is None
 
 
-def test_a_recipe_that_lacks_its_index_can_still_be_described():
-    chosen = select(recipe("torch 1.4", cuda="9.2"))
-    assert (chosen.option.release.version, chosen.python, chosen.index) == ("1.4.0", "3.7", None)
+def test_a_build_that_only_torchs_index_has_comes_from_the_public_one():
+    public = "https://download.pytorch.org/whl"
+    assert planned("torch 1.4", cuda="9.2").index == f"{public}/cu92"
+    assert planned("torch==1.8.2+cu111").index == f"{public}/lts/1.8/cu111"
+    assert planned("torch==1.9.1+cu111", python="3.8").index == f"{public}/cu111"
+    assert planned("torch==1.9.1+cu111", python="3.9").index is None
 
 
 @pytest.mark.parametrize(
@@ -162,8 +164,6 @@ def test_a_recipe_that_lacks_its_index_can_still_be_described():
         ("tf 1.15", {"cudnn": "7.4"}, "incompatible-cudnn", "can have cuDNN 7.6"),
         ("torch 2.4", {"cudnn": "8.9"}, "incompatible-cudnn", "brings its own"),
         ("tensorflow-cpu", {"cudnn": "8.1"}, "incompatible-cudnn", "Leave cudnn out"),
-        ("torch 1.4", {"cuda": "9.2"}, "index-needed", "STACKBUILD_TORCH_INDEX"),
-        ("torch==1.9.1+cu111", {"python": "3.8"}, "index-needed", "Python 3.7 and 3.9"),
     ],
 )
 def test_refuses_with_the_reason_and_what_exists(framework, keys, code, says):

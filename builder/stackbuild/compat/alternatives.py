@@ -12,7 +12,7 @@ from stackbuild.compat.ranking import Candidate, ranked, runs_on_host
 from stackbuild.compat.reasons import host_floor
 from stackbuild.compat.spec import Spec
 from stackbuild.compat.versions import agree, minor, numbers
-from stackbuild.compat.wording import described, driver_from, release_of
+from stackbuild.compat.wording import described, driver_from, release_of, requirement_of
 
 
 def instead_of(best: Candidate, spec: Spec, host: Host, python: str | None) -> Iterator[str]:
@@ -38,7 +38,7 @@ def nearest_candidates(
     """The nearest that runs, and then any further one that spares an index or JIT."""
     spec = replace(spec, tagged=False)
     offered: list[Candidate] = []
-    for releases in _by_distance(start, spec.framework.releases):
+    for releases in by_distance(start, spec.framework.releases):
         options = [
             o for o in options_of(spec.framework, releases) if bool(o.cuda) == bool(host.gpus)
         ]
@@ -46,13 +46,13 @@ def nearest_candidates(
         if found and found.runs != "no" and all(_spares(found, other) for other in offered):
             yield found
             offered.append(found)
-            if not found.lacks_index and found.runs != "jit":
+            if not found.on_public_index and found.runs != "jit":
                 return
 
 
 def _spares(found: Candidate, other: Candidate) -> bool:
     spares_jit = (found.runs, other.runs) == ("native", "jit")
-    return spares_jit or (other.lacks_index and not found.lacks_index)
+    return spares_jit or (other.on_public_index and not found.on_public_index)
 
 
 def beside(
@@ -61,22 +61,22 @@ def beside(
     """For a build that runs: what an index would add, or how to do without one."""
     best, *others = candidates
     release = best.chosen.option.release
-    if best.lacks_index and best.chosen.option.cuda is None:
+    if best.on_public_index and best.chosen.option.cuda is None:
         with_cuda = [
             option for option in options_of(spec.framework, [release], as_of) if option.cuda
         ]
-        plain = [c for c in ranked(spec, with_cuda, Host(), python) if not c.lacks_index]
+        plain = [c for c in ranked(spec, with_cuda, Host(), python) if not c.on_public_index]
         for found in plain[:1]:
             yield f"{described(found.chosen)}, is larger but needs no index, and runs on the CPU."
-    elif best.lacks_index:
+    elif best.on_public_index:
         nearest = nearest_candidates(release, spec, host, python)
-        yield from (f"{_offer(c)} It needs no index." for c in nearest if not c.lacks_index)
-    if best.lacks_index:
+        yield from (f"{_offer(c)} It needs no index." for c in nearest if not c.on_public_index)
+    if best.on_public_index:
         return
     for other in others:
         is_as_sure = other.runs == best.runs or other.runs == "native"
-        if other.lacks_index and is_as_sure and _is_better(other, best, python):
-            yield f"{_offer(other)} It needs {spec.framework.index_setting} set to that index."
+        if other.on_public_index and is_as_sure and _is_better(other, best, python):
+            yield f"{_offer(other)} To get it, ask for {requirement_of(other.chosen)}."
             return
 
 
@@ -103,7 +103,7 @@ def _driver_to_install(best: Candidate, host: Host) -> Iterator[str]:
     yield f"Install {driver_from(floor, host)}{up_to} and keep {release_of(best.chosen)}."
 
 
-def _by_distance(start: Release, releases: Sequence[Release]) -> list[list[Release]]:
+def by_distance(start: Release, releases: Sequence[Release]) -> list[list[Release]]:
     """The release itself, which may have another build, and then each series. Later wins a tie."""
     series: dict[str, list[Release]] = {}
     for release in releases:

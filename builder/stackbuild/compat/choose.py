@@ -15,7 +15,7 @@ from stackbuild.compat.releases import LookUp, OldReleaseError, matching_release
 from stackbuild.compat.selection import Selection, cuda_asked, has_cuda
 from stackbuild.compat.spec import Spec, parse_spec
 from stackbuild.compat.versions import agree, listed, minor, numbers
-from stackbuild.compat.wording import release_of, source_of, the_gpu
+from stackbuild.compat.wording import release_of, requirement_of, source_of, the_gpu
 from stackbuild.errors import InputError
 from stackbuild.recipe.model import NO_CUDA
 
@@ -40,7 +40,7 @@ class Choice:
     source: str | None = None
     """`pypi`, `conda-forge`, or `index` for the framework's own wheel index."""
     index_folder: str | None = None
-    """Such as `cu111`, where the recipe needs `index: ADDRESS/cu111` as no address is set."""
+    """Such as `cu111`, for a build from the framework's own index while no mirror of it is set."""
     catalogue: str | None = None
     """The name of the entry that is this very stack, if it runs."""
 
@@ -192,8 +192,8 @@ def _choice(best: Candidate, why: Sequence[str], offers: Sequence[str]) -> Choic
         runs=best.runs,
         reasons=tuple(why),
         alternatives=tuple(dict.fromkeys(offers)),
-        requirement=f"{name}=={version}" + (f"+{build.tag}" if build.source == "index" else ""),
+        requirement=requirement_of(chosen),
         source=build.source,
-        index_folder=(build.folder or build.tag) if best.lacks_index else None,
+        index_folder=(build.folder or build.tag) if best.on_public_index else None,
         catalogue=None if best.runs == "no" else best.catalogue,
     )

@@ -1,6 +1,5 @@
 """Turn a recipe into a stack. Nothing here looks at the network, the date or this machine's GPU."""
 
-from stackbuild.compat import refusals
 from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
 from stackbuild.compat.releases import LookUp
 from stackbuild.compat.selection import Selection, select
@@ -14,8 +13,6 @@ def plan(recipe: Recipe, look_up: LookUp | None = None) -> Stack:
     chosen = select(recipe, look_up)
     framework, option = chosen.framework, chosen.option
     build, cuda = option.build, option.cuda
-    if build.source == "index" and not chosen.index:
-        raise refusals.no_index(framework, option)
 
     # A recipe may name Python's patch level, which only the conda solver needs to know.
     python = max(chosen.python, recipe.python or "", key=numbers)

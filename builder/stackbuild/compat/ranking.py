@@ -10,7 +10,7 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs, cudnn_allows, worst
 from stackbuild.compat.options import Option
 from stackbuild.compat.pythons import default_python, pythons_apart
-from stackbuild.compat.selection import Selection, own_index
+from stackbuild.compat.selection import Selection, is_on_public_index, own_index
 from stackbuild.compat.spec import Spec
 from stackbuild.compat.verdict import verdict
 from stackbuild.compat.versions import agree
@@ -26,9 +26,9 @@ class Candidate:
     """The name of the entry that is this very stack, if it runs."""
 
     @property
-    def lacks_index(self) -> bool:
-        """It is on the framework's own index, and no address is set for that."""
-        return self.chosen.option.build.source == "index" and not self.chosen.index
+    def on_public_index(self) -> bool:
+        """Tells whether it comes from the framework's own index, with no mirror of that set."""
+        return is_on_public_index(self.chosen.option.build)
 
 
 def ranked(
@@ -38,13 +38,16 @@ def ranked(
 
     def merit(candidate: Candidate) -> tuple[object, ...]:
         chosen, runs = candidate.chosen, candidate.runs
+        apart = pythons_apart(python, chosen.python) if python else 0
         return (
             runs == "no",
             runs == "no" and runs_on_host(chosen, Host(host.gpus)) == "no",
             candidate.misses,
             runs == "unknown",
-            candidate.lacks_index,
-            pythons_apart(python, chosen.python) if python else 0,
+            # A tag such as +cu111 asks for the index's build, unless another has the same Python.
+            apart if spec.tagged else 0,
+            candidate.on_public_index,
+            apart,
             newest_first[chosen.option.release.version],
             runs == "jit",
             (chosen.option.build.source == "index") != spec.tagged,
@@ -64,7 +67,7 @@ def ranked(
 
 def _is_flawless(candidate: Candidate, python: str | None) -> bool:
     has_the_python = not python or agree(python, candidate.chosen.python)
-    return candidate.runs in ("native", "jit") and has_the_python and not candidate.lacks_index
+    return candidate.runs in ("native", "jit") and has_the_python and not candidate.on_public_index
 
 
 def runs_on_host(chosen: Selection, host: Host) -> Runs:
@@ -82,7 +85,7 @@ def _fitted(spec: Spec, option: Option, host: Host, python: str | None) -> Candi
 
     Where no Python is asked for, it is the catalogue's, as that stack is the one that is tested.
     """
-    index = own_index(spec.framework, option.build)
+    index = own_index(option.build)
     capabilities = [capability for gpu in host.gpus for capability in gpu.capabilities]
 
     known = [capability for capability in capabilities if capability]

@@ -31,11 +31,6 @@ def about_source(chosen: Selection) -> Iterator[str]:
             f"It is the package {build.package} from {source_of(chosen)}, built for CUDA "
             f"{build.cuda} and cuDNN {build.cudnn}{later}. {libraries[build.cuda_from]}."
         )
-    if build.source == "index" and not chosen.index:
-        yield (
-            f"That index needs its address: set {chosen.framework.index_setting}, or give the "
-            f"recipe `index: ADDRESS/{build.folder or build.tag}`."
-        )
 
 
 def about_gpu(chosen: Selection, gpu: Gpu) -> Iterator[str]:

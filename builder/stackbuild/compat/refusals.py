@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stackbuild.compat.cuda import known_toolkit, missing_sonames
 from stackbuild.compat.frameworks import Framework
-from stackbuild.compat.options import Option, options_of
+from stackbuild.compat.options import Option
 from stackbuild.compat.spec import Spec
 from stackbuild.compat.versions import agree, listed, major, minor, numbers
 from stackbuild.errors import InputError
@@ -89,25 +89,6 @@ def no_cudnn(framework: Framework, options: Sequence[Option], cudnn: str) -> Inp
         f"{_subject(framework, options)}{_on(options)} cannot have cuDNN {cudnn}{why}. "
         f"It can have cuDNN {listed(cudnns)}.",
         "Set cudnn to one of those, or leave it out to have it chosen.",
-    )
-
-
-def no_index(framework: Framework, option: Option) -> InputError:
-    build = option.build
-    hint = (
-        f"Add `index: ADDRESS/{build.folder or build.tag}` to the recipe, or set "
-        f"{framework.index_setting} to ADDRESS. {framework.title}'s install instructions give it."
-    )
-    without = [o for o in options_of(framework, [option.release]) if o.build.source != "index"]
-    if pythons := [own for o in without if o.cuda == option.cuda for own in o.pythons]:
-        hint += f" With Python {listed(pythons)}, no index is needed."
-    elif cudas := [other.cuda for other in without if other.cuda]:
-        hint += f" With CUDA {listed(cudas)}, no index is needed."
-    return InputError(
-        "index-needed",
-        f"{_subject(framework, [option])}{_on([option])} needs a build that only "
-        f"{framework.title}'s own wheel index has, and no address is set for that index.",
-        hint,
     )
 
 

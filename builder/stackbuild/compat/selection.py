@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from stackbuild.compat import refusals
-from stackbuild.compat.frameworks import Build, Framework
+from stackbuild.compat.frameworks import Build, Framework, find_framework
 from stackbuild.compat.options import Option, options_of
 from stackbuild.compat.pythons import default_python
 from stackbuild.compat.releases import LookUp, matching_releases, up_to_date
 from stackbuild.compat.spec import Spec, parse_spec
-from stackbuild.compat.versions import agree
+from stackbuild.compat.versions import agree, within
+from stackbuild.net.torch_index import TORCH_INDEX_VARIABLE, torch_index
 from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.settings_file import setting
 
@@ -20,7 +21,7 @@ class Selection:
     python: str
     cudnn: str | None
     index: str | None
-    """The extra wheel index. A build from the framework's own cannot be had while this is None."""
+    """The extra wheel index: the recipe's, or the framework's own for a build from there."""
 
 
 def select(recipe: Recipe, look_up: LookUp | None = None) -> Selection:
@@ -48,7 +49,7 @@ def select(recipe: Recipe, look_up: LookUp | None = None) -> Selection:
         option=option,
         python=default_python(pythons, option.release.day),
         cudnn=next((own for own in option.cudnns if not cudnn or agree(cudnn, own)), None),
-        index=recipe.index or own_index(spec.framework, option.build),
+        index=recipe.index or own_index(option.build),
     )
 
 
@@ -68,20 +69,35 @@ def _best(options: list[Option], spec: Spec, recipe: Recipe, cuda: str | None) -
     def rank(option: Option) -> tuple[bool, bool, bool]:
         build = option.build
         from_index = build.source == "index"
-        index = recipe.index or own_index(spec.framework, build)
         # A recipe's index may be there for other packages, so only a tag says that it is meant.
         meant = spec.tagged or (recipe.index or "").rstrip("/").endswith(f"/{build.tag}")
         built_for_another = bool(cuda and build.cuda and not agree(cuda, build.cuda))
-        unreachable = from_index and not index
-        return unreachable, built_for_another, not (from_index and index and meant)
+        # The public index is the last resort, which keeps the source of a recipe that needs none.
+        is_last = is_on_public_index(build) and not recipe.index
+        return is_last, built_for_another, is_last or not (from_index and meant)
 
     return min(options, key=rank)
 
 
-def own_index(framework: Framework, build: Build) -> str | None:
-    if build.source != "index" or not framework.index_setting:
+def is_on_public_index(build: Build) -> bool:
+    """Tells whether the build is from the framework's own index, and `torch-index` is not set."""
+    return build.source == "index" and not setting(TORCH_INDEX_VARIABLE)
+
+
+def own_index(build: Build) -> str | None:
+    """Returns the address of the folder that has the build, if it is from the framework's index."""
+    if build.source != "index":
         return None
-    found = setting(framework.index_setting)
-    if not found or not (root := found.value.rstrip("/")):
-        return None
+    root = torch_index().value.rstrip("/")
     return root if root.endswith(f"/{build.tag}") else f"{root}/{build.folder or build.tag}"
+
+
+def index_of_wheel(name: str, version: str) -> str | None:
+    """Returns where the framework's own index keeps a locked wheel, such as torch 1.9.1+cu111."""
+    public, _, tag = version.partition("+")
+    if not (tag and (framework := find_framework(name))):
+        return None
+    builds = (b for b in framework.builds if b.source == "index" and b.tag == tag)
+    known = next((build for build in builds if within(public, build.releases)), None)
+    # A release that is newer than the facts is in the folder that its tag names.
+    return own_index(known or Build(public, "index", name, "its tag", folder=tag))

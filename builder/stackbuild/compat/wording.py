@@ -10,6 +10,13 @@ def release_of(chosen: Selection) -> str:
     return f"{chosen.framework.title} {chosen.option.release.version}"
 
 
+def requirement_of(chosen: Selection) -> str:
+    """Returns the SPEC of this build, with a tag such as `+cu111` if it is from an index."""
+    build = chosen.option.build
+    tag = f"+{build.tag}" if build.source == "index" else ""
+    return f"{chosen.framework.name}=={chosen.option.release.version}{tag}"
+
+
 def source_of(chosen: Selection) -> str:
     own_index = f"{chosen.framework.title}'s own wheel index"
     sources = {"pypi": "PyPI", "conda-forge": "conda-forge", "index": own_index}

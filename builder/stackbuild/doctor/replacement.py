@@ -88,15 +88,14 @@ def _nearest(framework: Framework, version: str | None, host: Host) -> str | Non
     earlier = [r for r in releases if not version or numbers(r.version) <= numbers(version)]
     start = earlier[-1] if earlier else releases[0]
     found = list(nearest_candidates(start, parse_spec(framework.name), host, None))
-    best = min(found, key=lambda candidate: candidate.lacks_index, default=None)
+    best = min(found, key=lambda candidate: candidate.on_public_index, default=None)
     return best.chosen.option.release.version if best else None
 
 
 def _described(framework: Framework, choice: Choice) -> str:
     cuda = f"and CUDA {choice.cuda}" if choice.cuda else "on the CPU"
     stack = f"{framework.title} {choice.version} with Python {choice.python} {cuda}"
-    index = f" It needs {framework.index_setting} set." if choice.index_folder else ""
-    return f"{stack} {_HOW.get(choice.runs, 'comes nearest')}.{index}"
+    return f"{stack} {_HOW.get(choice.runs, 'comes nearest')}."
 
 
 def _with_a_gpu(spec: str, host: Host) -> str:

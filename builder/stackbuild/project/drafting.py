@@ -70,11 +70,9 @@ def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Dr
         reasons=(*choice.reasons, *dated),
     )
     if request.project:
-        can_try = not choice.index_folder or bool(draft.index)
-        # Any address lets an index's build be planned. It is never asked.
-        stack = plan(_as_recipe(draft if can_try else replace(draft, index="unset")), look_up)
+        stack = plan(_as_recipe(draft), look_up)
         with reporter.stage("trying the requirements"):
-            draft = _with_packages(draft, project, stack, sources if can_try else None, notes)
+            draft = _with_packages(draft, project, stack, sources, notes)
     return replace(
         draft,
         changes=tuple(dict.fromkeys(notes.changes)),
@@ -132,11 +130,6 @@ def _index(choice: Choice, project: Project, notes: Notes) -> str | None:
     elif choice.index_folder or choice.source == "index":
         for index in indexes:
             notes.omit(index, "a recipe has one extra index, and the framework needs it")
-        if choice.index_folder:
-            notes.warnings.append(
-                f"Before building, add `index: ADDRESS/{choice.index_folder}`, with the address"
-                " of the wheel index from the framework's install instructions."
-            )
         return None
     for index in indexes[1:]:
         notes.omit(index, "a recipe has one extra index")
@@ -157,7 +150,7 @@ def _as_recipe(draft: Draft) -> Recipe:
 
 
 def _with_packages(
-    draft: Draft, project: Project, stack: Stack, sources: Sources | None, notes: Notes
+    draft: Draft, project: Project, stack: Stack, sources: Sources, notes: Notes
 ) -> Draft:
     constraints = [need for need in project.constraints if holds(need, stack.python)]
     from_source = {source.name for source in project.sources}
@@ -173,11 +166,10 @@ def _with_packages(
             notes.omit(need, "another line pins a different version")
     needs = [need for need in combined.values() if need.name not in from_source]
     packages = Packages(beside_framework(needs, stack, notes), project.conda, constraints)
-    if sources:
-        try:
-            packages = sources.fit(packages, stack, notes)
-        except StackbuildError as failure:
-            notes.warnings.append(f"The requirements were not tried. {failure.message}")
+    try:
+        packages = sources.fit(packages, stack, notes)
+    except StackbuildError as failure:
+        notes.warnings.append(f"The requirements were not tried. {failure.message}")
     for constraint in packages.constraints:
         if all(constraint.name != need.name for need in needs):
             notes.omit(constraint, "a constraint on a package that may not be needed")

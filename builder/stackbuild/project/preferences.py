@@ -41,30 +41,41 @@ def preferred_choice(
         choice = choose(spec, host, python, None)
         if choice.python == python and _suits(usual, project.pythons):
             notes.changes.append(f"Python is {python}, as more pins install on it than on {usual}.")
-    if project.files and choice.index_folder == "cpu" and not project.torch_index:
+    is_asked_for = "+" in spec or (project.torch_index and not project.indexes)
+    if project.files and not choice.cuda and not is_asked_for and _avoids_index(choice, project):
         choice = _without_index(choose, choice)
     if host.gpus and project.cuda == NO_CUDA:
         notes.changes.append("The project has a CPU build. --gpu none would keep to one.")
     elif host.gpus and project.cuda and project.cuda != choice.cuda:
-        choice = _on_cuda(partial(choose, spec, host, python), choice, project.cuda, notes)
+        choice = _on_cuda(partial(choose, spec, host, python), choice, project, notes)
     if choice.python and not _suits(choice.python, project.pythons):
         asked = " or ".join(map(str, project.pythons))
         notes.changes.append(f"The project asks for Python {asked}, and gets {choice.python}.")
     return choice
 
 
-def _on_cuda(choose: Callable[[str], Choice], free: Choice, cuda: str, notes: Notes) -> Choice:
+def _on_cuda(
+    choose: Callable[[str], Choice], free: Choice, project: Project, notes: Notes
+) -> Choice:
     why = "no such build is on offer"
     with suppress(InputError):
-        held = choose(cuda)
+        held = choose(str(project.cuda))
         if _BEST_FIRST.index(held.runs) > _BEST_FIRST.index(free.runs):
             why = "that suits this GPU and driver better"
-        elif held.index_folder and not free.index_folder:
-            why = "the other build is on an index whose address is not set"
+        elif _avoids_index(held, project) and free.source != "index":
+            why = f"it needs no extra index. For the other build, give the SPEC {held.requirement}"
         else:
             return held
-    notes.changes.append(f"The project has CUDA {cuda}, and gets {free.cuda}: {why}.")
+    notes.changes.append(f"The project has CUDA {project.cuda}, and gets {free.cuda}: {why}.")
     return free
+
+
+def _avoids_index(choice: Choice, project: Project) -> bool:
+    """Tells whether a build from PyPI or conda-forge should replace this one, if there is one.
+
+    A project's own index takes the recipe's one `index:`, even where `torch-index` is set.
+    """
+    return bool(choice.index_folder or (choice.source == "index" and project.indexes))
 
 
 def _suits(python: str, ranges: Sequence[SpecifierSet]) -> bool:
@@ -87,10 +98,10 @@ def _best_pythons(ranges: Sequence[SpecifierSet], pins: Mapping[Need, Files]) ->
 def _without_index(choose: Choose, choice: Choice) -> Choice:
     """The same release's usual build, which has CUDA that it can do without."""
     usual = choose(choice.requirement.partition("+")[0], _ANY_GPU, choice.python, None)
-    if usual.index_folder or usual.runs == "no":
+    if usual.source == "index" or usual.runs == "no":
         return choice
     why = (
-        "With no GPU to use, the stack is for the CPU. The CPU build is on an index whose address"
-        f" is not set, so this is the larger CUDA {usual.cuda} build, which runs on the CPU too."
+        "With no GPU to use, the stack is for the CPU. The CPU build needs an extra index,"
+        f" so this is the larger CUDA {usual.cuda} build, which runs on the CPU too."
     )
     return replace(usual, reasons=(why,))
