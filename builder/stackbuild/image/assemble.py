@@ -44,11 +44,15 @@ class Assembler:
         self,
         lock: Lock,
         *,
+        name: str | None = None,
         recipe: str | None = None,
         labels: Mapping[str, str] | None = None,
         lenders: Sequence[Image] = (),
     ) -> Image:
-        """`recipe` is the text to carry, and `lenders` are trusted with this image alone."""
+        """Assembles the image, and stores it under `name` or else the lock's name.
+
+        `recipe` is the text to carry, and `lenders` are trusted with this image alone.
+        """
         if lock.run:
             raise InputError(
                 "needs-docker",
@@ -70,7 +74,7 @@ class Assembler:
         links = finish.stack_links(lock, _installed(built.values()))
         layers["settings, links and the lock"] = self._finish(files, links)
         config = _config(lock, labels or {}, steps=layers)
-        return self._store.save(lock.name, config, list(layers.values()))
+        return self._store.save(name or lock.name, config, list(layers.values()))
 
     def base_layer(self, lock: Lock) -> Layer:
         return self._packages(lock, [LayerPlan("debian", lock.base)])[0].layer

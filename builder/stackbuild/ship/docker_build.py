@@ -44,11 +44,13 @@ def build_with_docker(
     mirrors: Mirrors,
     index: str | None,
     wheels_folder: Path,
+    name: str | None = None,
     recipe: str | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> Image:
+    name = name or lock.name
     with (
-        engine.session(f"build {lock.name}") as api,
+        engine.session(f"build {name}") as api,
         temporary_folder() as context,
         store.in_use(),
     ):
@@ -58,7 +60,7 @@ def build_with_docker(
             _carry(lock, recipe, context)
         with reporter.stage("base"):
             base = _import_base(api, store, assembler.base_layer(lock))
-        tag = engine.tag_for(api, lock.name, reporter)
+        tag = engine.tag_for(api, name, reporter)
         proxy = load_proxy()
         with reporter.stage("docker build"):
             events = api.build(
@@ -76,7 +78,7 @@ def build_with_docker(
             follow_build(events, reporter)
         size = api.inspect_image(tag)["Size"]
         with reporter.stage("docker save"), reporter.task(f"Storing {tag}", size) as advance:
-            return store_saved(store, lock.name, counted(api.get_image(tag), advance))
+            return store_saved(store, name, counted(api.get_image(tag), advance))
 
 
 def network_arguments(
