@@ -9,7 +9,7 @@ from stackbuild.errors import InputError, StackbuildError
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
-from stackbuild.runtime.bubblewrap import refusal, working_command
+from stackbuild.runtime.bubblewrap import working_command
 from stackbuild.runtime.select import candidates, open_runtime
 from stackbuild.runtime.sharing import workdir_for
 from stackbuild.settings import Settings
@@ -20,15 +20,17 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 def failure_to_open(name, folder):
     settings = Settings(folder, folder / "cache")
+    store = Store(settings)
+    store.lock_of = lambda image: None
     with pytest.raises(StackbuildError) as caught:
-        open_runtime(name, Store(settings), Image("mine", "", "", {}, ()), settings, Reporter())
+        open_runtime(name, store, Image("mine", "", "", {}, ()), settings, Reporter())
     return caught.value
 
 
 @linux
 def test_with_no_runtime_each_gives_its_reason_and_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    monkeypatch.setattr("stackbuild.runtime.sandbox.HOST_RUNS_STACKS", False)
+    monkeypatch.setattr("stackbuild.runtime.embedded.HOST_RUNS_STACKS", False)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
     error = failure_to_open(None, tmp_path)
     assert error.code == "no-runtime"
@@ -39,7 +41,7 @@ def test_with_no_runtime_each_gives_its_reason_and_remedy(tmp_path, monkeypatch)
 
 def test_a_named_runtime_is_never_swapped_for_another(tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    monkeypatch.setattr("stackbuild.runtime.sandbox.HOST_RUNS_STACKS", False)
+    monkeypatch.setattr("stackbuild.runtime.embedded.HOST_RUNS_STACKS", False)
     error = failure_to_open("sandbox", tmp_path)
     assert error.code == "no-runtime"
     assert "docker" not in error.message
@@ -63,20 +65,11 @@ def test_docker_takes_over_where_bubblewrap_is_refused(real_stack, tmp_path, mon
     bwrap.parent.mkdir()
     bwrap.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
     bwrap.chmod(0o755)
-    monkeypatch.setattr("stackbuild.runtime.sandbox.sandbox_folder", lambda *_: tmp_path)
+    monkeypatch.setattr("stackbuild.runtime.embedded.sandbox_folder", lambda *_: tmp_path)
+    monkeypatch.setenv("PATH", str(bwrap.parent))
     with pytest.raises(StackbuildError, match="setting up uid map"):
         working_command(bwrap)
     assert runtime_or_skip(None, real_stack).name == "docker"
-
-
-def test_ubuntus_ban_on_user_namespaces_comes_with_the_command_that_lifts_it(tmp_path):
-    switch = tmp_path / "kernel/apparmor_restrict_unprivileged_userns"
-    switch.parent.mkdir()
-    switch.write_text("1\n")
-    command = "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"
-    assert command in refusal("denied", tmp_path).hint
-    switch.write_text("0\n")
-    assert "sysctl" not in refusal("denied", tmp_path).hint
 
 
 @linux

@@ -1,5 +1,6 @@
 """Opening a runtime in a test, and images derived from a real stack."""
 
+import os
 import sys
 from contextlib import contextmanager
 
@@ -21,6 +22,16 @@ TAKING_THE_TERMINAL = (
     "os.execv(sys.argv[1], sys.argv[1:])",
 )
 """Put before a command in a new session, this makes its stdin the controlling terminal."""
+
+
+def without_runtimes(folder):
+    """Returns variables under which neither the system's bubblewrap nor Docker works."""
+    bwrap = folder / "no-runtimes" / "bwrap"
+    bwrap.parent.mkdir(exist_ok=True)
+    bwrap.write_text("#!/bin/sh\necho 'bwrap: No permissions to create a namespace' >&2; exit 1")
+    bwrap.chmod(0o755)
+    path = f"{bwrap.parent}{os.pathsep}{os.environ['PATH']}"
+    return {"PATH": path, "DOCKER_HOST": f"unix://{folder}/absent.sock"}
 
 
 def runtime_or_skip(name, stack, image=None):

@@ -21,8 +21,12 @@ from stackbuild.units import in_bytes
 from stackbuild.verify.check import Check, GpuWishes
 
 if TYPE_CHECKING:
+    from stackbuild.cli.stacks import Locked
     from stackbuild.image.model import Image
     from stackbuild.image.store import Store
+
+_UNTESTED = "smoke test"
+"""The skipped check that stands for the whole smoke test where no runtime works."""
 
 
 def _labels(context: click.Context, option: click.Option, texts: Sequence[str]) -> dict[str, str]:
@@ -79,17 +83,52 @@ def build(
     locked = locked_stack(stack, settings, terminal)
     store = Store(settings)
     with store.in_use(), explaining_steps():
+        if not (no_test or builder):
+            _check_runtime(locked, brought, store, settings, terminal)
         image = build_image(locked, builder, labels, store, settings, terminal, brought)
         checks = [] if no_test else _check_build(image, builder, store, settings, terminal)
+    tested = bool(checks) and not any(check.name == _UNTESTED for check in checks)
     if as_json:
         built = {"name": image.name, "digest": image.digest, "size": image.size}
-        print_json(built | {"layout": str(store.layout)} | checks_json(checks))
+        print_json(built | {"layout": str(store.layout), "tested": tested} | checks_json(checks))
     else:
         if checks:
             print_checks(checks)
-        verdict = ", but it FAILED its test" if exit_code(checks) else ""
+        verdict = "" if tested or no_test else ", but it was NOT tested"
+        if exit_code(checks):
+            verdict = ", but it FAILED its test"
         click.echo(f"Built {image.name} ({in_bytes(image.size)}, {image.digest[:19]}){verdict}.")
     return exit_code(checks)
+
+
+def _check_runtime(
+    locked: "Locked",
+    brought: Sequence[Path],
+    store: "Store",
+    settings: Settings,
+    reporter: Reporter,
+) -> None:
+    """Says before the download that the stack could not run here.
+
+    Where a few commands would make it run, the build stops for them. Any other machine with no
+    runtime, such as a Mac or a container, can only be building to export or push, and goes on.
+    """
+    from stackbuild.cli.stacks import downloads_for
+    from stackbuild.runtime.select import BlockedError, candidates, require_runtime
+
+    if "wsl" in candidates(None):  # `wsl install` comes next, and tests the stack.
+        return
+    if brought:  # bubblewrap may be among them.
+        downloads_for(locked, brought, settings, reporter)
+    try:
+        require_runtime(store, locked.lock, settings, reporter)
+    except BlockedError as error:
+        error.hint += "\nThen build again. To build only for `export` or `push`, add --no-test."
+        raise
+    except StackbuildError as error:
+        if error.code != "no-runtime":
+            raise
+        reporter.warn(f"{error.message}\n{error.hint}\nThe stack will be built, but not tested.")
 
 
 def _check_build(
@@ -112,7 +151,7 @@ def _check_build(
     except StackbuildError as error:
         if error.code != "no-runtime":
             raise
-        checks = [Check("smoke test", "skipped", f"{error.message}\n{error.hint}")]
+        checks = [Check(_UNTESTED, "skipped", f"{error.message}\n{error.hint}")]
     else:
         gpu = GpuWishes(for_this_machine=False)
         checks = smoke_test(opened, opened.lock(), gpu, audit, reporter)

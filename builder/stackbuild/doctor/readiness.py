@@ -48,30 +48,41 @@ def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
     """None where there is no sandbox to be had."""
     if not HOST_RUNS_STACKS:
         return None
-    from stackbuild.runtime.bubblewrap import KERNEL_SETTINGS, refusal, working_command
+    from stackbuild.runtime.bubblewrap import first_working, working_command
 
+    own = next(settings.home.glob("sandboxes/[!.]*/*/*/bin/bwrap"), None)
+    unshare = shutil.which("unshare")
     try:
-        if bwrap := next(settings.home.glob("sandboxes/[!.]*/*/*/bin/bwrap"), None):
-            working_command(bwrap)
-            return Readiness("sandbox", True, "bubblewrap starts.")
-        # Not the system's bwrap, for which AppArmor may make an exception that ours does not get.
-        if not (unshare := shutil.which("unshare")):
+        if own:
+            program, *_ = first_working(lambda: working_command(own))
+        elif unshare:  # It stands in for the lock's bubblewrap, which is not downloaded yet.
+            program, *_ = first_working(lambda: _working_unshare(unshare, seconds))
+        else:
             return Readiness("sandbox", None, "The first build fetches bubblewrap, and tries it.")
-        for namespaces in (_NAMESPACES[-1:], _NAMESPACES):  # Root needs no user namespace.
-            trial = subprocess.run(
-                [unshare, *namespaces, unshare, "--version"],
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=seconds,
-            )
-            if trial.returncode == 0:
-                return Readiness("sandbox", True, "The system allows the namespaces that it needs.")
-        raise refusal(trial.stderr.strip(), KERNEL_SETTINGS)
     except StackbuildError as error:
         return _refused("sandbox", error)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Readiness("sandbox", None, f"It could not be tried: {error}.")
+    if program == unshare:
+        return Readiness("sandbox", True, "The system allows the namespaces that it needs.")
+    which = "bubblewrap" if program == str(own) else f"The system's bubblewrap, {program},"
+    return Readiness("sandbox", True, f"{which} starts.")
+
+
+def _working_unshare(unshare: str, seconds: float) -> tuple[str, ...]:
+    from stackbuild.runtime.bubblewrap import KERNEL_SETTINGS, refusal
+
+    for namespaces in (_NAMESPACES[-1:], _NAMESPACES):  # Root needs no user namespace.
+        trial = subprocess.run(
+            [unshare, *namespaces, unshare, "--version"],
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+        if trial.returncode == 0:
+            return (unshare, *namespaces)
+    raise refusal(trial.stderr.strip(), KERNEL_SETTINGS)
 
 
 def docker_readiness() -> Readiness:

@@ -1,8 +1,9 @@
 """Getting bubblewrap to start on this machine, and laying an image out as its root."""
 
 import os
+import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -15,21 +16,51 @@ _AS_ROOT = ("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "
 
 _TOP = PurePosixPath("/")
 KERNEL_SETTINGS = Path("/proc/sys")
-# Each setting that can forbid user namespaces: the value that does, and one that allows them.
-_SWITCHES = {
-    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
-    "kernel.unprivileged_userns_clone": ("0", "1"),
-    "user.max_user_namespaces": ("0", "15000"),
-}
+_APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
+# AppArmor lets the namespace be made, and then denies its use. A container, which shows its host's
+# settings, refuses to make it.
+_NOT_APPARMOR = ("No permissions to creat", "failed: Operation not permitted")
+# The settings that forbid user namespaces while they are 0, each with a value that allows them.
+_SWITCHES = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 15000}
+
+APPARMOR_PROFILES = Path("/etc/apparmor.d")
+# Only root can replace this program. The profile has the name of the one that Ubuntu 25.04 brings,
+# so that after an upgrade one replaces the other: two profiles for one path would conflict.
+APPARMOR_PROFILE = "abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }"
 
 
 class ForbiddenError(StackbuildError):
-    """The sandbox would work but for a setting of the kernel."""
+    """The sandbox would work but for a setting of this machine, which the hint changes."""
+
+
+class NoProgramsError(StackbuildError):
+    """The disk lets no program run, so no other bubblewrap could start a stack from it either."""
+
+
+def first_working(own: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+    """Returns the command from `own`, or else the system's bubblewrap, which AppArmor may allow.
+
+    If neither works, this raises the error from `own`, unless only the other can be remedied.
+    """
+    try:
+        return own()
+    except NoProgramsError:
+        raise
+    except StackbuildError as error:
+        if not (system := shutil.which("bwrap")):
+            raise
+        try:
+            return working_command(Path(system))
+        except ForbiddenError:
+            raise
+        except StackbuildError:
+            raise error from None
 
 
 def working_command(bwrap: Path) -> tuple[str, ...]:
-    """bwrap with the privilege options under which a trial run succeeds."""
-    trial = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", str(bwrap), "--version")
+    """Returns bwrap with the privilege options under which a trial run succeeds."""
+    # --ro-bind-try, from version 0.3.1, is the newest option that the sandbox uses.
+    trial = ("--ro-bind-try", "/", "/", "--proc", "/proc", "--dev", "/dev", str(bwrap), "--version")
     for privileges in (_AS_ROOT, _AS_USER) if os.getuid() == 0 else (_AS_USER,):
         command = (str(bwrap), *privileges)
         try:
@@ -37,7 +68,8 @@ def working_command(bwrap: Path) -> tuple[str, ...]:
                 [*command, *trial], env={}, capture_output=True, encoding="utf-8", errors="replace"
             )
         except OSError as error:
-            raise StackbuildError(
+            kind = NoProgramsError if isinstance(error, PermissionError) else StackbuildError
+            raise kind(
                 "no-sandbox",
                 f"Cannot start {bwrap}: {error.strerror}.",
                 "It needs glibc, and a STACKBUILD_HOME on a disk that allows programs to run.",
@@ -48,9 +80,20 @@ def working_command(bwrap: Path) -> tuple[str, ...]:
 
 
 def refusal(complaint: str, kernel_settings: Path) -> StackbuildError:
-    for name, (forbidding, allowing) in _SWITCHES.items():
-        switch = kernel_settings.joinpath(*name.split("."))
-        if os.access(switch, os.R_OK) and switch.read_text("ascii").strip() == forbidding:
+    """Returns the error for a namespace that was refused, with the narrowest remedy."""
+
+    def setting(name: str) -> str | None:
+        file = kernel_settings.joinpath(*name.split("."))
+        return file.read_text("ascii").strip() if os.access(file, os.R_OK) else None
+
+    if setting(_APPARMOR_SWITCH) == "1" and not any(words in complaint for words in _NOT_APPARMOR):
+        return ForbiddenError(
+            "no-sandbox",
+            f"AppArmor allows user namespaces only to programs with a profile ({complaint}).",
+            "\n  ".join(["Allow them to the system's bubblewrap alone:", *apparmor_commands()]),
+        )
+    for name, allowing in _SWITCHES.items():
+        if setting(name) == "0":
             return ForbiddenError(
                 "no-sandbox",
                 f"This system forbids user namespaces ({complaint}).",
@@ -63,6 +106,16 @@ def refusal(complaint: str, kernel_settings: Path) -> StackbuildError:
         "It needs user namespaces, which containers and WSL1 usually lack. "
         "Run stackbuild on the host or in WSL2, or ask the administrator to allow them.",
     )
+
+
+def apparmor_commands() -> Iterator[str]:
+    """Yields the commands that let /usr/bin/bwrap run. A profile that is already there is kept."""
+    yield "sudo apt-get install -y bubblewrap"
+    ubuntus, ours = APPARMOR_PROFILES / "bwrap-userns-restrict", APPARMOR_PROFILES / "bwrap"
+    profile = ubuntus if ubuntus.exists() else ours
+    if not profile.exists():
+        yield f"echo '{APPARMOR_PROFILE}' | sudo tee {profile}"
+    yield f"sudo apparmor_parser -r {profile}"
 
 
 def add_mount_points(root: Path, files: Iterable[str]) -> None:

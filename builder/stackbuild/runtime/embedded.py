@@ -1,14 +1,40 @@
-"""The bubblewrap that a lock names, ready to run on the host."""
+"""Finds a bubblewrap that runs on the host: the one that a lock names, or the system's."""
 
 import hashlib
+import platform
 from pathlib import Path
 
+from stackbuild.errors import StackbuildError
 from stackbuild.image import places
 from stackbuild.image.roots import extract
 from stackbuild.image.store import Store
 from stackbuild.lock.model import Lock
+from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
+from stackbuild.runtime.bubblewrap import first_working, working_command
 from stackbuild.settings import Settings
+
+
+def working_bwrap(
+    store: Store, lock: Lock, settings: Settings, reporter: Reporter
+) -> tuple[str, ...]:
+    """Returns a bubblewrap command that starts here, or raises `no-sandbox` with the reason."""
+    if not HOST_RUNS_STACKS:
+        raise StackbuildError(
+            "no-sandbox",
+            f"It needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}.",
+            "Use a Linux machine with an Intel or AMD processor. On Windows, WSL2 is one.",
+        )
+
+    def from_lock() -> tuple[str, ...]:
+        try:
+            folder = sandbox_folder(store, lock, settings, reporter)
+        except StackbuildError as error:
+            message = f"Cannot get bubblewrap. {error.message}"
+            raise StackbuildError("no-sandbox", message, error.hint) from None
+        return working_command(folder / "bin" / "bwrap")
+
+    return first_working(from_lock)
 
 
 def sandbox_folder(store: Store, lock: Lock, settings: Settings, reporter: Reporter) -> Path:

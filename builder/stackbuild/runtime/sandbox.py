@@ -6,7 +6,6 @@ the terminal, job control and loopback servers work as they do outside.
 
 import json
 import os
-import platform
 import signal
 import subprocess
 import tempfile
@@ -16,17 +15,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from stackbuild.errors import StackbuildError
 from stackbuild.holds import Hold, temporary_folder
 from stackbuild.image.model import Image
 from stackbuild.image.roots import held_root
 from stackbuild.image.store import Store
-from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
-from stackbuild.runtime.bubblewrap import add_mount_points, image_options, working_command
+from stackbuild.runtime.bubblewrap import add_mount_points, image_options
 from stackbuild.runtime.console import in_foreground
 from stackbuild.runtime.driver import Passthrough, find_passthrough
-from stackbuild.runtime.embedded import sandbox_folder
+from stackbuild.runtime.embedded import working_bwrap
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -49,20 +46,8 @@ _FRESH_FOLDERS = {
 
 
 def open_sandbox(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Sandbox":
-    if not HOST_RUNS_STACKS:
-        raise StackbuildError(
-            "no-sandbox",
-            f"It needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}.",
-            "Use a Linux machine with an Intel or AMD processor. On Windows, WSL2 is one.",
-        )
-    lock = store.lock_of(image)
-    try:
-        folder = sandbox_folder(store, lock, settings, reporter)
-    except StackbuildError as error:
-        message = f"Cannot get bubblewrap. {error.message}"
-        raise StackbuildError("no-sandbox", message, error.hint) from None
     # Tried before the image is unpacked, which takes gigabytes.
-    bwrap = working_command(folder / "bin" / "bwrap")
+    bwrap = working_bwrap(store, store.lock_of(image), settings, reporter)
     root, hold = held_root(store, image.layers)
     add_mount_points(root, _HOST_NETWORK_FILES)
     return Sandbox(store, image, settings, reporter, bwrap, root, hold)
@@ -172,7 +157,7 @@ class Sandbox(Runtime):
         for link, target in driver.links.items():
             yield from ("--symlink", target, link)
         for path, descriptor in files.items():
-            yield from ("--perms", "0644", "--ro-bind-data", str(descriptor), path)
+            yield from ("--ro-bind-data", str(descriptor), path)
         for mount in launch.mounts:
             yield from (
                 "--bind" if mount.writable else "--ro-bind",

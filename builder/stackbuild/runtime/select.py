@@ -1,16 +1,25 @@
 """Picks the first runtime that works on this machine."""
 
 import sys
+from collections.abc import Callable
+from typing import TypeVar
 
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
+from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
 from stackbuild.runtime.bubblewrap import ForbiddenError
 from stackbuild.runtime.protocol import Runtime
 from stackbuild.settings import Settings
 
 RUNTIMES = ("sandbox", "docker", "wsl")
+
+_Result = TypeVar("_Result")
+
+
+class BlockedError(StackbuildError):
+    """No runtime works, but the sandbox will once the commands in the hint have been run."""
 
 
 def candidates(name: str | None) -> tuple[str, ...]:
@@ -28,26 +37,51 @@ def open_runtime(
     name: str | None, store: Store, image: Image, settings: Settings, reporter: Reporter
 ) -> Runtime:
     """The named runtime, or with no name the first of this system's that starts."""
+    opened, refusals = _first_that_works(
+        name, image.name, lambda candidate: _open(candidate, store, image, settings, reporter)
+    )
+    for refused, why in refusals.items():
+        if refused == "wsl" or isinstance(why, ForbiddenError):  # These the user can cure.
+            reporter.note(
+                f"Using Docker. {why.message} {why.hint}\n`--runtime docker` hides this note."
+            )
+    return opened
+
+
+def require_runtime(store: Store, lock: Lock, settings: Settings, reporter: Reporter) -> None:
+    """Raises `no-runtime` unless the sandbox or Docker works. This needs no image."""
+
+    def attempt(candidate: str) -> None:
+        if candidate == "sandbox":
+            from stackbuild.runtime.embedded import working_bwrap
+
+            working_bwrap(store, lock, settings, reporter)
+        else:
+            from stackbuild.ship.engine import connect
+
+            connect().close()
+
+    _first_that_works(None, lock.name, attempt)
+
+
+def _first_that_works(
+    name: str | None, stack: str, attempt: Callable[[str], _Result]
+) -> tuple[_Result, dict[str, StackbuildError]]:
+    """Returns the result of the first attempt that succeeds, and the refusals before it."""
     refusals: dict[str, StackbuildError] = {}
     for candidate in candidates(name):
         try:
-            opened = _open(candidate, store, image, settings, reporter)
+            return attempt(candidate), refusals
         except StackbuildError as error:
             # Any other error, such as a damaged image, is not cured by another runtime.
             if error.code != f"no-{candidate}":
                 raise
             refusals[candidate] = error
-            continue
-        for refused, why in refusals.items():
-            if refused == "wsl" or isinstance(why, ForbiddenError):  # These the user can cure.
-                reporter.note(
-                    f"Using Docker. {why.message} {why.hint} `--runtime docker` hides this note."
-                )
-        return opened
     reasons = "".join(f"\n  {runtime}: {error.message}" for runtime, error in refusals.items())
-    raise StackbuildError(
+    kind = BlockedError if isinstance(refusals.get("sandbox"), ForbiddenError) else StackbuildError
+    raise kind(
         "no-runtime",
-        f"Cannot run {image.name} on this machine.{reasons}",
+        f"Cannot run {stack} on this machine.{reasons}",
         "\n".join(f"For {runtime}: {error.hint}" for runtime, error in refusals.items()),
     )
 
