@@ -14,7 +14,15 @@ from stackbuild.image.layer_cache import layer_key, recall, remember, write_laye
 from stackbuild.image.lending import Lenders, Loan, layer_list
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.packages import Ready, package_layers
-from stackbuild.image.plan import BuiltLayer, LayerPlan, plan_layers, settle_collisions
+from stackbuild.image.plan import (
+    BuiltLayer,
+    LayerPlan,
+    check_room,
+    follow_links,
+    has_clash,
+    plan_layers,
+    settle_collisions,
+)
 from stackbuild.image.store import Store
 from stackbuild.image.writer import MTIME, LayerWriter
 from stackbuild.lock.model import Lock, LockedFile
@@ -71,8 +79,9 @@ class Assembler:
             layers["local wheels"] = self._wheels(wheels)
         files = finish.stack_files(lock) | ({places.RECIPE: recipe.encode()} if recipe else {})
         files[places.LAYER_LIST] = layer_list(built, bytecode, lock.python)
-        links = finish.stack_links(lock, _installed(built.values()))
-        layers["settings, links and the lock"] = self._finish(files, links)
+        links = dict(finish.stack_links(lock, _installed(built.values())))
+        check_room([*files, *links], built)
+        layers["settings, links and the lock"] = self._finish(files, links.items())
         config = _config(lock, labels or {}, steps=layers)
         return self._store.save(name or lock.name, config, list(layers.values()))
 
@@ -85,6 +94,13 @@ class Assembler:
     def _settled(self, lock: Lock, lenders: Lenders, compiler: Compiler) -> tuple[_Built, _Loans]:
         plans = plan_layers(lock)
         built, loans = self._made_or_lent(lock, plans, lenders, compiler.start_on)
+        if loans and has_clash(built):  # An image's list of layers does not say where links point.
+            lenders = Lenders(self._store, (), self._reporter)
+            built, loans = self._made_or_lent(lock, plans, lenders)
+        # Files that move may meet another link, so this repeats until nothing more moves.
+        while (followed := follow_links(lock, built)) != plans:
+            plans = followed
+            built, loans = self._made_or_lent(lock, plans, lenders)
         settled, collisions = settle_collisions(lock, plans, list(built.values()))
         if settled != plans:
             built, loans = self._made_or_lent(lock, settled, lenders)

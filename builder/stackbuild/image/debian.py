@@ -15,7 +15,7 @@ from stackbuild.archives.safety import inside, whole
 from stackbuild.archives.tar import Member, decompressed, read_tar
 from stackbuild.image import places
 from stackbuild.image.dpkg import Installed, alternatives, database
-from stackbuild.image.writer import LayerWriter
+from stackbuild.image.writer import LayerWriter, followed, not_a_folder
 
 # A `lib` folder in any layer would replace the link beneath it, so paths are rewritten instead.
 _LINKS = {
@@ -40,10 +40,10 @@ _CERTIFICATES = "/usr/share/ca-certificates/"
 _UNWANTED = re.compile(r"/usr/share/(man/|info/|locale/|lintian/|doc/(?![^/]+(/copyright)?$))")
 
 
-def add_base(writer: LayerWriter, debs: Sequence[Path]) -> None:
+def add_base(writer: LayerWriter, debs: Sequence[Path]) -> list[Installed]:
     for path, target in _LINKS.items():
         writer.symlink(path, target)
-    packages = [_unpack(writer, deb) for deb in debs]
+    packages = [_unpack(writer, deb, base=writer) for deb in debs]
     for folder in _FOLDERS:
         writer.folder(folder)
     writer.folder("/run/lock", 0o1777)
@@ -51,13 +51,15 @@ def add_base(writer: LayerWriter, debs: Sequence[Path]) -> None:
     for path, content in _system_files(kept):
         writer.small_file(path, content)
     _register(writer, packages, beneath=[])
+    return packages
 
 
 def add_to_base(writer: LayerWriter, debs: Sequence[Path], base: Sequence[Path]) -> None:
     # dpkg keeps one status file, so this layer's has to cover the base's packages too.
     discard = LayerWriter(_Discard(), lambda byte_count: None)
-    beneath = [_unpack(discard, deb) for deb in base]
-    _register(writer, [_unpack(writer, deb) for deb in debs], beneath)
+    beneath = add_base(discard, base)
+    writer.links_to_follow |= discard.links_to_follow
+    _register(writer, [_unpack(writer, deb, base=discard) for deb in debs], beneath)
 
 
 class _Discard:
@@ -81,7 +83,12 @@ def _system_files(kept: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
     yield "/etc/apt/sources.list", b"".join(line + b"\n" for line in sources)
 
 
-def _unpack(writer: LayerWriter, deb: Path) -> Installed:
+def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> Installed:
+    """Unpacks a package over the system that `base` holds.
+
+    As with dpkg, a link never replaces a folder, and a folder never replaces a link: its files
+    go where the link points.
+    """
     control = {
         posixpath.basename(member.name): whole(content)
         for member, content in _members(deb, "control.tar")
@@ -91,18 +98,24 @@ def _unpack(writer: LayerWriter, deb: Path) -> Installed:
     for member, content in _members(deb, "data.tar"):
         listed = inside("/", member.name)
         package.paths.append(listed)
-        path = _merged(listed)
+        path = writer.real_path(_merged(listed))
         if member.isfile() and (listed in package.conffiles or _is_template(listed)):
             package.kept[listed] = whole(content)
             content = iter([package.kept[listed]])
         if member.isdir():
+            if (path := followed(path, writer.links_to_follow)) in base.listing:
+                raise not_a_folder(path)
             writer.folder(path, member.mode, (member.uid, member.gid))
         elif _UNWANTED.match(path):
             continue
         elif member.isfile():
             writer.file(path, member.size, content, member.mode, (member.uid, member.gid))
-        elif member.issym() or member.islnk():
+        elif (member.issym() or member.islnk()) and not (
+            path in writer.folders or path in base.folders
+        ):
             writer.copy_link(member, path, lambda name: _merged(inside("/", name)))
+            if (link := writer.listing.get(path)) and link.target:
+                writer.links_to_follow[path] = _merged(link.target)
     return package
 
 

@@ -47,8 +47,8 @@ def layer_list(
             "files": [file.sha256 for file in plan.files],
             "python": python if is_tied_to_python(plan, layer, python) else None,
             "bytecode": bytecode[plan].diff_id if plan in bytecode else None,
-            "listing": layer.listing,
-            "left_out": layer.left_out,
+            "listing": dict(map(_without_target, layer.listing.items())),
+            "left_out": list(map(_without_target, layer.left_out)),
         }
         for plan, layer in built.items()
         if _is_lendable(plan)
@@ -56,10 +56,15 @@ def layer_list(
     return json.dumps({"format": FORMAT, "layers": entries}, separators=(",", ":")).encode()
 
 
+def _without_target(entry: tuple[str, Listed]) -> tuple[str, tuple[str, int]]:
+    path, listed = entry
+    return path, (listed.owner, listed.checksum)
+
+
 def _is_lendable(plan: LayerPlan) -> bool:
     """Debian's loader and Python run on the host, to compile bytecode."""
     runs_here = plan.kind == "debian" or any(file.name == "python" for file in plan.files)
-    return not (runs_here or plan.omit)
+    return not (runs_here or plan.omit or plan.links_to_follow)
 
 
 class Lenders:

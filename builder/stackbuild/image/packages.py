@@ -57,4 +57,5 @@ def _key(plan: LayerPlan, python: str | None) -> str:
     """`python` is None for a layer such as CUDA's, which stacks of any Python then share."""
     files = [(owner_name(file), file.filename, file.sha256) for file in plan.files]
     beneath = [file.sha256 for file in plan.beneath]
-    return layer_key(plan.kind, files, beneath, sorted(plan.omit), python)
+    links = sorted(plan.links_to_follow)
+    return layer_key(plan.kind, files, beneath, sorted(plan.omit), python, *links)

@@ -1,13 +1,14 @@
 """Decide which packages share a layer, and who wins where two hold the same path."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from stackbuild.errors import StackbuildError
 from stackbuild.image import places
 from stackbuild.image.model import Layer
-from stackbuild.image.writer import Listed
+from stackbuild.image.writer import Listed, with_parents
 from stackbuild.lock.model import Lock, LockedFile
 
 BIG = 8 << 20
@@ -23,7 +24,9 @@ class LayerPlan:
     beneath: tuple[LockedFile, ...] = ()
     """The Debian base, for a layer that adds to it."""
     omit: frozenset[str] = frozenset()
-    """Paths that a later package holds, though in a lower layer."""
+    """Paths where another package wins, although this layer would cover it."""
+    links_to_follow: frozenset[tuple[str, str]] = frozenset()
+    """Other packages' links, with their targets, at paths where this layer has a folder."""
 
     @property
     def label(self) -> str:
@@ -66,11 +69,90 @@ def is_tied_to_python(plan: LayerPlan, built: BuiltLayer, python: str) -> bool:
     return is_noarch or any(path.startswith(site) for path in built.listing)
 
 
+def has_clash(built: Mapping[LayerPlan, BuiltLayer]) -> bool:
+    """Tells whether one package has a link or a file where another has a folder."""
+    entries = _entries(built)
+    return not _folders(entries).keys().isdisjoint(dict(entries))
+
+
+def follow_links(lock: Lock, built: Mapping[LayerPlan, BuiltLayer]) -> list[LayerPlan]:
+    """Returns plans that write through a link wherever one package's link is another's folder.
+
+    conda and pip write through such a link too. Any other clash is refused.
+    """
+    rank = _ranks(lock)
+    winners = dict(sorted(_entries(built), key=lambda entry: rank.get(entry[1].owner, -1)))
+    folders = _folders(winners.items())
+
+    def leads_nowhere(link: Listed) -> bool:
+        is_there = link.target in folders or any(x in winners for x in with_parents(link.target))
+        return bool(link.target) and not (is_there or _is_in_prefix(link.target))
+
+    # A link to a folder on the package's build machine hides no file, so it gives way.
+    stray = {path for path, link in winners.items() if path in folders and leads_nowhere(link)}
+    settled = []
+    for plan, layer in built.items():
+        entries = _entries({plan: layer})
+        links = set(plan.links_to_follow)
+        for folder, owner in _folders(entries).items():
+            if folder in winners and folder not in stray:
+                # Debian's layers have followed their own links, and stay out of the prefix's.
+                if plan.kind == "debian" or not _is_in_prefix(winners[folder].target):
+                    raise _clash(folder, winners[folder], owner)
+                links.add((folder, winners[folder].target))
+        omit = plan.omit | stray.intersection(dict(entries))
+        settled.append(replace(plan, omit=omit, links_to_follow=frozenset(links)))
+    return settled
+
+
+def _is_in_prefix(path: str) -> bool:
+    return f"{path}/".startswith(f"{places.PREFIX}/")
+
+
+def check_room(paths: Iterable[str], built: Mapping[LayerPlan, BuiltLayer]) -> None:
+    """Refuses packages that would lose files when stackbuild adds its own at `paths`."""
+    ours = [(path, Listed("stackbuild", 0)) for path in paths]
+    theirs = _entries(built)
+    for files, below in ((dict(theirs), ours), (dict(ours), theirs)):
+        for folder, owner in _folders(below).items():
+            if folder in files:
+                raise _clash(folder, files[folder], owner)
+
+
+def _entries(built: Mapping[LayerPlan, BuiltLayer]) -> list[tuple[str, Listed]]:
+    return [
+        (path, listed if listed.owner else listed._replace(owner=f"the {plan.label}"))
+        for plan, layer in built.items()
+        for path, listed in (*layer.listing.items(), *layer.left_out)
+        if path not in plan.omit
+    ]
+
+
+def _folders(entries: Iterable[tuple[str, Listed]]) -> dict[str, str]:
+    """Maps each folder above `entries` to a package that has something in it."""
+    nearest = {path.rpartition("/")[0]: listed.owner for path, listed in entries}
+    return {folder: owner for path, owner in nearest.items() for folder in with_parents(path)}
+
+
+def _clash(path: str, other: Listed, folders_owner: str) -> StackbuildError:
+    kind = f"a link to {other.target}" if other.target else "a file"
+    return StackbuildError(
+        "package-clash",
+        f"{path} is {kind} in {other.owner} and a folder in {folders_owner}, so installing both "
+        "would lose files.",
+        "Leave one of the packages out of the recipe, or pin a version that has no such clash.",
+    )
+
+
+def _ranks(lock: Lock) -> dict[str, int]:
+    return {owner_name(file): position for position, file in enumerate(lock.packages)}
+
+
 def settle_collisions(
     lock: Lock, plans: Sequence[LayerPlan], built: Sequence[BuiltLayer]
 ) -> tuple[list[LayerPlan], list[str]]:
     """Plans in which the lock's later package wins every contested path, and what to warn of."""
-    rank = {owner_name(file): position for position, file in enumerate(lock.packages)}
+    rank = _ranks(lock)
     claims: defaultdict[str, list[tuple[Listed, int]]] = defaultdict(list)
     for height, layer in enumerate(built):
         for path, listed in (*layer.listing.items(), *layer.left_out):
@@ -89,7 +171,7 @@ def settle_collisions(
                 if height > winners_height:
                     omitted[height].add(path)
 
-    settled = [replace(plan, omit=frozenset(omitted[height])) for height, plan in enumerate(plans)]
+    settled = [replace(plan, omit=plan.omit | omitted[height]) for height, plan in enumerate(plans)]
     warnings = [
         f"{loser} and {winner} both hold {min(paths)}"
         + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")

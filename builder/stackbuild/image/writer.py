@@ -2,7 +2,7 @@
 
 import posixpath
 import tarfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from isal import isal_zlib
@@ -13,6 +13,8 @@ from stackbuild.progress import Advance
 
 MTIME = 946_684_800
 """2000-01-01. Not 0, since zip, and so `pip wheel`, refuses dates before 1980."""
+_MOST_LINKS = 40
+"""Linux follows no more in one path."""
 
 
 class Sink(Protocol):
@@ -24,6 +26,8 @@ class Listed(NamedTuple):
 
     owner: str
     checksum: int
+    target: str = ""
+    """The absolute path that a link points to. It is empty for a file."""
 
 
 class LayerWriter:
@@ -38,30 +42,35 @@ class LayerWriter:
     ) -> None:
         """`unpacker` receives what unpacking the tar would give it."""
         self.owner = ""
+        self.links_to_follow: dict[str, str] = {}
+        """Links and their absolute targets. Entries below a link are written below its target."""
         self.listing: dict[str, Listed] = {}
         self.left_out: list[tuple[str, Listed]] = []
         self._sink = sink
         self._advance = advance
         self._omit = omit
         self._unpacker = unpacker
-        self._folders = {"/"}
+        self.folders = {"/"}
 
     def folder(self, path: str, mode: int = 0o755, ids: tuple[int, int] = (0, 0)) -> None:
         if path in self.listing:
-            raise UnsafeArchiveError(f"it uses {path} as a folder, which is a link or a file")
-        if path not in self._folders:
+            raise not_a_folder(path)
+        if path not in self.folders:
             self._header(path, tarfile.DIRTYPE, mode, ids)
-            self._folders.add(path)
+            self.folders.add(path)
             if self._unpacker:
                 self._unpacker.folder(path[1:])
 
     def symlink(self, path: str, target: str) -> None:
+        path = self.real_path(path)
         keep = self._is_free(path)
         if keep:
             self._header(path, tarfile.SYMTYPE, 0o777, target=target)
             if self._unpacker:
                 self._unpacker.symlink(path[1:], target)
-        self._record(path, isal_zlib.crc32(target.encode(errors="surrogateescape")), keep)
+        checksum = isal_zlib.crc32(target.encode(errors="surrogateescape"))
+        absolute = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+        self._record(path, Listed(self.owner, checksum, absolute), keep)
 
     def file(
         self,
@@ -71,6 +80,7 @@ class LayerWriter:
         mode: int = 0o644,
         ids: tuple[int, int] = (0, 0),
     ) -> None:
+        path = self.real_path(path)
         keep = self._is_free(path)
         if keep:
             self._header(path, tarfile.REGTYPE, mode, ids, size=size)
@@ -87,7 +97,7 @@ class LayerWriter:
             raise EOFError(f"{path} holds {written} bytes where {size} were announced")
         if keep:
             self._sink.write(bytes(-size % tarfile.BLOCKSIZE))
-        self._record(path, checksum, keep)
+        self._record(path, Listed(self.owner, checksum), keep)
 
     def small_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
         self.file(path, len(content), [content], mode)
@@ -97,19 +107,31 @@ class LayerWriter:
         if member.issym():
             self.symlink(path, member.linkname)
         else:
-            self.symlink(path, posixpath.relpath(place(member.linkname), posixpath.dirname(path)))
+            folder = posixpath.dirname(self.real_path(path))
+            self.symlink(path, posixpath.relpath(self.real_path(place(member.linkname)), folder))
+
+    def real_path(self, path: str) -> str:
+        """Returns where an entry for `path` is written, with the links above it followed."""
+        if not self.links_to_follow:
+            return path
+        folder, name = posixpath.split(path)
+        return posixpath.join(followed(folder, self.links_to_follow), name)
 
     def close(self) -> None:
         self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
 
     def _is_free(self, path: str) -> bool:
-        return path not in self.listing and path not in self._folders and path not in self._omit
+        if path in self.listing or path in self.folders or path in self._omit:
+            return False
+        return posixpath.dirname(path) in self.folders or self.listing.keys().isdisjoint(
+            with_parents(path)
+        )
 
-    def _record(self, path: str, checksum: int, kept: bool) -> None:
+    def _record(self, path: str, listed: Listed, kept: bool) -> None:
         if kept:
-            self.listing[path] = Listed(self.owner, checksum)
+            self.listing[path] = listed
         else:
-            self.left_out.append((path, Listed(self.owner, checksum)))
+            self.left_out.append((path, listed))
 
     def _header(
         self,
@@ -126,3 +148,22 @@ class LayerWriter:
         info.type, info.mode, info.size, info.linkname, info.mtime = kind, mode, size, target, MTIME
         info.uid, info.gid = ids
         self._sink.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+
+
+def with_parents(path: str) -> list[str]:
+    """Lists the folders above `path` from the top down, without the root, and then `path`."""
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(2, len(parts) + 1)]
+
+
+def followed(path: str, links: Mapping[str, str]) -> str:
+    """Returns `path` with each of `links` in it replaced by its target."""
+    for _ in range(_MOST_LINKS):
+        if not (link := next((x for x in with_parents(path) if x in links), None)):
+            return path
+        path = "/" + (links[link] + path.removeprefix(link)).lstrip("/")
+    raise UnsafeArchiveError(f"it uses {link} as a folder, which is a link in a loop")
+
+
+def not_a_folder(path: str) -> UnsafeArchiveError:
+    return UnsafeArchiveError(f"it uses {path} as a folder, which is a link or a file")
