@@ -6,9 +6,11 @@ import pytest
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.lock.debian import resolve_debian
 from stackbuild.net.client import Client
+from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings
+from support import signing
 from support.mirror import KEY, Mirror, debian_base, self_signed
 from support.packages import deb
 
@@ -123,6 +125,51 @@ def test_the_security_suite_counts_only_when_asked_for_and_newer(mirror, resolve
     newer, *_ = mirror.add(*fixes, source="debian-security")
     assert {file.source for file in resolve().base} == {"debian"}
     assert [file for file in resolve(security=True).base if file.source != "debian"] == [newer]
+
+
+def test_the_main_mirror_alone_is_enough_for_the_security_updates(mirror, resolve):
+    [fix] = mirror.add(deb("sudo", "1.0+deb12u1"), source="debian-security")
+    assert fix in resolve(security=True, STACKBUILD_DEBIAN_SECURITY_MIRROR="").base
+
+
+def test_a_missing_security_archive_is_an_error_with_both_ways_on(mirror, resolve):
+    with pytest.raises(StackbuildError, match="Debian's security updates") as caught:
+        resolve(security=True, STACKBUILD_DEBIAN_SECURITY_MIRROR=f"{mirror.url}/elsewhere")
+    assert "debian-security-mirror" in caught.value.hint
+    assert "--no-security" in caught.value.hint
+
+
+@pytest.mark.parametrize(
+    ("archive", "first", "last"),
+    [
+        ("debian-security", "20200801T130000Z", "20200802T120000Z"),
+        ("debian-security", "20200801T130000Z", "20200801T200000Z"),
+        ("debian", "20200509T000000Z", "20200729T000000Z"),
+    ],
+    ids=["kept for a day", "replaced within hours", "a point release that the mirror lacked"],
+)
+def test_a_dropped_file_is_found_while_the_snapshots_had_it(
+    mirror, resolve, tmp_path, archive, first, last
+):
+    fix = deb("sudo", "1.0+deb12u1")
+    [locked] = mirror.add(fix, source=archive)
+    later = mirror.release("debian-security", Date="Sat, 01 Aug 2020 12:00:00 UTC")
+    mirror.files["/debian-security/dists/bookworm-security/InRelease"] = (
+        mirror.sign(later) if signing.AVAILABLE else later.encode()
+    )
+    stamp, content = resolve(security=True).snapshot, mirror.content
+    del mirror.files[mirror.path_of(fix, archive)]
+
+    def with_snapshots(path, accept):
+        match path.split("/"):
+            case ["", "snapshot", name, moment, *_] if name == archive and first <= moment <= last:
+                return fix.content, "application/octet-stream"
+        return content(path, accept)
+
+    mirror.content = with_snapshots
+    settings = Settings(tmp_path, tmp_path)
+    downloads = Downloads(settings, mirror.mirrors, Reporter(), debian_snapshot=stamp)
+    assert downloads.get(locked).read_bytes() == fix.content
 
 
 def test_an_unchanged_archive_gives_the_same_result_from_the_cache(mirror, resolve):

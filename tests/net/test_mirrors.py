@@ -1,4 +1,5 @@
 import os
+from datetime import datetime
 
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
@@ -31,7 +32,7 @@ def test_a_bare_machine_uses_the_libraries_defaults_and_the_snapshot(machine):
     mirrors = machine()
     assert mirrors.pypi == (PYPI_SIMPLE_ENDPOINT.rstrip("/"),)
     assert mirrors.conda == (Channel("conda-forge").base_url.rstrip("/"),)
-    (root,) = mirrors.debian_roots("debian", STAMP)
+    root = mirrors.debian_roots("debian", STAMP)[0]
     assert root.startswith("https://")
     assert root.endswith(f"/debian/{STAMP}")
 
@@ -44,12 +45,32 @@ def test_named_mirrors_replace_the_machines_and_the_defaults(machine):
         STACKBUILD_DEBIAN_MIRROR=f"{A}/debian",
     )
     assert mirrors.pypi == (f"{A}/simple", f"{B}/simple")
-    assert mirrors.debian_roots("debian", STAMP) == (f"{A}/debian",)
+    assert mirrors.debian_list_roots("debian", datetime.now()) == (f"{A}/debian",)
+
+
+def test_a_named_mirror_leaves_the_snapshot_service_on_for_dropped_files(machine):
+    roots = machine(STACKBUILD_DEBIAN_MIRROR=A).debian_roots("debian", STAMP)
+    assert roots[:2] == (A, f"https://snapshot.debian.org/archive/debian/{STAMP}")
+
+
+def test_none_turns_the_snapshot_service_off(machine):
+    mirrors = machine(STACKBUILD_DEBIAN_MIRROR=A, STACKBUILD_DEBIAN_SNAPSHOT="none")
+    assert mirrors.debian_roots("debian", STAMP) == (A,)
+    assert mirrors.debian_list_roots("debian-security", datetime.now()) == ()
+
+
+def test_the_security_archive_is_looked_for_beside_the_main_one(machine):
+    sources = f"deb {B}/debian bookworm main\n"
+    assert machine({"etc/apt/sources.list": sources}).debian_security == (f"{B}/debian-security",)
+    sources += f"deb {B}/fixes bookworm-security main\n"
+    assert machine({"etc/apt/sources.list": sources}).debian_security == (f"{B}/fixes",)
+    named = machine(STACKBUILD_DEBIAN_MIRROR=f"{A}/debian/")
+    assert named.debian_security == (f"{A}/debian-security", f"{B}/fixes")
 
 
 def test_a_named_snapshot_comes_after_named_mirrors(machine):
     mirrors = machine(STACKBUILD_DEBIAN_SECURITY_MIRROR=A, STACKBUILD_DEBIAN_SNAPSHOT=f"{B}/")
-    assert mirrors.debian_roots("debian-security", STAMP) == (A, f"{B}/debian-security/{STAMP}")
+    assert mirrors.debian_roots("debian-security", STAMP)[:2] == (A, f"{B}/debian-security/{STAMP}")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="pip's files have other names on Windows")

@@ -11,7 +11,11 @@ from support.packages import conda, deb
 
 def lists_asked_for(mirror):
     paths, mirror.requests = mirror.paths, []
-    return {path.split("/")[1] for path in paths if "repodata" in path or "/dists/" in path}
+    return {
+        path.split("/")[1].removesuffix("-security")
+        for path in paths
+        if "repodata" in path or "/dists/" in path
+    }
 
 
 def test_only_the_changed_part_is_looked_up(project, mirror):
@@ -32,6 +36,20 @@ def test_only_the_changed_part_is_looked_up(project, mirror):
         project("lock", "mine.yaml")
         assert lists_asked_for(mirror) == {"conda", "debian"}
         assert path.read_bytes() == quick
+
+
+def test_a_changed_recipe_takes_the_security_updates_once(project, mirror):
+    [fix] = mirror.add(deb("sudo", "1.0+deb12u1"), source="debian-security")
+    path = project.folder / "mine.lock.json"
+    project("lock", "mine.yaml", "--no-security")
+    assert fix not in read_lock(path).base
+    project.write("pip: [six]\n")
+    project.build()
+    assert fix in read_lock(path).base
+    lists_asked_for(mirror)
+    project.write("")
+    project.build()
+    assert (lists_asked_for(mirror), fix in read_lock(path).base) == (set(), True)
 
 
 def test_the_catalogue_answers_for_a_recipe_that_asks_conda_nothing_more(tmp_path):

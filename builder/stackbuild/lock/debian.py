@@ -1,12 +1,15 @@
 """Choosing the Debian packages: a base that every stack shares, and what `apt:` adds to it."""
 
 import difflib
+import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 from stackbuild.errors import InputError, StackbuildError
+from stackbuild.files import write_atomically
 from stackbuild.lock.debian_archive import RELEASE, fetch_suite
 from stackbuild.lock.debian_index import Choice, Index, Package, Relation
 from stackbuild.lock.model import LockedFile
@@ -48,7 +51,28 @@ def resolve_debian(
     extra = [package for name, package in selection.packages.items() if name not in base]
 
     published = max(suite.signed for suite in suites) + _PUBLICATION_DELAY
-    return DebianFiles(_files(base.values()), _files(extra), published.strftime(SNAPSHOT_STAMP))
+    files = DebianFiles(_files(base.values()), _files(extra), published.strftime(SNAPSHOT_STAMP))
+    if security and not _names_security(files):
+        write_atomically(_nothing_to_fix(files, client.settings.cache), b"")
+    return files
+
+
+def has_security_updates(files: DebianFiles, cache: Path) -> bool:
+    """Tells whether the files were chosen with the security suite."""
+    return _names_security(files) or _nothing_to_fix(files, cache).exists()
+
+
+def _names_security(files: DebianFiles) -> bool:
+    return any(file.source == "debian-security" for file in (*files.base, *files.extra))
+
+
+def _nothing_to_fix(files: DebianFiles, cache: Path) -> Path:
+    """Returns the path of a note that the security suite had no update for these files.
+
+    That happens after a point release, and the lock then looks like one made without the suite.
+    """
+    hashes = " ".join(file.sha256 for file in (*files.base, *files.extra))
+    return cache / "debian" / f"{hashlib.sha256(hashes.encode()).hexdigest()}.no-updates"
 
 
 class _Selection:

@@ -17,7 +17,7 @@ from stackbuild.files import move_into_place, scratch, sha256_of
 from stackbuild.lock.model import LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.failures import SIGN_IN, FetchError, StatusError, every_mirror_failed
-from stackbuild.net.mirrors import SNAPSHOT_STAMP, VARIABLES, Archive, Mirrors, redact
+from stackbuild.net.mirrors import VARIABLES, Archive, Mirrors, redact
 from stackbuild.net.pages import LARGEST_PAGE, check_length, in_memory
 from stackbuild.net.transfer import Transfer
 from stackbuild.progress import Reporter
@@ -63,7 +63,7 @@ def _from_any_mirror(
     chosen = mirrors.setting(KEYRING_VARIABLE)
     keyring = Path(chosen.value if chosen else _SYSTEM_KEYRING)
     failures = []
-    for root in mirrors.debian_roots(archive, now.strftime(SNAPSHOT_STAMP)):
+    for root in mirrors.debian_list_roots(archive, now):
         for address in _with_https(f"{root}/dists/{_SUITES[archive]}"):
             try:
                 release = _parse(_trusted_release(client, address, keyring), archive, address)
@@ -79,11 +79,13 @@ def _from_any_mirror(
                     " so this lock may lack newer fixes."
                 )
             return Suite(archive, release.signed, packages)
-    raise every_mirror_failed(
-        f"the package list of Debian {_SUITES[archive]}",
-        failures,
-        f"Name a mirror that has it in {named(VARIABLES[archive])}.",
-    )
+    hint = f"Name a mirror that has it in {named(VARIABLES[archive])}."
+    if archive == "debian":
+        raise every_mirror_failed(f"the package list of Debian {RELEASE}", failures, hint)
+    error = every_mirror_failed(f"Debian's security updates ({_SUITES[archive]})", failures, hint)
+    without = "To do without the updates, run `stackbuild lock --no-security` on the recipe."
+    error.hint = "\n".join(dict.fromkeys([error.hint, hint, without]))
+    raise error
 
 
 def _with_https(address: str) -> Iterator[str]:

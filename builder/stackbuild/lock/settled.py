@@ -13,12 +13,12 @@ from pathlib import Path
 from stackbuild.compat.plan import plan
 from stackbuild.compat.stack import Stack
 from stackbuild.files import write_atomically
-from stackbuild.lock.debian import BASE, DebianFiles
+from stackbuild.lock.debian import BASE, DebianFiles, has_security_updates
 from stackbuild.lock.file import read_lock
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import bundled
+from stackbuild.settings import bundled, load_settings
 
 _FORMAT = 1
 
@@ -40,12 +40,15 @@ class CondaAnswer:
     """Those that may hold a Python distribution."""
 
 
-def settled_debian(recipe: Recipe, earlier: Lock, *, security: bool) -> DebianFiles | None:
-    has_security = any(file.source == "debian-security" for file in earlier.packages)
+def settled_debian(
+    recipe: Recipe, earlier: Lock, cache: Path | None = None, *, security: bool
+) -> DebianFiles | None:
+    """Returns the earlier lock's Debian files, unless `apt:` changed or they lack the updates."""
+    cache = cache or load_settings().cache
+    files = DebianFiles(earlier.base, earlier.debian, earlier.debian_snapshot)
     has_base = {file.name for file in earlier.base}.issuperset(BASE)
-    if earlier.apt == tuple(sorted(recipe.apt)) and has_security == security and has_base:
-        return DebianFiles(earlier.base, earlier.debian, earlier.debian_snapshot)
-    return None
+    is_same = earlier.apt == tuple(sorted(recipe.apt)) and has_base
+    return files if is_same and has_security_updates(files, cache) == security else None
 
 
 def settled_conda(

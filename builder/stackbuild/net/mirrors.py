@@ -3,8 +3,10 @@
 import ipaddress
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -26,6 +28,11 @@ VARIABLES = {
 SNAPSHOT_VARIABLE = "STACKBUILD_DEBIAN_SNAPSHOT"
 SNAPSHOT_STAMP = "%Y%m%dT%H%M%SZ"
 SNAPSHOT_SERVICE = "https://snapshot.debian.org/archive"
+
+_NO_SNAPSHOT = "none"
+# A lock's stamp is a day after the later of its two archives was signed. By then Debian may have
+# replaced a file: the security archive changes daily, and either mirror may have lagged behind.
+_STEPS_BACK = tuple(timedelta(days=days) for days in (0.75, 1, 7, 30, 90))
 
 _BETWEEN_ADDRESSES = re.compile(r"[,;]?\s+|[,;](?=https?://)")
 # The first branch is for a password with a bare slash in it.
@@ -59,21 +66,38 @@ class Mirrors:
 
     @cached_property
     def debian_security(self) -> tuple[str, ...]:
-        return self._choose("debian-security", lambda: apt_archives(self.etc, security=True))
+        """The security archive's mirrors. Most sites keep one beside their main archive."""
+
+        def from_machine() -> list[str]:
+            beside = [f"{root}-security" for root in self.debian if root.endswith("/debian")]
+            in_apt = list(apt_archives(self.etc, security=True))
+            return [*beside, *in_apt] if self.setting(VARIABLES["debian"]) else in_apt or beside
+
+        return self._choose("debian-security", from_machine)
 
     def snapshot(self, archive: Archive, stamp: str) -> str | None:
-        """The archive as it was at `stamp`. Naming mirrors turns the public service off."""
-        if service := self.setting(SNAPSHOT_VARIABLE):
-            return f"{checked_address(service.value, service.origin)}/{archive}/{stamp}"
-        if self.setting(VARIABLES[archive]):
+        """Returns the address of the archive as it was at `stamp`, unless the setting is `none`."""
+        service = self.setting(SNAPSHOT_VARIABLE) or Setting(SNAPSHOT_SERVICE, "The default")
+        if service.value.lower() == _NO_SNAPSHOT:
             return None
-        return f"{SNAPSHOT_SERVICE}/{archive}/{stamp}"
+        return f"{checked_address(service.value, service.origin)}/{archive}/{stamp}"
 
     def debian_roots(self, archive: Archive, stamp: str | None) -> tuple[str, ...]:
-        """The archive's mirrors, and then its snapshot."""
-        mirrors = self.debian if archive == "debian" else self.debian_security
-        snapshot = self.snapshot(archive, stamp) if stamp else None
-        return (*mirrors, snapshot) if snapshot else mirrors
+        """Returns the places to look for a locked file: the mirrors, and then the snapshots."""
+        snapshots = (self.snapshot(archive, moment) for moment in _moments(stamp)) if stamp else ()
+        return (*self._debian_mirrors(archive), *filter(None, snapshots))
+
+    def debian_list_roots(self, archive: Archive, now: datetime) -> tuple[str, ...]:
+        """Returns the places to look for today's package list.
+
+        The public snapshot service does not stand in for a mirror that the user has named.
+        """
+        is_named = self.setting(VARIABLES[archive]) and not self.setting(SNAPSHOT_VARIABLE)
+        snapshot = None if is_named else self.snapshot(archive, now.strftime(SNAPSHOT_STAMP))
+        return (*self._debian_mirrors(archive), *filter(None, [snapshot]))
+
+    def _debian_mirrors(self, archive: Archive) -> tuple[str, ...]:
+        return self.debian if archive == "debian" else self.debian_security
 
     def setting(self, variable: str) -> Setting | None:
         value = self.environ.get(variable, "").strip()
@@ -87,6 +111,13 @@ class Mirrors:
             urls = list(from_machine())
             origin = f"This machine's configuration ({variable} overrides it)"
         return tuple(dict.fromkeys(checked_address(url, origin) for url in urls))
+
+
+def _moments(stamp: str) -> Iterator[str]:
+    yield stamp
+    with suppress(ValueError, OverflowError):  # A lock's stamp is only known to be digits.
+        latest = datetime.strptime(stamp, SNAPSHOT_STAMP)
+        yield from ((latest - step).strftime(SNAPSHOT_STAMP) for step in _STEPS_BACK)
 
 
 def load_mirrors() -> Mirrors:
