@@ -76,13 +76,13 @@ def test_a_wrong_destination_is_explained(run, image, options, complaint):
 
 @pytest.mark.parametrize("kind", ["wsl", "docker"])
 def test_a_failed_export_leaves_the_earlier_file(run, store, image, tmp_path, kind):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/a").write_text("earlier")
+    run("export", "tiny", "--format", kind, "-o", "out/a")
+    earlier = (tmp_path / "out/a").read_bytes()
     blob = store.blob_path(image.layers[0].digest)
     blob.write_bytes(blob.read_bytes().replace(b"\0\0\xff\xff", b"\0\1\xff\xff", 1))
     code, answer = run("export", "tiny", "--format", kind, "-o", "out/a")
     assert (code, answer["error"]["code"]) == (1, "store-damaged")
-    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in (tmp_path / "out").iterdir()] == [earlier]
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -11,6 +11,7 @@ from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import move_into_place, scratch
+from stackbuild.outputs import check_replaceable
 from stackbuild.settings import load_settings
 from stackbuild.units import in_bytes
 
@@ -41,6 +42,7 @@ def export(stack: str, kind: str | None, output: Path, as_json: bool) -> None:
     from stackbuild.ship.wsl.distro import distro_chunks
 
     kind = _format(kind, output)
+    check_replaceable(output, "exported stack")
     store, terminal = Store(load_settings()), Terminal()
     with store.in_use():
         image = built_image(stack, store, terminal)

@@ -71,8 +71,11 @@ def render(stack: str, folder: Path, as_json: bool) -> None:
     """Write a Dockerfile and WSL2 setup scripts, which install the stack without stackbuild."""
     from stackbuild.cli.stacks import locked_stack
     from stackbuild.net.mirrors import load_mirrors
+    from stackbuild.outputs import check_replaceable_folder
     from stackbuild.render import devcontainer, dockerfile, scripts
+    from stackbuild.render.folder import INPUTS
 
+    check_replaceable_folder(folder / INPUTS, "lock.json")
     locked, mirrors = locked_stack(stack, load_settings(), Terminal()), load_mirrors()
     files = dockerfile.render(
         locked.lock, folder, mirrors=mirrors, index=locked.index, wheels_folder=locked.wheels_folder

@@ -8,6 +8,7 @@ import click
 from stackbuild.cli.output import json_option, print_json, print_result
 from stackbuild.cli.terminal import Terminal
 from stackbuild.files import write_atomically
+from stackbuild.outputs import check_replaceable
 from stackbuild.settings import load_settings
 
 
@@ -29,16 +30,23 @@ def sbom(stack: str, path: Path | None, as_json: bool) -> None:
     from stackbuild.ship.sbom import cyclonedx
     from stackbuild.ship.sbom_survey import survey
 
+    path = None if path == Path("-") else path
+    if path:
+        check_replaceable(path, "SBOM")
     store, terminal = Store(load_settings()), Terminal()
     with store.in_use():
         image = built_image(stack, store, terminal)
         document = cyclonedx(image, store.lock_of(image), survey(store, image, terminal))
     count = len(document["components"])
     result = {"name": image.name, "digest": image.digest, "components": count}
-    if path is None or path == Path("-"):
+    if path is None:
         print_json(result | {"sbom": document} if as_json else document)
         return
-    write_atomically(path, f"{json.dumps(document, indent=2)}\n".encode())
+    content = f"{json.dumps(document, indent=2)}\n".encode()
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        path.write_bytes(content)
+    else:
+        write_atomically(path.resolve(), content)
     sentence = f"Wrote {path}, with the {count} components of {image.name}."
     print_result(result | {"path": str(path)}, sentence, as_json=as_json)
 
