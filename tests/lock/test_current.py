@@ -30,4 +30,4 @@ def test_a_new_lock_goes_to_the_store_if_its_folder_refuses_it(
         monkeypatch.setattr(Path, "touch", refuse)
     recipe = read_recipe(tmp_path / "tf-2.8-cpu.yaml")
     chosen = with_writable_lock(recipe, Settings(tmp_path / "home", tmp_path / "cache"), anew=anew)
-    assert chosen.lock_path.parent == (tmp_path / "home/locks" if in_store else tmp_path)
+    assert chosen.lock_path.is_relative_to(tmp_path / "home/locks") == in_store

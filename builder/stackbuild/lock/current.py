@@ -1,25 +1,37 @@
 """Keep a recipe's lock in step with it."""
 
+import hashlib
+import os
+import shutil
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stackbuild.errors import StackbuildError
-from stackbuild.files import can_write_in
+from stackbuild.files import can_write_in, write_atomically
 from stackbuild.lock.file import read_fingerprint, read_lock, write_lock
 from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
 from stackbuild.recipe.model import Recipe
-from stackbuild.settings import Settings
+from stackbuild.recipe.read import namesakes, read_recipe
+from stackbuild.settings import Settings, bundled
 
 if TYPE_CHECKING:
     from stackbuild.lock.conda_python import ReadInstalled
 
 
 def is_locked(recipe: Recipe) -> bool:
-    """Whether a lock is beside the recipe, and the recipe has not changed since."""
-    path = recipe.lock_path
-    return path.exists() and read_fingerprint(path) == recipe.fingerprint()
+    """Returns whether the recipe has a lock, and neither it nor its local code changed since."""
+    if not _has_fingerprint(recipe):
+        return False
+    if not any(requirement.folder for requirement in recipe.pip):
+        return True
+    from stackbuild.lock.folders import has_current_code  # Slow to load, and seldom needed.
+
+    return has_current_code(read_lock(recipe.lock_path), recipe, recipe.wheels_folder)
 
 
 def matching_lock(recipe: Recipe) -> Lock | None:
@@ -27,10 +39,26 @@ def matching_lock(recipe: Recipe) -> Lock | None:
 
 
 def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False) -> Recipe:
-    """A recipe in a read-only folder, as an installed catalogue may be, is locked in the store."""
-    moved = replace(recipe, path=settings.home / "locks" / recipe.path.name)
-    would_move = anew or is_locked(moved) or not is_locked(recipe)
-    return moved if would_move and not can_write_in(recipe.path.parent) else recipe
+    """Returns the recipe with the place of its lock settled, ready to be locked or built.
+
+    A recipe in a read-only folder, as an installed catalogue may be, is locked in the store.
+    """
+    if can_write_in(recipe.path.parent):
+        _separate_locks(recipe)
+        return recipe
+    found = with_found_lock(recipe, settings)
+    return found if not anew and is_locked(found) else _in_store(recipe, settings)
+
+
+def with_found_lock(recipe: Recipe, settings: Settings) -> Recipe:
+    """Returns the recipe with the place where its lock is, for a command that only reads it."""
+    shared = replace(recipe, lock_stem=None)
+    # Earlier releases kept all of the store's locks in one folder.
+    released = replace(shared, path=settings.home / "locks" / recipe.path.name)
+    stored = next(filter(_has_fingerprint, (_in_store(recipe, settings), released)), None)
+    if stored and not can_write_in(recipe.path.parent):
+        return stored
+    return recipe if recipe.lock_path.exists() else shared
 
 
 def lock_if_needed(
@@ -40,7 +68,8 @@ def lock_if_needed(
         return lock
     is_stale = recipe.lock_path.exists()
     state = "no longer matches" if is_stale else "does not exist yet for"
-    problem = f"{recipe.lock_path.name} {state} {recipe.path.name}."
+    changed = "the local code of " if _has_fingerprint(recipe) else ""
+    problem = f"{recipe.lock_path.name} {state} {changed}{recipe.path.name}."
     if settings.offline:
         hint = f"Locking needs the network: run `stackbuild lock {recipe.path}` while online."
         raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
@@ -61,11 +90,13 @@ def relock(
 ) -> Lock:
     # Imported here, since the solvers are slow to load and most commands have a lock already.
     from stackbuild.compat.plan import plan
+    from stackbuild.lock.folders import with_code_hashes
     from stackbuild.lock.newer import looking_up
     from stackbuild.lock.resolve import resolve
 
     stack = plan(recipe, looking_up(settings, reporter))
     keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
+    started = time.time()
     with reporter.stage("lock"):
         lock = resolve(
             recipe,
@@ -77,12 +108,41 @@ def relock(
             refresh=refresh,
             installed=installed,
         )
+    lock = with_code_hashes(lock, recipe, started)
     write_lock(recipe.lock_path, lock)
     return lock
 
 
 def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
     while recipe:
-        if recipe.lock_path.exists():
-            yield read_lock(recipe.lock_path)
+        # Until a namesake came into its folder, the recipe's lock was NAME.lock.json.
+        places = (recipe.lock_path, replace(recipe, lock_stem=None).lock_path)
+        if path := next(filter(Path.exists, places), None):
+            yield read_lock(path)
         recipe = recipe.parent
+
+
+def _has_fingerprint(recipe: Recipe) -> bool:
+    path = recipe.lock_path
+    return path.exists() and read_fingerprint(path) == recipe.fingerprint()
+
+
+def _in_store(recipe: Recipe, settings: Settings) -> Recipe:
+    folder = settings.home / "locks"
+    if recipe.path.parent != bundled("recipes"):
+        folder /= hashlib.sha256(os.fsencode(recipe.path.resolve())).hexdigest()[:16]
+    return replace(recipe, path=folder / recipe.path.name, lock_stem=None)
+
+
+def _separate_locks(recipe: Recipe) -> None:
+    """Copies NAME.lock.json to each namesake that it was made for, before another replaces it."""
+    recipes = [recipe]
+    for path in namesakes(recipe.path, recipe.name):
+        with suppress(StackbuildError):
+            recipes.append(read_recipe(path))
+    for own in recipes:
+        shared = replace(own, lock_stem=None)
+        if not own.lock_path.exists() and _has_fingerprint(shared):
+            if shared.wheels_folder.is_dir():
+                shutil.copytree(shared.wheels_folder, own.wheels_folder, dirs_exist_ok=True)
+            write_atomically(own.lock_path, shared.lock_path.read_bytes())

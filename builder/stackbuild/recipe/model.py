@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from stackbuild.files import sha256_of
+from stackbuild.recipe.hashes import content_hash
 
 NO_CUDA = "none"
-_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,24 @@ class PipRequirement:
     hashes: tuple[str, ...] = ()
     """From `--hash`, as `sha256:HEX`. If there are any, the package's file must have one."""
 
+    @property
+    def folder(self) -> Path | None:
+        """Returns the local project folder, whether a path or a `file:` URL names it."""
+        path = self.path
+        if url := re.search(r"(?:^|@ ?)file:(?://[^/]*)?([^\s#?]+)", self.text):
+            from urllib.request import url2pathname  # Slow to load.
+
+            path = Path(url2pathname(url[1]))
+        return path if path and path.is_dir() else None
+
     def identity(self) -> list[str]:
-        """What a lock depends on. A project folder counts through its metadata files alone."""
+        """Returns what the fingerprint covers. A folder's code is hashed in its wheel's origin."""
         if self.path is None:
             return [self.text]
         if not self.path.is_dir():
-            return [self.text, sha256_of(self.path)]
-        files = [file for name in _PROJECT_FILES if (file := self.path / name).is_file()]
-        # git on Windows checks text out with CRLF.
-        texts = (file.read_bytes().replace(b"\r\n", b"\n") for file in files)
-        return [self.text, *(hashlib.sha256(text).hexdigest() for text in texts)]
+            return [self.text, content_hash(self.path)]
+        files = [file for name in PROJECT_FILES if (file := self.path / name).is_file()]
+        return [self.text, *(content_hash(file, text=True) for file in files)]
 
 
 @dataclass(frozen=True)
@@ -62,15 +71,17 @@ class Recipe:
     parent: "Recipe | None" = None
     image: str | None = None
     """For a parent, the stored image that `extends` named."""
+    lock_stem: str | None = None
+    """Names the lock and the wheels folder, where another recipe in the folder has this name."""
 
     @property
     def lock_path(self) -> Path:
-        return self.path.with_name(f"{self.name}.lock.json")
+        return self.path.with_name(f"{self.lock_stem or self.name}.lock.json")
 
     @property
     def wheels_folder(self) -> Path:
         """Holds the wheels that `lock` built or was given, as no index serves them."""
-        return self.path.with_name(f"{self.name}.wheels")
+        return self.path.with_name(f"{self.lock_stem or self.name}.wheels")
 
     def ancestors(self) -> Iterator["Recipe"]:
         """The nearest first."""

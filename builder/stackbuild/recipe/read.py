@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 from stackbuild.errors import InputError
-from stackbuild.files import is_file
+from stackbuild.files import is_file, read_text
 from stackbuild.recipe.catalogue import locate, unknown_stack
 from stackbuild.recipe.document import DEEPEST, Document, Text
 from stackbuild.recipe.model import NO_CUDA, Recipe
@@ -49,8 +50,9 @@ def read_recipe(
     conda = [_conda_spec(text) for text in document.items("conda")]
     cuda = _cuda(document.scalar("cuda")) or inherited.cuda
     cudnn = _version(document.scalar("cudnn"), "8.1")
+    name = _name(document)
     return Recipe(
-        name=_name(document),
+        name=name,
         path=path.absolute(),
         framework=framework.value if framework else inherited.framework,
         python=_version(document.scalar("python"), "3.8") or inherited.python,
@@ -66,7 +68,35 @@ def read_recipe(
         env=inherited.env | dict(read_variable(*pair) for pair in document.pairs("env")),
         run=(*inherited.run, *(step.value for step in document.items("run"))),
         parent=parent,
+        lock_stem=_lock_stem(path, name),
     )
+
+
+def namesakes(path: Path, name: str) -> list[Path]:
+    """Returns the other recipes in the folder of `path` that are called `name`."""
+    found = []
+    for other in path.parent.glob("*.y*ml"):
+        with suppress(InputError, OSError):
+            if other.samefile(path):
+                continue
+            # Parsing every configuration file of a project would slow down each command.
+            may_be = (
+                name_from_file(other) == name or name in read_text(other, limit=1 << 20).lower()
+            )
+            if may_be and _name(document := Document(other)) == name:
+                found += (
+                    [other] if document.scalar("framework") or document.scalar("extends") else []
+                )
+    return found
+
+
+def _lock_stem(path: Path, name: str) -> str | None:
+    """Returns the stem of the recipe's lock, if NAME.lock.json would be shared with another."""
+    if path.name == f"{name}.yaml":
+        return None
+    # Neither form can be the stem of another recipe's lock.
+    stem = path.stem if path.suffix == ".yaml" and not is_name(path.stem.lower()) else path.name
+    return stem if is_file(path.with_name(f"{stem}.lock.json")) or namesakes(path, name) else None
 
 
 def _parent(
