@@ -1,13 +1,14 @@
 """Reading users' files, and writing ours so that an interruption leaves nothing half done."""
 
 import hashlib
+import io
 import os
 import re
 import shutil
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,24 +21,30 @@ _BUSY_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 2) if sys.platform == "win32" else (
 """Windows moves no file that is open, and its virus scanner opens each new one for a moment."""
 
 
+def decoded(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
+    """Decodes users' text: UTF-8, or the UTF-16 with a byte order mark that PowerShell writes."""
+    import webencodings
+
+    pieces: Iterator[str] = webencodings.iter_decode(chunks, "utf-8", errors)[0]
+    return pieces
+
+
 def read_text(path: Path, *, limit: int) -> str:
     """A file that a person wrote or saved, of at most `limit` bytes."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open("rb") as file:
             # A pipe or a device has no size to go by.
-            text = file.read(limit + 1) if path.stat().st_size <= limit else None
-        if text is None or len(text) > limit:
+            content = file.read(limit + 1) if path.stat().st_size <= limit else None
+        if content is None or len(content) > limit:
             raise InputError(
                 "file-too-large",
                 f"{path} is over the limit of {limit // 1024} KiB.",
                 "Check that this is the file you meant.",
             )
-        return text
+        return io.StringIO("".join(decoded([content], "strict")), newline=None).read()
     except UnicodeDecodeError:
         raise InputError(
-            "file-not-utf8",
-            f"{path} is not UTF-8 text.",
-            "Save it as UTF-8. In PowerShell, > writes UTF-16: use | Out-File -Encoding utf8.",
+            "file-not-utf8", f"{path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
         ) from None
     except OSError as error:
         raise InputError(

@@ -83,10 +83,11 @@ def test_the_header_of_the_newest_drivers(doctor, tmp_path):
     assert doctor("--host", tmp_path / "host.txt")["cuda"] == "13.3"
 
 
-def test_a_file_from_powershell_gets_told_how_to_save_it(doctor, saved):
+def test_a_file_from_powershell_is_read(doctor, saved):
     flag, path = saved()
-    path.write_text(path.read_text("utf-8"), "utf-16")
-    assert "Out-File" in doctor(flag, path, exit_code=2)["error"]["hint"]
+    usual = doctor(flag, path)
+    path.write_text(path.read_text("utf-8"), "utf-16", newline="\r\n")
+    assert doctor(flag, path) == usual
 
 
 def test_stacks_are_judged_as_choose_judges_them(doctor, saved):

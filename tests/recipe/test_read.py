@@ -130,7 +130,7 @@ def test_an_unknown_key_gives_its_line_and_the_nearest_key(recipe):
         ('framework: jax\nenv: {A: "1\\n2"}', "spans lines"),
         ("extends: stack.yaml", "extending itself"),
         ("extends: tf-2.7-cu11", "line 1: `tf-2.7-cu11` is neither"),
-        ("framework: jax".encode("utf-16"), "is not UTF-8"),
+        ("framework: jax # é".encode("latin-1"), "is not UTF-8"),
         ("#" * 300_000, "over the limit"),
         (f"framework: &a {'x' * 9000}\nrun: [{'*a,' * 9000}]", "aliases expanded"),
     ],

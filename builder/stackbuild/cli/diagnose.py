@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import click
 
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.errors import InputError
+from stackbuild.files import CHUNK, decoded
 
 if TYPE_CHECKING:
     from stackbuild.doctor.diagnosis.diagnose import Diagnosis
@@ -47,13 +49,16 @@ def _read(file: str) -> "Diagnosis":
     from stackbuild.doctor.diagnosis.diagnose import diagnose
     from stackbuild.doctor.diagnosis.text import check_length
 
+    if file == "-" and sys.__stdin__ is None:
+        hint = "Give the log's path, or pipe the log in."
+        raise InputError("file-unreadable", "Cannot read the standard input: it is closed.", hint)
     if file == "-" and sys.stdin.isatty():
         keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
         click.echo(f"Paste the log, and then press {keys} on a line of its own.", err=True)
     try:
         check_length(0 if file == "-" else Path(file).stat().st_size)
-        with click.open_file(file, encoding="utf-8-sig", errors="replace") as log:
-            diagnosis = diagnose(log)
+        with click.open_file(file, "rb") as log:
+            diagnosis = diagnose(decoded(iter(partial(log.read, CHUNK), b""), "replace"))
     except OSError as error:
         message = f"Cannot read {file[:200]}: {error.strerror}."
         raise InputError("file-unreadable", message, "Check the path, or paste with -.") from None

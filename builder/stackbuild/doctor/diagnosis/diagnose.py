@@ -1,9 +1,9 @@
 """From a log to its causes, the root first."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import Any
 
 from stackbuild.doctor.diagnosis.advice import Advice, spelt
 from stackbuild.doctor.diagnosis.deductions import deduced
@@ -38,7 +38,7 @@ class Diagnosis:
     """The last error, if no finding accounts for it."""
 
 
-def diagnose(log: IO[str], given: Mapping[str, Any] | None = None) -> Diagnosis:
+def diagnose(log: Iterable[str], given: Mapping[str, Any] | None = None) -> Diagnosis:
     """`given` holds fields of `Setting` that the caller knows better than the log does."""
     book = rulebook()
     seen = scan(blocks(log), book.signs)

@@ -2,10 +2,9 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
-from typing import IO
 
 from stackbuild.errors import InputError
 
@@ -56,8 +55,7 @@ def squeezed(text: str) -> bytes:
 
 
 def cleaned(text: str) -> str:
-    # Without its NULs, the ASCII in PowerShell's UTF-16 reads as it does in UTF-8.
-    text = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     text = _ESCAPES.sub("", text)
     text, spelt = _SPELT_COLOURS.subn("", text)
     for escape in _SPELT_ESCAPES if spelt else ():
@@ -118,14 +116,26 @@ def check_length(length: int) -> None:
         raise InputError("file-too-large", message, "Give its last part, as from `tail -c 100M`.")
 
 
-def blocks(stream: IO[str]) -> Iterator[Block]:
+def blocks(pieces: Iterable[str]) -> Iterator[Block]:
     """By size and not by line, as a progress bar can make one line of a whole log."""
     carried, length = "", 0
-    while fresh := stream.read(BLOCK):
+    for fresh in _joined(pieces):
         check_length(length := length + len(fresh))
         yield Block(carried + fresh)
         # From a space, so that no address loses the start by which its password is known.
         carried = fresh[-_OVERLAP:].partition(" ")[2]
+
+
+def _joined(pieces: Iterable[str]) -> Iterator[str]:
+    """Regroups text into pieces of one block each."""
+    rest = ""
+    for piece in pieces:
+        rest += piece
+        while len(rest) >= BLOCK:
+            yield rest[:BLOCK]
+            rest = rest[BLOCK:]
+    if rest:
+        yield rest
 
 
 def shortened(line: str) -> str:
