@@ -1,9 +1,9 @@
 """The command line: options in, tables and JSON out. Nothing outside this package prints."""
 
 import errno
-import io
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 
 import click
@@ -11,6 +11,7 @@ import click
 from stackbuild import __version__
 from stackbuild.cli.menu import Menu
 from stackbuild.cli.output import print_error
+from stackbuild.cli.streams import prepare_streams, restart_if_ascii
 from stackbuild.errors import FREE_SPACE, InputError, StackbuildError
 
 __all__ = ["main"]
@@ -30,14 +31,15 @@ def _stackbuild() -> None:
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's, and return its exit code."""
+    if args is None:
+        restart_if_ascii()
     args = list(sys.argv[1:] if args is None else args)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A pipe on Windows has a code page, which may lack a letter of a path.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     try:
         return _stackbuild.main(args, "stackbuild", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as usage:
-        usage.show()
+        with suppress(OSError):
+            usage.show()
         return usage.exit_code
     except click.Abort:
         error = StackbuildError(
@@ -49,9 +51,15 @@ def main(args: Sequence[str] | None = None) -> int:
         error = InputError("usage", usage.format_message(), f"See `{command} --help`.")
     except OSError as failure:
         error = _explained(failure)
+    except UnicodeEncodeError as failure:
+        letters = ascii(failure.object[failure.start : failure.end])
+        message = f"The text {letters} cannot be written in the encoding {failure.encoding}."
+        hint = "Use a UTF-8 locale, or set PYTHONUTF8=1. Check that file names are valid text."
+        error = InputError("bad-encoding", message, hint)
     except StackbuildError as failure:
         error = failure
-    print_error(error, as_json="--json" in takewhile(lambda arg: arg != "--", args))
+    with suppress(OSError):  # Its reader has gone, or its disk is full. The exit code still tells.
+        print_error(error, as_json="--json" in takewhile(lambda arg: arg != "--", args))
     return error.exit_code
 
 
