@@ -1,6 +1,8 @@
 """Stored files whose bytes have changed."""
 
 import json
+from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +36,22 @@ def test_no_export_passes_on_a_damaged_layer(built, tmp_path, kind):
     assert answer["error"]["code"] == "store-damaged"
     assert not (tmp_path / "out").exists()
     built.builds_as_usual()
+
+
+@pytest.mark.parametrize("moment", [1, 2], ids=["to read it", "to hash it"])
+def test_a_damaged_layer_may_vanish_under_its_reader(built, tmp_path, monkeypatch, moment):
+    """A second reader of the same layer deletes it just as this one goes to open it."""
+    flip_a_byte(blob := biggest_blob(built))
+    usual, openings = Path.open, count(1)
+
+    def open_too_late(path, *args, **options):
+        if path == blob and next(openings) == moment:
+            blob.unlink()
+        return usual(path, *args, **options)
+
+    monkeypatch.setattr(Path, "open", open_too_late)
+    answer = built.run("export", "tiny", "-o", str(tmp_path / "out.wsl"), "--json")
+    assert answer["error"]["code"] == "store-damaged"
 
 
 @pytest.mark.parametrize("document", ["digest", "config_digest"])

@@ -1,9 +1,10 @@
 """The tar inside a stored layer."""
 
 import hashlib
+import os
 import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
@@ -20,13 +21,26 @@ _InflateError = cast(type[Exception], isal_zlib.error)  # Its type stub calls it
 UNREADABLE = (EOFError, igzip.BadGzipFile, _InflateError, zstandard.ZstdError, tarfile.TarError)
 
 
+def open_blob(path: Path) -> IO[bytes]:
+    """Opens a stored blob, which any reader that finds it damaged may delete at any moment."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        raise DamagedStoreError(path, "it is missing") from None
+
+
+def drop_blob(path: Path, fault: str) -> DamagedStoreError:
+    """Deletes a damaged blob, so that the next build or pull gets it again. Returns the error."""
+    with suppress(OSError):  # Another reader has deleted it, or on Windows still has it open.
+        path.unlink()
+    return DamagedStoreError(path, fault)
+
+
 @contextmanager
 def open_tar(path: Path, layer: Layer) -> Iterator[IO[bytes]]:
-    if not path.exists():
-        raise DamagedStoreError(path, "it is missing")
     try:
-        with path.open("rb") as file, _decompressed(file, layer.media_type) as stream:
-            yield bounded(stream, path.stat().st_size)
+        with open_blob(path) as file, _decompressed(file, layer.media_type) as stream:
+            yield bounded(stream, os.fstat(file.fileno()).st_size)
     except UnsafeArchiveError as error:
         raise unsafe_layer(layer, error) from error
     except UNREADABLE as error:
@@ -74,11 +88,11 @@ def _decompressed(file: IO[bytes], media_type: str) -> IO[bytes]:
 
 def _blame(path: Path, layer: Layer, fault: str) -> StackbuildError:
     """A blob that has its digest is kept, since other images may describe it rightly."""
-    if sha256_of(path) == layer.descriptor.sha256:
-        return StackbuildError(
-            "bad-image",
-            f"The layer {layer.digest} {fault}.",
-            "The image was made that way. Ask its publisher to build it again.",
-        )
-    path.unlink(missing_ok=True)  # Without the blob, the next build or pull gets it again.
-    return DamagedStoreError(path, f"it {fault}")
+    with suppress(FileNotFoundError):  # Another reader has found the same damage.
+        if sha256_of(path) == layer.descriptor.sha256:
+            return StackbuildError(
+                "bad-image",
+                f"The layer {layer.digest} {fault}.",
+                "The image was made that way. Ask its publisher to build it again.",
+            )
+    return drop_blob(path, f"it {fault}")

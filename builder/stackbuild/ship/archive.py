@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from stackbuild.archives.tar import chunks_of
 from stackbuild.errors import StackbuildError
 from stackbuild.image.gzip_sink import END_OF_TAR
-from stackbuild.image.layout import DamagedStoreError
+from stackbuild.image.layer_reader import drop_blob, open_blob
 from stackbuild.image.model import INDEX_TYPE, NAME_ANNOTATION, Image
 from stackbuild.image.store import Store, hex_of
 from stackbuild.image.writer import MTIME
@@ -41,14 +41,13 @@ def archive_chunks(
 def _checked(store: Store, digest: str, advance: Advance) -> Iterator[bytes]:
     """Better to hear of damage here than on the machine that the file was carried to."""
     path, found = store.blob_path(digest), hashlib.sha256()
-    with path.open("rb") as blob:
+    with open_blob(path) as blob:
         for chunk in chunks_of(blob):
             found.update(chunk)
             advance(len(chunk))
             yield chunk
     if found.hexdigest() != hex_of(digest):
-        path.unlink()  # Without the blob, the next build or pull gets it again.
-        raise DamagedStoreError(path, "it does not have its digest")
+        raise drop_blob(path, "it does not have its digest")
 
 
 def _documents(image: Image, manifest_size: int, tag: str) -> dict[str, object]:
