@@ -18,7 +18,7 @@ from stackbuild.image.unpacker import Unpacker
 from stackbuild.image.writer import LayerWriter, Listed, Sink
 from stackbuild.progress import Advance
 
-ASSEMBLER_VERSION = 6
+ASSEMBLER_VERSION = 7
 """Raise this with any change to the bytes that given inputs produce."""
 _TOOLS = ASSEMBLER_VERSION, version("isal"), version("installer")
 
