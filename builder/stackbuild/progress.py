@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from stackbuild.cancelling import stop_if_cancelled
+
 Advance = Callable[[int], None]
 
 
@@ -14,8 +16,6 @@ def counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
 
 class Reporter:
     """Hears progress, from any thread. This one drops it; the command line's shows it."""
-
-    cancelled = False
 
     def note(self, message: str) -> None:
         pass
@@ -38,10 +38,7 @@ class Reporter:
         with self.bar(label, total_bytes) as advance_bar:
 
             def advance(byte_count: int) -> None:
-                if self.cancelled:
-                    from concurrent.futures import CancelledError  # It brings logging in.
-
-                    raise CancelledError
+                stop_if_cancelled()
                 advance_bar(byte_count)
 
             advance(0)  # A job that was still queued must not start.

@@ -7,13 +7,15 @@ import platform
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from stackbuild.progress import Reporter
+from stackbuild.cancelling import Scope, current_scope, stop_if_cancelled
 
 CORES = min(os.cpu_count() or 1, 6)
 """Capped, since each busy thread holds buffers and memory should not grow with the machine."""
+
+POLL_SECONDS = 0.1
 
 _M_ARENA_MAX = -8
 
@@ -24,21 +26,22 @@ _shared = ThreadPoolExecutor(CORES)
 
 
 @contextmanager
-def stopping_together(threads: int, reporter: Reporter) -> Iterator[ThreadPoolExecutor]:
+def stopping_together(threads: int) -> Iterator[ThreadPoolExecutor]:
     """A pool whose jobs all stop when the block ends in an error, or in Ctrl-C."""
-    pool = ThreadPoolExecutor(max(threads, 1))
+    scope = Scope(current_scope())
+    pool = ThreadPoolExecutor(max(threads, 1), initializer=scope.adopt_thread)
     try:
         yield pool
     except BaseException:
-        reporter.cancelled = True
+        scope.cancel()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def run_all(jobs: Sequence[Callable[[], T]], threads: int, reporter: Reporter) -> list[T]:
+def run_all(jobs: Sequence[Callable[[], T]], threads: int, _reporter: object = None) -> list[T]:
     """The jobs' results, in order. The first failure, or Ctrl-C, stops the rest at once."""
-    with stopping_together(threads, reporter) as pool:
+    with stopping_together(threads) as pool:
         futures = [pool.submit(job) for job in jobs]
         pending = set(futures)
         while pending:
@@ -47,6 +50,15 @@ def run_all(jobs: Sequence[Callable[[], T]], threads: int, reporter: Reporter) -
             for future in done:
                 future.result()
         return [future.result() for future in futures]
+
+
+def result_of(future: Future[T]) -> T:
+    """Waits for work that runs outside the caller's pool, unless that pool is cancelled."""
+    while not future.done():
+        stop_if_cancelled()
+        with suppress(Exception):  # The time is up, or `result` below raises it again.
+            future.result(POLL_SECONDS)
+    return future.result()
 
 
 def in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:

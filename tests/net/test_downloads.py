@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 import requests
 
+from stackbuild.cancelling import Scope
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.net import client
 from stackbuild.net.downloads import Downloads
@@ -138,12 +139,12 @@ def test_the_next_run_carries_on_after_ctrl_c(mirror, downloads, first_served):
 def test_an_interruption_reaches_a_stalled_transfer(mirror, downloads, monkeypatch):
     monkeypatch.setattr(client, "SILENCE_SECONDS", 90)
     mirror.faults[PATH] = [("stall", 10)]
-    reporter = Reporter()
-    with ThreadPoolExecutor(1) as pool:
-        job = pool.submit(downloads(reporter).get, BIG.locked())
+    scope = Scope()
+    with ThreadPoolExecutor(1, initializer=scope.adopt_thread) as pool:
+        job = pool.submit(downloads().get, BIG.locked())
         while not mirror.requests:
             time.sleep(0.01)
-        reporter.cancelled = True
+        scope.cancel()
         assert isinstance(job.exception(timeout=60), CancelledError)
 
 
@@ -223,8 +224,9 @@ def test_an_unwritable_cache_is_a_clear_error(downloads, settings):
 
 def test_a_queued_download_asks_for_nothing_after_an_interruption(mirror, tmp_path):
     (file,) = mirror.add(wheel("six"))
-    reporter = Reporter()
-    reporter.cancelled = True
-    with pytest.raises(CancelledError):
-        Downloads(Settings(tmp_path, tmp_path), mirror.mirrors, reporter).get(file)
+    scope = Scope()
+    scope.cancel()
+    downloads = Downloads(Settings(tmp_path, tmp_path), mirror.mirrors, Reporter())
+    with ThreadPoolExecutor(1, initializer=scope.adopt_thread) as pool:
+        assert isinstance(pool.submit(downloads.get, file).exception(), CancelledError)
     assert mirror.paths == []

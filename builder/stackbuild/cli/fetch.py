@@ -76,7 +76,7 @@ def fetch(
             copies = [(folder, f.size) for f in files if not (folder / f.filename).exists()]
         announce_download(files, downloads, terminal, *copies)
         with terminal.stage("fetch"):
-            run_all([partial(get, file) for file in files], _CONNECTIONS, terminal)
+            run_all([partial(get, file) for file in files], _CONNECTIONS)
     size = sum(file.size for file in files)
     place, source = (folder, f" --from {folder}") if folder else ("the cache", "")
     print_result(
@@ -118,7 +118,7 @@ def _list_missing(
             return None
 
     missing = [file for file in files if file.source != "local" and not downloads.has_intact(file)]
-    urls = run_all([partial(address, file) for file in missing], _CONNECTIONS, reporter)
+    urls = run_all([partial(address, file) for file in missing], _CONNECTIONS)
     size = sum(file.size for file in missing)
     if as_json:
         rows = [

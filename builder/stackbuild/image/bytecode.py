@@ -57,7 +57,7 @@ class Compiler:
         if not (tools := self._tools(built)):
             return {}
         jobs = [partial(self._layer, *job, *tools) for job in built.items()]
-        results = zip(built, run_all(jobs, CORES, self._reporter), strict=True)
+        results = zip(built, run_all(jobs, CORES), strict=True)
         return {plan: layer for plan, layer in results if layer}
 
     def _tools(self, built: Mapping[LayerPlan, BuiltLayer]) -> tuple[Layer, Layer] | None:

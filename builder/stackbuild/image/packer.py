@@ -21,7 +21,7 @@ from stackbuild.lock.model import LockedFile
 from stackbuild.net.arriving import Arriving
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
-from stackbuild.workers import CORES, stopping_together
+from stackbuild.workers import CORES, result_of, stopping_together
 
 _CONNECTIONS = 6
 _LAYERS_AT_ONCE = max(CORES, 4)
@@ -44,7 +44,7 @@ class Packer:
     @contextmanager
     def downloading(self, files: Iterable[LockedFile]) -> Iterator[None]:
         """Around every `make`, with the files that they need. The longest start first."""
-        with stopping_together(_CONNECTIONS, self._reporter) as network:
+        with stopping_together(_CONNECTIONS) as network:
             for file in sorted(files, key=lambda file: -file.size):
                 self._arrivals[file] = network.submit(self._downloads.get, file)
             yield
@@ -53,7 +53,7 @@ class Packer:
         return self._as_it_arrives(plan) or self._once_here(plan)
 
     def _once_here(self, plan: LayerPlan) -> BuiltLayer:
-        paths = {file: self._arrivals[file].result() for file in (*plan.files, *plan.beneath)}
+        paths = {file: result_of(self._arrivals[file]) for file in (*plan.files, *plan.beneath)}
         with self._turns, self._reporter.task(f"packing {plan.label}", None) as advance:
             return self._write(partial(_fill, plan, paths, self._python), advance, plan.omit)
 
@@ -71,6 +71,7 @@ class Packer:
 
             def fill(writer: LayerWriter) -> None:
                 writer.owner = owner_name(file)
+                writer.links_to_follow.update(plan.links_to_follow)
                 # A tenth of the usual room to expand in, which is still more than CUDA needs.
                 members = partial(bzip2_members, cast(IO[bytes], arriving), file.size // 10)
                 add_conda_package(writer, file, members, self._python)
@@ -89,6 +90,7 @@ def _fill(plan: LayerPlan, paths: dict[LockedFile, Path], python: str, writer: L
             else:
                 debian.add_base(writer, debs)
         return
+    writer.links_to_follow.update(plan.links_to_follow)
     # Backwards, since the writer keeps a path's first entry and the later package should win.
     for file in reversed(plan.files):
         writer.owner = owner_name(file)

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stackbuild.progress import Advance
-
-_POLL_SECONDS = 0.1
+from stackbuild.workers import POLL_SECONDS, result_of
 
 
 class Arriving:
@@ -35,7 +34,7 @@ class Arriving:
 
     def confirm(self) -> None:
         """Waits for the whole file, and raises unless it holds all that was read."""
-        path = self._arrival.result()
+        path = result_of(self._arrival)
         for start, size, digest in self._unchecked:
             if hashlib.sha256(_span(path, start, size)).digest() != digest:
                 raise ValueError("what was read ahead of the hash is not the file's")
@@ -48,7 +47,7 @@ class Arriving:
                     self._unchecked.append((self._position, size, hashlib.sha256(data).digest()))
                     return data
             self._advance(0)
-            wait([self._arrival], _POLL_SECONDS)
+            wait([self._arrival], POLL_SECONDS)
         return None
 
 

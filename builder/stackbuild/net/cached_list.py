@@ -2,15 +2,15 @@
 
 import hashlib
 import json
+import re
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import requests
 
 from stackbuild.files import move_into_place, scratch, write_atomically
 from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.failures import InterruptedFetchError
+from stackbuild.net.failures import InterruptedFetchError, StatusError
 from stackbuild.net.mirrors import redact
 from stackbuild.net.pages import LARGEST_LIST, check_length
 from stackbuild.progress import Reporter
@@ -46,7 +46,7 @@ class CachedList:
                 headers.clear()
                 raise InterruptedFetchError(self._url)
             length, is_plain = told.get("Content-Length", ""), "Content-Encoding" not in told
-            total = int(length) if length.isdecimal() and is_plain else None
+            total = int(length) if re.fullmatch(r"\d{1,18}", length) and is_plain else None
             version = is_plain and (told.get("ETag") or told.get("Last-Modified"))
             with ExitStack() as opened:
                 advance = opened.enter_context(reporter.task(label, total))
@@ -64,8 +64,16 @@ class CachedList:
         def held() -> int:
             return draft.stat().st_size if draft.exists() else 0
 
+        def read() -> None:
+            try:
+                self._client.read(self._url, save, headers)
+            except StatusError as error:
+                if error.status != requests.codes.range_not_satisfiable or "Range" not in headers:
+                    raise
+                headers.clear()
+                self._client.read(self._url, save, headers)
+
         with scratch(self.path.parent) as draft:
-            read = partial(self._client.read, self._url, save, headers)
             if patient:
                 self._client.outwait(read, held)
             else:

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
+from stackbuild.cancelling import current_scope
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.net import link, waiting
 from stackbuild.net.failures import (
@@ -21,6 +22,8 @@ from stackbuild.net.failures import (
     FetchError,
     InterruptedFetchError,
     StatusError,
+    TrickleError,
+    malformed,
     root_cause,
     unreachable,
 )
@@ -67,9 +70,7 @@ class Client:
             )
         if not hasattr(self._local, "session"):
             timeouts = (CONNECT_SECONDS, SILENCE_SECONDS)
-            self._local.session = Session(
-                self._proxy, link.certificates(), timeouts, self._reporter
-            )
+            self._local.session = Session(self._proxy, link.certificates(), timeouts, self._notice)
         session: requests.Session = self._local.session
         return session
 
@@ -98,15 +99,18 @@ class Client:
         self, url: str, headers: Mapping[str, str] | None = None
     ) -> Iterator[requests.Response]:
         """A successful response whose body is still to be read."""
-        with self.request("GET", url, headers=headers) as response, interruptible(url):
+        with (
+            self.request("GET", url, headers=headers) as response,
+            interruptible(url),
+            self._giving_up_trickles(_server_of(url)),
+        ):
             if not response.ok:
                 raise StatusError(url, response.status_code, retry_after(response))
             yield response
 
     def request(self, method: str, url: str, **options: Any) -> requests.Response:
         """A response of any status, for a request that is safe to repeat."""
-        parts = urlsplit(url)
-        server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        server, parts = _server_of(url), urlsplit(url)
         if parts.username:  # An index's links to its own files leave the login out.
             self._logins[server] = (unquote(parts.username), unquote(parts.password or ""))
         options.setdefault("auth", self._logins.get(server))
@@ -114,7 +118,8 @@ class Client:
         # A server is given up once, for every file and thread.
         while not (failure := self._unreachable.get(server)):
             try:
-                response = self.session.request(method, url, stream=True, **options)
+                with self._giving_up_trickles(server):
+                    response = self.session.request(method, url, stream=True, **options)
             except TRANSPORT_ERRORS as error:
                 proxy = self._proxy.address
                 failure = unreachable(server, error, proxy.origin if proxy else None)
@@ -152,18 +157,33 @@ class Client:
                 self._unreachable.clear()
 
     def pause(self, seconds: float, reason: str | None, how_long: str = "") -> None:
-        """Before another try. Many threads meet one outage, so few of them tell of it."""
+        """Waits before another try, and says why."""
+        if reason:
+            self._notice(f"{reason} Retrying{how_long}.")
+        waiting.sleep(seconds)
+
+    def _notice(self, message: str) -> None:
+        """Many threads meet one outage, so few of them tell of it."""
         now = time.monotonic()
-        if reason and now >= self._next_notice and not self._reporter.cancelled:
+        if now >= self._next_notice and not current_scope().is_cancelled:
             self._next_notice = now + _NOTICE_SECONDS
-            self._reporter.note(f"{reason} Retrying{how_long}.")
-        waiting.sleep(seconds, self._reporter)
+            self._reporter.note(message)
+
+    @contextmanager
+    def _giving_up_trickles(self, server: str) -> Iterator[None]:
+        """Sends every other file straight to the next mirror, once one has trickled."""
+        try:
+            yield
+        except TrickleError as failure:
+            self._unreachable[server] = failure.copy()
+            raise
 
     def _is_cut_off(self) -> bool:
         """Tells a link that has just dropped from a server that it never reaches."""
         for server in (answered := self._answered.copy()):
             with suppress(*TRANSPORT_ERRORS):
-                self.session.head(server, timeout=CONNECT_SECONDS).close()
+                with suppress(FetchError):  # Even a bad answer shows that the link is up.
+                    self.session.head(server, timeout=CONNECT_SECONDS).close()
                 return False
         return bool(answered)
 
@@ -173,6 +193,14 @@ class Client:
             return True
         is_first_try = len(pauses) == len(RETRY_PAUSES)
         return is_first_try and not isinstance(root_cause(error), TimeoutError | ssl.SSLError)
+
+
+def _server_of(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise malformed("A server", "gave a malformed address") from None
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
 def retry_seconds() -> Setting:
@@ -196,7 +224,7 @@ def retry_after(response: requests.Response) -> float:
     """The seconds for which the server asks to be left alone."""
     try:
         return urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-    except urllib3.exceptions.InvalidHeader:
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
         return 0
 
 

@@ -42,6 +42,15 @@ class InterruptedFetchError(FetchError):
         super().__init__("network", f"The transfer of {redact(url)} broke off.", CHECK_NETWORK)
 
 
+class TrickleError(FetchError):
+    """The server sends too little ever to finish, so it is not asked again."""
+
+    def __init__(self, fact: str) -> None:
+        super().__init__(
+            "network", fact, f"Try again later, or use another mirror.\n{CHECK_NETWORK}"
+        )
+
+
 class StatusError(FetchError):
     def __init__(self, url: str, status: int, asked: float = 0) -> None:
         if status == 407:
@@ -88,6 +97,12 @@ def is_sign_in_page(text: str, project: str) -> bool:
 def not_an_index(page: str) -> FetchError:
     hint = f"Check the index's address. {SIGN_IN}"
     return FetchError("bad-index", f"{redact(page)} is not an index page.", hint)
+
+
+def malformed(url: str, fault: str) -> FetchError:
+    """The malformed text itself is left out, as `redact` cannot find a password in it."""
+    hint = f"Use another mirror, or contact the server's administrator. {SIGN_IN}"
+    return FetchError("network", f"{redact(url)} {fault}.", hint)
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -22,6 +22,10 @@ def in_memory(response: requests.Response) -> requests.Response:
         check_length(body.tell(), LARGEST_PAGE, response.url)
     body.seek(0)
     response.raw = body
+    try:
+        b" ".decode(response.encoding or "utf-8", "replace")
+    except (LookupError, ValueError):  # The server's Content-Type names no real charset.
+        response.encoding = None
     return response
 
 

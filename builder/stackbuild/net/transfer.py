@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +18,6 @@ from stackbuild.progress import Advance
 
 # Small enough that the bar moves, and Ctrl-C is heard, on a slow link.
 _READ_SIZE = 1 << 16
-_RANGE_NOT_SATISFIABLE = 416
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-\d+/(\d{1,20}|\*)")
 
 Pause = Callable[[float, str], None]
@@ -99,9 +99,11 @@ class Transfer:
             with self._client.open(url, headers) as response:
                 self._receive(url, response)
         except StatusError as error:
-            if error.status == _RANGE_NOT_SATISFIABLE:
-                raise _wrong_file(url) from None
-            raise
+            if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or "Range" not in headers:
+                raise
+            # Some servers refuse every range. One with a shorter file is found out by its length.
+            self._trusts_ranges = False
+            self._request_rest(url)
 
     def _receive(self, url: str, response: requests.Response) -> None:
         """What the draft already holds is passed over, so that no answer can set it back."""

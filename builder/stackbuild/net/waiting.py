@@ -4,43 +4,36 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 
 import requests
 
-from stackbuild.progress import Reporter
+from stackbuild.cancelling import Scope, current_scope, stop_if_cancelled
+from stackbuild.workers import POLL_SECONDS, result_of
 
-_POLL_SECONDS = 0.1
 
-
-def sleep(seconds: float, reporter: Reporter) -> None:
+def sleep(seconds: float) -> None:
     end = time.monotonic() + seconds
-    while not reporter.cancelled:
-        if (left := end - time.monotonic()) <= 0:
-            return
-        time.sleep(min(left, _POLL_SECONDS))
-    raise CancelledError
+    stop_if_cancelled()
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, POLL_SECONDS))
+        stop_if_cancelled()
 
 
-def response_to(send: Callable[[], requests.Response], reporter: Reporter) -> requests.Response:
+def response_to(send: Callable[[], requests.Response]) -> requests.Response:
     """Nothing can break into a name lookup or a handshake, so a thread is left behind in it."""
-    if reporter.cancelled:
-        raise CancelledError
+    stop_if_cancelled()
     outcome: Future[requests.Response] = Future()
-    threading.Thread(target=_attend, args=(send, [outcome], reporter), daemon=True).start()
-    while not wait([outcome], _POLL_SECONDS).done:
-        if reporter.cancelled:
-            raise CancelledError
-    return outcome.result()
+    threading.Thread(target=_attend, args=(send, [outcome], current_scope()), daemon=True).start()
+    return result_of(outcome)
 
 
 def _attend(
-    send: Callable[[], requests.Response],
-    outcome: list[Future[requests.Response]],
-    reporter: Reporter,
+    send: Callable[[], requests.Response], outcome: list[Future[requests.Response]], scope: Scope
 ) -> None:
     """Stays while the body is read, to wake its reader. It must not keep the response alive."""
+    scope.adopt_thread()  # An upload's body is read on this thread.
     try:
         response = send()
     except BaseException as error:
@@ -49,8 +42,8 @@ def _attend(
     body = weakref.ref(response.raw)
     outcome.pop().set_result(response)
     del response
-    while not reporter.cancelled and not getattr(body(), "closed", True):
-        time.sleep(_POLL_SECONDS)
-    if reporter.cancelled and (raw := body()):
+    while not scope.is_cancelled and not getattr(body(), "closed", True):
+        time.sleep(POLL_SECONDS)
+    if scope.is_cancelled and (raw := body()):
         with suppress(OSError, RuntimeError, ValueError):  # It has ended by itself.
             raw.shutdown()

@@ -50,6 +50,22 @@ def test_the_next_pull_carries_on(machine, proxy, ref, image, serves_ranges):
     assert resumed.json["moved"] == image.layers[0].size - (300_000 if serves_ranges else 0)
 
 
+def test_a_pull_that_may_not_resume_starts_again(machine, proxy, ref, image):
+    def cut_or_refuse(request):
+        return Answer(416, {}) if "Range" in request.headers else proxy.forward(request)
+
+    digest = image.layers[0].digest
+    proxy.fail("GET", digest, lambda request: replace(proxy.forward(request), cut_at=300_000), 1)
+    proxy.fail("GET", digest, cut_or_refuse)
+    assert machine()("pull", ref).json["digest"] == image.digest
+
+
+def test_a_malformed_upload_address_is_explained(machine, stack, proxy, ref):
+    proxy.fail("POST", "uploads", lambda request: Answer(202, {"Location": "http://["}))
+    stack((ci := machine()).store, 10)
+    assert "malformed address" in ci("push", "tiny", ref).message
+
+
 @pytest.mark.parametrize("part", ["layer", "configuration", "manifest"])
 def test_corruption_is_caught(machine, proxy, ref, image, part):
     def flip(request):

@@ -69,7 +69,7 @@ class Puller:
 
     def complete(self, offer: Offer, name: str) -> Image:
         jobs = [partial(self._get, *pair) for pair in labelled_layers(offer.image).items()]
-        run_all(jobs, STREAMS, self._reporter)
+        run_all(jobs, STREAMS)
         image = self._store.adopt(name, offer.manifest)
         sightings.remember(self._store, self._reference, image)
         return image

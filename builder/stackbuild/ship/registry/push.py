@@ -55,7 +55,7 @@ def push(
 
     blobs = {layer.descriptor: label for layer, label in labelled_layers(image).items()}
     blobs[read_manifest(manifest).config] = "configuration"
-    moved = run_all([partial(send, *pair) for pair in blobs.items()], STREAMS, reporter)
+    moved = run_all([partial(send, *pair) for pair in blobs.items()], STREAMS)
     tags = reference.version, f"{image.name}-{hex_of(image.digest)[:12]}"
     for tag in reversed(tags):
         # A registry that enforces immutable tags refuses even the same manifest a second time.

@@ -11,7 +11,13 @@ from stackbuild.image.manifest import INDEX_TYPES, MANIFEST_TYPES, digest_of
 from stackbuild.image.model import Descriptor
 from stackbuild.net import client as http
 from stackbuild.net.client import interruptible
-from stackbuild.net.failures import BUSY, LONGEST_PAUSE, InterruptedFetchError, StatusError
+from stackbuild.net.failures import (
+    BUSY,
+    LONGEST_PAUSE,
+    InterruptedFetchError,
+    StatusError,
+    malformed,
+)
 from stackbuild.ship.registry.answers import body_of
 from stackbuild.ship.registry.connection import Connection
 
@@ -109,7 +115,10 @@ class Repository:
         with self._request("POST", "blobs/uploads/") as response:
             self._expect(response, 202)
             _finish(response)
+        try:
             url = urljoin(response.url, response.headers.get("Location", ""))
+        except ValueError:
+            raise malformed(response.url, "gave a malformed address for the upload") from None
         return f"{url}{'&' if '?' in url else '?'}digest={blob.digest}"
 
     def _request(self, method: str, path: str, **options: object) -> requests.Response:
