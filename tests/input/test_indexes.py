@@ -22,7 +22,7 @@ def _page_for_a_build(client, mirrors):
 
 
 def _page_for_a_lock(client, mirrors):
-    return Indexes(client, mirrors, None, Reporter()).files_of("six")
+    return Indexes(client, mirrors, None).files_of("six")
 
 
 def _debians(client, mirrors):

@@ -29,65 +29,19 @@ def first(lock, mirror, warnings, monkeypatch):
         yield better
 
 
-def test_the_next_is_asked_only_when_the_first_falls_short(lock, first, mirror, warnings):
+def test_the_next_is_asked_only_for_what_the_first_lacks(lock, first, mirror):
     first.add(wheel("table", "1"))
-    mirror.add(wheel("table", "1"), wheel("table", "2"), wheel("rare"))
-    assert versions(lock("pip: [table]").wheels)["table"] == "1"
-    assert not [path for path in mirror.paths if path.startswith("/pypi")]
-    assert not warnings
-
-    assert versions(lock("pip: [table>=2]").wheels)["table"] == "2"
+    mirror.add(wheel("table", "1"), wheel("table", "2"), wheel("rare", "1", depends=["table"]))
+    mirror.add(wheel("rare", "2"), uploaded="2022-01-01")
     locked = lock("pip: [rare]")
-    assert "rare" in versions(locked.wheels)
+    assert versions(locked.wheels).items() >= {("table", "1"), ("rare", "1")}
+    assert "/pypi/table/" not in mirror.paths
     assert "127.0.0.1" not in lock_to_json(locked)
-    assert [f"Locked through {mirror.url}" in warning for warning in warnings] == [True, True]
 
 
-def test_the_period_holds_on_the_next(lock, first, mirror):
-    mirror.add(wheel("table", "1"))
-    mirror.add(wheel("table", "2"), uploaded="2022-01-01")
-    assert versions(lock("pip: [table]").wheels)["table"] == "1"
-
-    mirror.upload_dates = False
-    with pytest.raises(StackbuildError, match="no project named table"):
-        lock("pip: [table]")
-
-
-@pytest.mark.parametrize("wanted", ["ours>1", "ours, rare"])
-def test_a_private_project_never_gives_way_to_a_namesake(lock, first, mirror, warnings, wanted):
-    first.add(wheel("ours", "1"))
-    mirror.add(sdist("ours", "9"), wheel("rare"))
-    with pytest.raises(StackbuildError, match=r"No release matches|no project named rare"):
-        lock(f"pip: [{wanted}]")
-    assert ["has no file of the ours" in warning for warning in warnings] == [True]
-    assert not [path for path in mirror.paths if path.startswith("/pypi-files")]
-
-
-def test_nor_does_one_that_the_recipe_does_not_name(lock, first, mirror, warnings):
-    first.add(wheel("ours", "1"))
-    mirror.add(wheel("ours", "9"), wheel("rare", depends=["ours"]))
-    with pytest.raises(StackbuildError, match="no project named rare"):
-        lock("pip: [rare]")
-    assert ["has no file of the ours" in warning for warning in warnings] == [True]
-
-
-@pytest.mark.parametrize("status", [401, 403])
-def test_nor_one_behind_a_refused_login(lock, first, mirror, status):
-    first.faults["/pypi/ours/"] += [("status", status)] * 50
-    mirror.add(wheel("ours", "9"))
-    with pytest.raises(StackbuildError):
-        lock("pip: [ours]")
-    assert "/pypi/ours/" not in mirror.paths
-
-
-@pytest.mark.parametrize("fault", ["file", "dates"])
-def test_a_mirror_that_fails_after_its_greeting_gives_way(lock, first, mirror, warnings, fault):
-    if fault == "file":
-        del first.files[first.path_of(FRAME[1])]
-    else:
-        first.upload_dates, first.pages["/pypi/pip/"] = False, "<html></html>"
+def test_a_file_that_the_first_lists_and_lacks_comes_from_the_next(lock, first, mirror):
+    del first.files[first.path_of(FRAME[1])]
     assert set(lock().wheels) == {package.locked() for package in FRAME}
-    assert first.url in warnings[0]
 
 
 def test_a_source_package_may_be_on_the_next(lock, first, mirror):
@@ -95,12 +49,11 @@ def test_a_source_package_may_be_on_the_next(lock, first, mirror):
     assert "plain" in versions(lock("pip: [plain]").wheels)
 
 
-def test_dead_mirrors_of_every_source_give_way(lock, mirror, warnings, monkeypatch):
+def test_dead_conda_and_debian_mirrors_give_way(lock, mirror, warnings, monkeypatch):
     with dead_address() as dead:
-        for name in (PYPI, CONDA, DEBIAN):
+        for name in (CONDA, DEBIAN):
             monkeypatch.setenv(name, f"{dead} {mirror.env[name]}")
         assert lock().version == "2.0"
-    assert [dead in warning for warning in warnings] == [True]
 
 
 def test_a_conda_mirror_that_lacks_a_package_or_version_gives_way(lock, first, mirror, monkeypatch):

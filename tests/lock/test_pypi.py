@@ -113,14 +113,12 @@ def test_an_impossible_request_is_explained(lock, mirror, entry, changes, expect
 
 
 @pytest.mark.parametrize("variable", ["STACKBUILD_PYPI_MIRROR", "STACKBUILD_CONDA_MIRROR"])
-def test_a_dead_mirror_fails_unless_another_follows(lock, mirror, monkeypatch, variable):
+def test_a_dead_mirror_fails_the_lock(lock, monkeypatch, variable):
     with dead_address() as dead:
         monkeypatch.setenv(variable, dead)
         with pytest.raises(StackbuildError, match="Cannot reach") as caught:
             lock()
-        assert caught.value.exit_code == 1
-        monkeypatch.setenv(variable, f"{dead} {mirror.env[variable]}")
-        assert lock().version == "2.0"
+    assert caught.value.exit_code == 1
 
 
 def test_a_private_mirror_works_and_leaves_no_trace(tmp_path, monkeypatch):

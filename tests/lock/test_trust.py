@@ -14,7 +14,7 @@ def test_a_repository_without_encryption_is_refused(scheme):
         GitSource.parse(f"git+{scheme}://example.org/project.git")
 
 
-@pytest.mark.parametrize("ending", ["/linux-64/repodata.json.zst", "/pip/"])
+@pytest.mark.parametrize("ending", ["/linux-64/repodata.json.zst", "/frame-cpu/"])
 def test_a_redirect_to_plain_http_is_refused(mirror, tmp_path, monkeypatch, ending):
     lock = Locker(mirror, tmp_path, monkeypatch)
     lock()

@@ -49,6 +49,40 @@ def test_an_sdist_is_built_once_and_dropped_when_no_longer_needed(lock, mirror):
     assert list(lock.wheels_folder.iterdir()) == [users]
 
 
+def test_an_sdist_that_an_older_wheel_replaces_is_never_built(lock, mirror):
+    mirror.add(wheel("recent", "1"), sdist("recent", "2"), sdist("unrelated"))
+    assert versions(lock("pip: [recent]").wheels)["recent"] == "1"
+    assert not lock.builder.built
+
+
+def test_the_solver_learns_an_sdists_needs_from_the_builder_alone(lock, mirror, tmp_path):
+    """uv would run this backend on the host, as the sdist's own metadata cannot be trusted."""
+    trace = tmp_path / "ran-on-the-host"
+    mirror.add(sdist("pure", backend=f"open({str(trace)!r}, 'w')"), wheel("six"))
+
+    class Elsewhere:
+        def build(self, source, name, into, **options):
+            return wheel("pure", depends=["six"]).write(into)
+
+    lock.builder = Elsewhere()
+    assert {"pure", "six"} <= versions(lock("pip: [pure]").wheels).keys()
+    assert not trace.exists()
+
+
+def test_an_sdist_whose_needs_conflict_gives_way_to_an_older_one(lock, mirror):
+    mirror.add(sdist("pure", "1", depends=["array"]), sdist("pure", "2", depends=["array>=2"]))
+    assert versions(lock("pip: [pure]").wheels)["pure"] == "1"
+
+
+def test_a_given_wheel_may_need_a_source_package_by_its_address(lock, mirror, tmp_path):
+    inner = sdist("inner", depends=["six"])
+    mirror.add(inner, wheel("six"))
+    outer = wheel("outer", depends=[f"inner @ {mirror.url}{mirror.path_of(inner)}"])
+    locked = lock(f"pip: [./{outer.write(tmp_path).name}]")
+    assert {"outer", "inner", "six"} <= versions(locked.wheels).keys()
+    assert len(lock.builder.built) == 1
+
+
 def test_a_recent_wheel_beats_an_sdist_and_an_ancient_one_does_not(lock, mirror):
     mirror.add(wheel("recent", "1"), sdist("recent", "2"), sdist("ancient", "2"))
     mirror.add(sdist("native", "2", backend=FAILS))

@@ -8,6 +8,7 @@ from stackbuild.lock.resolve import resolve
 from stackbuild.progress import Reporter
 from stackbuild.recipe.read import read_recipe
 from stackbuild.settings import Settings
+from support.builder import HostBuilder
 from support.mirror import debian_base
 from support.packages import conda, wheel
 
@@ -44,6 +45,7 @@ class Locker(Reporter):
         self.folder = folder
         self.wheels_folder = folder / "demo.wheels"
         self.notes = []
+        self.builder = HostBuilder()
         mirror.activate(monkeypatch)
         mirror.add(*debian_base(), conda("python", "3.8.1"), conda("bubblewrap"))
         mirror.add(
@@ -60,4 +62,6 @@ class Locker(Reporter):
         path = self.folder / f"{name}.yaml"
         path.write_text(f"framework: tensorflow==2.8.*\n{text}\n", encoding="utf-8")
         settings = Settings(self.folder / "home", self.folder / "cache")
-        return resolve(read_recipe(path), replace(STACK, **changes), settings, self, keep=keep)
+        return resolve(
+            read_recipe(path), replace(STACK, **changes), settings, self, self.builder, keep=keep
+        )

@@ -21,7 +21,7 @@ from stackbuild.lock.model import Lock
 
 ABANDONED_AFTER_DAYS = 30
 _KEY = "[0-9a-f]{16}"
-_INDEXES = ("repodata", "debian", "conda-python", "conda-solved")
+_INDEXES = ("repodata", "debian", "conda-python", "conda-solved", "wheel-metadata")
 _OTHER_TEMPORARY_FOLDERS = ("/var/tmp", "/mnt/wsl")
 
 

@@ -16,14 +16,14 @@ from stackbuild.image.plan import LayerPlan
 from stackbuild.lock.index_files import IndexFiles
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock, LockedFile
-from stackbuild.lock.uv import ConflictError, Problem, Solution, Uv
+from stackbuild.lock.problem import EVERY_PROJECT, ConflictError, Problem, Solution
+from stackbuild.lock.solver_index import SolverIndex
+from stackbuild.lock.uv import Uv
 from stackbuild.lock.wheel_files import write_empty_wheel
-from stackbuild.lock.wheelhouse import Wheelhouse
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.progress import Reporter
-from stackbuild.recipe.model import Recipe
 from stackbuild.runtime.protocol import Request, Runtime
 from stackbuild.settings import Settings
 
@@ -61,21 +61,18 @@ def kernel_wheels(
     if "ipykernel" in installed:
         return ()
     client, mirrors = Client(settings, reporter), load_mirrors()
-    indexes = Indexes(client, mirrors, None, reporter)
+    files = IndexFiles(client, Downloads(settings, mirrors, reporter), reporter)
     with temporary_folder() as work:
-        uv = Uv(indexes, settings.cache, work)
+        uv = Uv(SolverIndex(Indexes(client, mirrors, None), files), work)
         # An empty wheel holds uv to the stack's version, which the index need not have.
         held = tuple(
             f"{name} @ {write_empty_wheel(work, name, str(version), ()).as_uri()}"
             for name, version in installed.items()
         )
-        problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(":all:",))
+        problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(EVERY_PROJECT,))
         solution = _solve(uv, problem, lock)
-        recipe = Recipe(lock.name, work / "kernel.yaml", lock.framework)
-        wheelhouse = Wheelhouse(recipe, lock.python, (), uv, indexes, work, reporter)
-        downloads = Downloads(settings, mirrors, reporter)
-        files = IndexFiles(lock.python, (), indexes, downloads, wheelhouse, work)
-        return tuple(files.file_of(solution[name]) for name in sorted(solution.keys() - installed))
+    chosen = (solution[name] for name in sorted(solution.keys() - installed))
+    return tuple(files.locked(package.file) for package in chosen if package.file)
 
 
 def _solve(uv: Uv, problem: Problem, lock: Lock) -> Solution:

@@ -93,6 +93,7 @@ def relock(
     from stackbuild.lock.folders import with_code_hashes
     from stackbuild.lock.newer import looking_up
     from stackbuild.lock.resolve import resolve
+    from stackbuild.wheels.builder import wheel_builder
 
     stack = plan(recipe, looking_up(settings, reporter))
     keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
@@ -103,6 +104,7 @@ def relock(
             stack,
             settings,
             reporter,
+            wheel_builder(settings, reporter),
             keep=keep,
             security=security,
             refresh=refresh,

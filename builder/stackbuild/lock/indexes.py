@@ -1,179 +1,173 @@
-"""The wheel indexes that a lock draws on, and what uv leaves untold about their files."""
+"""Decides which package index supplies each project.
 
-import copy
-import hashlib
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+The indexes are asked in order, and the first that has a name supplies it alone. Only a 404 leads
+on to the next: after a refusal or an outage the index may still have the name, and a stranger's
+public package must never take the place of a private one.
+"""
 
-import requests
-from packaging.version import InvalidVersion, Version
-from pypi_simple import (
-    ACCEPT_JSON_PREFERRED,
-    DistributionPackage,
-    ProjectPage,
-    UnsupportedRepoVersionError,
-)
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
-from stackbuild.errors import StackbuildError
-from stackbuild.files import CHUNK
+from packaging.utils import canonicalize_name
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from stackbuild.errors import InputError, StackbuildError
 from stackbuild.lock.model import Source
-from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.failures import (
-    FetchError,
-    StatusError,
-    every_mirror_failed,
-    is_sign_in_page,
-    not_an_index,
-    of_one_mirror,
-)
-from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, redact, require_trusted
-from stackbuild.net.pages import in_memory
-from stackbuild.net.simple_index import find_file
-from stackbuild.progress import Reporter
-from stackbuild.settings_file import named
+from stackbuild.net.client import Client
+from stackbuild.net.failures import FetchError, StatusError
+from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, redact
+from stackbuild.net.simple_index import ListedFile, list_files
+from stackbuild.net.torch_index import is_pytorch_index
 
-# An index on S3 answers 403 for a project that it lacks.
-_ABSENT = (403, 404)
+_NO_FALLBACK = (
+    "No later index is asked in its place, as a public package could then replace a private one."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class IndexFile:
+    """A file that a lock may take."""
+
+    listed: ListedFile
+    source: Source
+    is_private: bool = False
+    """The period limits only public files, which are those that PyPI has too."""
 
 
 class Indexes:
-    """Each is tried here first, as uv takes long to give up on a dead network."""
+    """The recipe's index, pip's extra indexes, and PyPI's mirrors. Each page is read once."""
 
-    def __init__(
-        self, client: Client, mirrors: Mirrors, extra: str | None, reporter: Reporter
-    ) -> None:
+    def __init__(self, client: Client, mirrors: Mirrors, index: str | None) -> None:
         self._client = client
-        self._reporter = reporter
+        self._index = checked_address(index, "The recipe's `index:`") if index else None
         self._mirrors = mirrors.pypi
-        self.pypi = self._best(mirrors.pypi)
-        self.extra = checked_address(extra, "The recipe's `index:`") if extra else None
-        if self.extra:
-            self._greet(self.extra)
+        # PyPI itself holds nothing private, and which PyTorch to take is the recipe's choice.
+        self._extras = [x for x in mirrors.pip_extras if not (_is_pypi(x) or is_pytorch_index(x))]
+        self._fallbacks = [x for x in mirrors.pip_extras if _is_pypi(x) and x not in self._mirrors]
+        self._pip_has_no_order = not mirrors.setting(VARIABLES["pypi"])
+        self._pages: dict[tuple[str, str], list[ListedFile] | None] = {}
+        self._files: dict[str, list[IndexFile]] = {}
 
-    def later(self) -> Iterator["Indexes"]:
-        """The same, with each PyPI mirror after this one that answers."""
-        for mirror in self._mirrors[self._mirrors.index(self.pypi) + 1 :]:
-            try:
-                self._greet(mirror)
-            except StackbuildError:
-                continue
-            other = copy.copy(self)
-            other.pypi = mirror
-            yield other
+    def files_of(self, project: str) -> list[IndexFile]:
+        """Returns the project's files, which are none if no index has the name."""
+        project = canonicalize_name(project)
+        if project not in self._files:
+            self._files[project] = self._find(project)
+        return self._files[project]
 
-    def source_of(self, project: str, filename: str) -> Source:
-        if not self.extra:
-            return "pypi"
-        try:
-            find_file(self._client, self.extra, project, filename)
-        except FetchError as failure:
-            if failure.code != "not-found" and not _is_absent(failure):
-                raise
-            return "pypi"
-        return "index"
+    def _find(self, project: str) -> list[IndexFile]:
+        if self._index and is_pytorch_index(self._index):
+            return self._beside_pytorch(self._index, project)
+        if self._index and (own := self._page(self._index, project)) is not None:
+            return self._from_private_index(own, "index")
+        return self._from_this_machines_indexes(project)
 
-    def versions_of(self, project: str) -> list[Version]:
-        """Every release, oldest first."""
-        versions = set()
-        for file in self.files_of(project):
-            with suppress(InvalidVersion):
-                versions.add(Version(file.version or ""))
-        return sorted(versions)
+    def _from_this_machines_indexes(self, project: str) -> list[IndexFile]:
+        for extra in self._extras:
+            if (own := self._page(extra, project)) is not None:
+                self._refuse_namesakes(extra, project, own)
+                return self._from_private_index(own, "pypi")
+        mirrors = [*self._mirrors, *self._fallbacks]
+        for position, mirror in enumerate(mirrors):
+            if (own := self._page(mirror, project)) is not None:
+                return self._from_mirror(own, mirrors[position + 1 :])
+        return []
 
-    def files_of(self, project: str) -> list[DistributionPackage]:
-        indexes = filter(None, (self.extra, self.pypi))
-        return [file for index in indexes for file in self._files_on(index, project, _ABSENT)]
+    def _from_private_index(self, own: list[ListedFile], source: Source) -> list[IndexFile]:
+        """Many private indexes also relay PyPI, and those copies keep to the period."""
+        public = self._public_copies(own, [*self._mirrors, *self._fallbacks])
+        return [
+            IndexFile(replace(file, uploaded=file.uploaded or copy.uploaded), source)
+            if (copy := public.get(file.sha256 or file.filename))
+            else IndexFile(file, source, is_private=True)
+            for file in own
+        ]
 
-    def hashes_of(self, project: str) -> set[str | None]:
-        """Of its files on PyPI's mirror. A 403 is an error, as the project may lie behind it."""
-        return {file.digests.get("sha256") for file in self._files_on(self.pypi, project, (404,))}
+    def _from_mirror(self, own: list[ListedFile], later: Sequence[str]) -> list[IndexFile]:
+        """A mirror with no upload dates borrows them from the later ones, for the same files."""
+        if not later or any(file.uploaded for file in own):
+            return [IndexFile(file, "pypi") for file in own]
+        public = self._public_copies(own, later)
+        is_private = not any((file.sha256 or file.filename) in public for file in own)
+        days = ((public.get(file.sha256 or file.filename) or file).uploaded for file in own)
+        return [
+            IndexFile(replace(file, uploaded=day), "pypi", is_private)
+            for file, day in zip(own, days, strict=True)
+        ]
 
-    def size_of(self, url: str) -> int | None:
-        """As the server announces it, which spares a download."""
-        with self._client.open(url, {"Accept-Encoding": "identity"}) as response:
-            length = response.headers.get("Content-Length", "")
-        return int(length) if length.isdecimal() else None
-
-    def download(self, url: str, target: Path, expected: str) -> str:
-        """Returns the file's sha256. With none `expected`, the route has to vouch for it."""
-        if not expected:
-            require_trusted(url)
-
-        def save(response: requests.Response) -> str:
-            if not expected:
-                require_trusted_route(response)
-            digest = hashlib.sha256()
-            with target.open("wb") as stream, self._reporter.task(target.name, None) as advance:
-                for chunk in response.iter_content(CHUNK):
-                    digest.update(chunk)
-                    advance(stream.write(chunk))
-            return digest.hexdigest()
-
-        found = self._client.read(url, save, {"Accept-Encoding": "identity"})
-        if expected and found != expected:
-            raise StackbuildError(
-                "hash-mismatch",
-                f"{target.name} has the sha256 {found}, and its address or index says {expected}.",
-                "Check the address and its hash, or try another mirror.",
-            )
-        return found
-
-    def _files_on(
-        self, index: str, project: str, absent: tuple[int, ...]
-    ) -> list[DistributionPackage]:
-        try:
-            return self._client.read(
-                f"{index}/{project}/",
-                lambda response: ProjectPage.from_response(in_memory(response), project).packages,
-                {"Accept": ACCEPT_JSON_PREFERRED},
-            )
-        except StatusError as failure:
-            if failure.status in absent:
-                return []
-            raise
-        except (ValueError, UnsupportedRepoVersionError):
-            raise not_an_index(f"{index}/{project}/") from None
-
-    def _best(self, mirrors: tuple[str, ...]) -> str:
-        """The first that answers, but one with upload dates comes before one without."""
-        failures: list[FetchError] = []
-        best = None
-        for mirror in mirrors:
-            try:
-                page = self._greet(mirror)
-            except StackbuildError as failure:
-                failures.append(of_one_mirror(failure))
-                continue
-            if "upload-time" in page or "pip-" not in page:
-                best = mirror
+    def _public_copies(
+        self, own: list[ListedFile], mirrors: Sequence[str]
+    ) -> dict[str, ListedFile]:
+        """Returns the project's files on `mirrors`, by hash and by name, with dates if any has."""
+        copies: dict[str, ListedFile] = {}
+        for mirror in mirrors if own else ():
+            files = self._page(mirror, own[0].project) or []
+            copies |= {key: file for file in files for key in (file.sha256, file.filename) if key}
+            if any(file.uploaded for file in files):
                 break
-            best = best or mirror
-        if not best:
-            hint = f"Name another in {named(VARIABLES['pypi'])}."
-            raise every_mirror_failed("the Python package index", failures, hint)
-        for fault in failures:
-            self._reporter.warn(f"{fault.message} Going on with {redact(best)}.")
-        return best
+        return copies
 
-    def _greet(self, index: str) -> str:
-        """The page of pip, which nearly every index has. Empty if this one does not."""
+    def _refuse_namesakes(self, extra: str, project: str, own: list[ListedFile]) -> None:
+        """pip ranks its indexes alike, so any of them may be the private one."""
+        others = [*self._extras, *(self._mirrors if self._pip_has_no_order else ())]
+        identities = {file.sha256 or file.filename for file in own}
+        for other in others:
+            files = None if other == extra or _is_pypi(other) else self._page(other, project)
+            if files and not any(identities & {file.sha256, file.filename} for file in files):
+                raise InputError(
+                    "ambiguous-index",
+                    f"pip's indexes {redact(extra)} and {redact(other)} have different packages"
+                    f" named {project}.",
+                    "Name the one that you mean in the recipe's `index:`.",
+                )
 
-        def read(response: requests.Response) -> str:
-            require_trusted_route(response)
-            return in_memory(response).content.decode("latin-1")
+    def _beside_pytorch(self, index: str, project: str) -> list[IndexFile]:
+        """PyTorch's index is public. Besides its own builds, it has copies of PyPI's packages."""
+        own = self._page(index, project) or []
+        if any(file.version.local for file in own):
+            return [IndexFile(file, "index", is_private=True) for file in own]
+        usual = self._from_this_machines_indexes(project)
+        if not usual:
+            return [IndexFile(file, "index", is_private=True) for file in own]
+        if any(file.is_private for file in usual):
+            return usual
+        # It gives no dates. A release that PyPI lacks counts as old as the one before it.
+        days = {file.listed.version: file.listed.uploaded for file in usual}
+        extra = []
+        for file in own:
+            if file.version not in days:
+                before = max((v for v in days if v < file.version), default=min(days))
+                extra.append(IndexFile(replace(file, uploaded=days[before]), "index"))
+        return [*usual, *extra]
 
-        require_trusted(index)
-        try:
-            page = self._client.read(f"{index}/pip/", read, {"Accept": ACCEPT_JSON_PREFERRED})
-        except FetchError as failure:
-            if _is_absent(failure):
-                return ""
-            raise
-        if is_sign_in_page(page, "pip"):
-            raise not_an_index(f"{index}/pip/")
-        return page
+    def _page(self, index: str, project: str) -> list[ListedFile] | None:
+        """Returns the files that `index` lists, or None if it does not have the project."""
+        if (index, project) not in self._pages:
+            try:
+                self._pages[index, project] = list_files(self._client, index, project)
+            except FetchError as failure:
+                # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
+                absent = (403, 404) if is_pytorch_index(index) else (404,)
+                if not (isinstance(failure, StatusError) and failure.status in absent):
+                    raise self._explained(failure, index) from None
+                self._pages[index, project] = None
+        return self._pages[index, project]
+
+    def _explained(self, failure: FetchError, index: str) -> StackbuildError:
+        if is_pytorch_index(index):
+            return StackbuildError(
+                "index-unreachable",
+                f"PyTorch's index is not available. {failure.message}",
+                failure.hint,
+            )
+        hints = [failure.hint]
+        if index in self._extras:
+            hints.append("That is pip's `extra-index-url`. If it is obsolete, remove it.")
+        if index != self._mirrors[-1]:
+            hints.append(_NO_FALLBACK)
+        return StackbuildError(failure.code, failure.message, "\n".join(hints))
 
 
-def _is_absent(failure: FetchError) -> bool:
-    return isinstance(failure, StatusError) and failure.status in _ABSENT
+def _is_pypi(index: str) -> bool:
+    return urlsplit(index).hostname == urlsplit(PYPI_SIMPLE_ENDPOINT).hostname

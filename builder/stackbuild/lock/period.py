@@ -4,19 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import date, timedelta
 
-from packaging.pylock import Package
-
-from stackbuild.lock.uv import ConflictError, NotPureError, Problem, Solution
+from stackbuild.lock.problem import ConflictError, Problem, Solution
 
 Solve = Callable[[Problem], Solution]
-
-
-def uploaded(package: Package) -> date | None:
-    """The day by which the files that uv found were all there."""
-    times = [wheel.upload_time for wheel in package.wheels or ()]
-    if not times and package.sdist:
-        times = [package.sdist.upload_time]
-    return max((time.date() for time in times if time), default=None)
 
 
 def lift(
@@ -34,7 +24,7 @@ def lift(
     def attempt(candidate: Problem) -> Solution | None:
         try:
             solution = solve(candidate)
-        except (ConflictError, NotPureError):
+        except ConflictError:
             return None
         return None if _prereleases(solution, period) - _prereleases(today, period) else solution
 
@@ -64,10 +54,10 @@ def lift(
 
 
 def _newer(solution: Solution, period: date) -> dict[str, date]:
-    days = {name: uploaded(package) for name, package in solution.items()}
+    days = {name: package.uploaded for name, package in solution.items()}
     return {name: day for name, day in days.items() if day and day > period}
 
 
 def _prereleases(solution: Solution, period: date) -> set[str]:
     versions = {name: solution[name].version for name in _newer(solution, period)}
-    return {name for name, version in versions.items() if version and version.is_prerelease}
+    return {name for name, version in versions.items() if version.is_prerelease}

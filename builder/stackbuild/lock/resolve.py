@@ -2,30 +2,31 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from tempfile import mkdtemp
 
 from packaging.version import Version
 
+from stackbuild.compat.other_sources import other_sources_hint
 from stackbuild.compat.stack import Stack
 from stackbuild.errors import StackbuildError
 from stackbuild.holds import temporary_folder
+from stackbuild.lock.build_system import WheelBuilder
+from stackbuild.lock.build_systems import build_systems
 from stackbuild.lock.conda import CondaSolver
 from stackbuild.lock.conda_python import ReadInstalled
 from stackbuild.lock.constraints import pip_constraints
 from stackbuild.lock.debian import DebianFiles, resolve_debian
+from stackbuild.lock.hashes import allowed_hashes, hash_mismatch
 from stackbuild.lock.index_files import IndexFiles
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock
-from stackbuild.lock.next_mirror import Answer, on_any_mirror
 from stackbuild.lock.pypi import WheelSolver
 from stackbuild.lock.repodata import open_repodata
-from stackbuild.lock.requirements import prepare, projects_of
+from stackbuild.lock.requirements import prepare
 from stackbuild.lock.settled import settled_debian
-from stackbuild.lock.together import CondaChoice, CondaSide, solve_together
-from stackbuild.lock.uv import Uv
-from stackbuild.lock.wheelhouse import Wheelhouse
+from stackbuild.lock.solver import Solver
+from stackbuild.lock.together import CondaSide, solve_together
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
@@ -39,6 +40,7 @@ def resolve(
     stack: Stack,
     settings: Settings,
     reporter: Reporter,
+    builder: WheelBuilder,
     *,
     keep: Sequence[Lock] = (),
     security: bool = True,
@@ -51,15 +53,18 @@ def resolve(
     """
     client, mirrors = Client(settings, reporter), load_mirrors()
     downloads = Downloads(settings, mirrors, reporter, index=stack.index)
-    indexes = Indexes(client, mirrors, stack.index, reporter)
+    indexes = Indexes(client, mirrors, stack.index)
+    _try_index(indexes, recipe, stack)
     earlier = keep[0] if keep and not refresh else None
-    debian = earlier and settled_debian(recipe, earlier, security=security)
-    debian = debian or resolve_debian(
-        recipe.apt, security=security, client=client, mirrors=mirrors, reporter=reporter
+    lock_debian = partial(
+        resolve_debian, security=security, client=client, mirrors=mirrors, reporter=reporter
     )
+    settled = earlier and settled_debian(recipe, earlier, security=security)
+    debian = settled or lock_debian(recipe.apt)
+
     with (
         ExitStack() as lists,
-        temporary_folder() as folder,
+        temporary_folder() as work,
     ):
 
         @cache
@@ -72,17 +77,20 @@ def resolve(
             sandbox = conda().tool("bubblewrap", [file for lock in keep for file in lock.sandbox])
             installer = conda().installer([lock.micromamba for lock in keep])
         side = CondaSide(conda, recipe, stack, keep, downloads, settings.cache, installed, earlier)
-
-        def solve(on: Indexes) -> Answer[tuple[CondaChoice, Wheelhouse]]:
-            work = Path(mkdtemp(dir=folder))
-            pip = _wheel_solver(recipe, stack, keep, client, on, downloads, work, reporter)
-            chosen, wheels = solve_together(side, pip, on)
-            return (chosen, pip.wheelhouse), wheels
-
-        named = projects_of(_requirements(recipe, stack))
-        (chosen, wheelhouse), wheels = on_any_mirror(solve, indexes, named, reporter)
+        system = build_systems(
+            stack.python, lambda names: lock_debian(names) if names else debian, conda, keep
+        )
+        files = IndexFiles(client, downloads, reporter, keep)
+        solver = Solver(
+            recipe, stack.python, stack.as_of, indexes, files, builder, system, work, reporter, keep
+        )
+        chosen, wheels = solve_together(
+            side, _wheel_solver(recipe, stack, keep, solver, work, reporter)
+        )
+        if mismatch := hash_mismatch(recipe, stack.python, wheels, chosen.distributions):
+            raise mismatch
         try:
-            wheelhouse.publish(wheels)
+            solver.wheelhouse.publish(wheels)
         except OSError as error:
             raise StackbuildError(
                 "unwritable",
@@ -117,33 +125,36 @@ def resolve(
     )
 
 
-def _requirements(recipe: Recipe, stack: Stack) -> list[PipRequirement]:
-    return [*map(PipRequirement, stack.pip), *recipe.pip]
+def _try_index(indexes: Indexes, recipe: Recipe, stack: Stack) -> None:
+    """Fails at once if the stack's index is dead, before the long package lists are read."""
+    try:
+        if stack.index:
+            indexes.files_of(stack.distribution)
+    except StackbuildError as error:
+        if error.code == "index-unreachable":
+            error.hint = other_sources_hint(recipe, stack)
+        raise
 
 
 def _wheel_solver(
     recipe: Recipe,
     stack: Stack,
     keep: Sequence[Lock],
-    client: Client,
-    indexes: Indexes,
-    downloads: Downloads,
+    solver: Solver,
     work: Path,
     reporter: Reporter,
 ) -> WheelSolver:
-    uv = Uv(indexes, client.settings.cache, work)
-    wheelhouse = Wheelhouse(recipe, stack.python, keep, uv, indexes, work, reporter)
+    requirements = [*map(PipRequirement, stack.pip), *recipe.pip]
     # Moving a recipe's period is a request for that period's versions.
     period = stack.as_of.isoformat() if stack.as_of else None
     binding = [lock for lock in keep if lock.name != recipe.name or lock.as_of == period]
     return WheelSolver(
         stack=stack,
-        wanted=prepare(_requirements(recipe, stack), stack.python, wheelhouse),
+        wanted=prepare(requirements, stack.python, solver.wheelhouse),
         constraints=(*stack.known_breaks, *sorted(recipe.pip_constraints)),
         preferred={file.name: file.version for lock in binding[::-1] for file in lock.wheels},
-        uv=uv,
-        files=IndexFiles(stack.python, keep, indexes, downloads, wheelhouse, work),
-        wheelhouse=wheelhouse,
+        hashes=allowed_hashes(recipe, stack.python),
+        solver=solver,
         work=work,
         reporter=reporter,
     )

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import cache
 
 from packaging import tags
-from packaging.requirements import Requirement
-from packaging.utils import parse_wheel_filename
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 
 GLIBC_MINOR = 36  # Debian 12's
 _ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -13,13 +13,30 @@ _ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 def best_wheel(filenames: Iterable[str], python: str) -> str | None:
     """The one that pip would take, or None if none fits."""
-    merit = _merit_of_tags(python)
-    ranked = []
-    for filename in filenames:
-        _, _, build, wheel_tags = parse_wheel_filename(filename)
-        if merits := [merit[tag] for tag in wheel_tags if tag in merit]:
-            ranked.append((max(merits), build, filename))
+    ranked = [(rank, name) for name in filenames if (rank := wheel_rank(name, python))]
     return max(ranked)[-1] if ranked else None
+
+
+def wheel_rank(filename: str, python: str) -> tuple[int, BuildTag] | None:
+    """Returns a key that is higher for a wheel that pip prefers, or None if it does not fit."""
+    # Most of a large project's wheels fail this test, which is far quicker than parsing.
+    if "x86_64" not in filename and "any" not in filename:
+        return None
+    try:
+        _, _, build, wheel_tags = parse_wheel_filename(filename)
+    except InvalidWheelFilename:
+        return None
+    merit = _merit_of_tags(python)
+    merits = [merit[tag] for tag in wheel_tags if tag in merit]
+    return (max(merits), build) if merits else None
+
+
+def parse_named(text: str) -> Requirement | None:
+    """Returns the requirement, or None for a bare address or path."""
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None
 
 
 def applies(requirement: Requirement, python: str, extra: str = "") -> bool:

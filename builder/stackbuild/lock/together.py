@@ -9,13 +9,14 @@ from packaging.requirements import Requirement
 
 from stackbuild.compat.stack import Stack
 from stackbuild.errors import InputError
+from stackbuild.lock.build_system import BuildFailedError
 from stackbuild.lock.conda import CondaSolver
 from stackbuild.lock.conda_python import CondaDistribution, ReadInstalled, distributions_in
-from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.hashes import wrong_hash
 from stackbuild.lock.model import Lock, LockedFile
+from stackbuild.lock.problem import ConflictError, Problem
 from stackbuild.lock.pypi import WheelSolver
 from stackbuild.lock.settled import CondaAnswer, CondaRequest, remember, settled_conda
-from stackbuild.lock.uv import ConflictError, NotPureError
 from stackbuild.net.downloads import Downloads
 from stackbuild.recipe.model import Recipe
 
@@ -107,7 +108,7 @@ class CondaSide:
 
 
 def solve_together(
-    conda: CondaSide, pip: WheelSolver, indexes: Indexes
+    conda: CondaSide, pip: WheelSolver
 ) -> tuple[CondaChoice, tuple[LockedFile, ...]]:
     """Conda gives way first. Only when it cannot do packages leave the framework's period."""
     chosen, may_lift = conda.choose(), False
@@ -120,10 +121,10 @@ def solve_together(
             elif may_lift:
                 for name in filter(conflict.mentions, conda.absent_companions(chosen)):
                     conda.with_companion(chosen, name)  # Its refusal is the clearer reason.
-                raise _explained(conflict, chosen, pip, indexes) from None
+                raise _explained(conflict, chosen, pip) from None
             else:
                 may_lift = True
-        except NotPureError:
+        except BuildFailedError:
             if may_lift:
                 raise
             may_lift = True
@@ -134,9 +135,7 @@ def solve_together(
             chosen = conda.with_companion(chosen, min(misplaced))
 
 
-def _explained(
-    conflict: ConflictError, chosen: CondaChoice, pip: WheelSolver, indexes: Indexes
-) -> InputError:
+def _explained(conflict: ConflictError, chosen: CondaChoice, pip: WheelSolver) -> InputError:
     """Adds what uv cannot know: which releases exist, and who fixed the versions it was given."""
     for wanted in pip.wanted:
         if (
@@ -145,7 +144,8 @@ def _explained(
             or not conflict.mentions(wanted.name)
         ):
             continue
-        versions = indexes.versions_of(wanted.name)
+        files = pip.solver.indexes.files_of(wanted.name)
+        versions = sorted({file.listed.version for file in files})
         if not versions:
             return InputError(
                 "unknown-pip-package",
@@ -160,6 +160,12 @@ def _explained(
                 f"No release matches {wanted.name}{wanted.requirement.specifier}.",
                 f"Its releases include {', '.join(list(by_minor.values())[-24:])}.",
             )
+    for name in filter(conflict.mentions, pip.hashes.keys() - chosen.distributions.keys()):
+        pins = [x.requirement.specifier for x in pip.wanted if x.name == name]
+        problem = Problem(pip.stack.python, (), hashes=pip.hashes)
+        offered = pip.solver.uv.index.offered(name, problem)
+        if not any(all(pin.contains(v, prereleases=True) for pin in pins) for v in offered):
+            return wrong_hash(name)
     notes = [
         f"{name} {found.version} comes from conda-forge's {found.package.name}."
         for name, found in chosen.distributions.items()

@@ -1,4 +1,4 @@
-"""Writing wheels whose bytes depend on their content alone."""
+"""Reads a wheel's metadata, and writes wheels whose bytes depend on their content alone."""
 
 import base64
 import hashlib
@@ -6,12 +6,23 @@ import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from stackbuild.archives.zip import open_zip
 
 _EARLIEST_ZIP_TIME = (1980, 1, 1, 0, 0, 0)
 _UNIX = 3
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+_LARGEST_METADATA = 4 << 20
+
+
+def read_metadata(wheel: Path | IO[bytes]) -> bytes:
+    """Returns the wheel's METADATA file."""
+    with zipfile.ZipFile(wheel) as archive:
+        for entry in archive.infolist():
+            if _METADATA.fullmatch(entry.filename) and entry.file_size <= _LARGEST_METADATA:
+                return archive.read(entry)
+    raise zipfile.BadZipFile("it has no METADATA file")
 
 
 def write_empty_wheel(

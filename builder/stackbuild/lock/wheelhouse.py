@@ -13,16 +13,19 @@ from stackbuild.archives.malformed import blaming
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.errors import InputError
 from stackbuild.files import move_into_place, scratch, sha256_of
+from stackbuild.lock.build_system import BuildFailedError
 from stackbuild.lock.folders import copy_project
 from stackbuild.lock.git import GitSource
-from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.index_files import IndexFiles
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.lock.target import best_wheel
-from stackbuild.lock.uv import NotPureError, Uv
 from stackbuild.lock.wheel_files import repack, write_empty_wheel
 from stackbuild.net.mirrors import redact
 from stackbuild.progress import Reporter
 from stackbuild.recipe.model import Recipe
+
+Build = Callable[[Path, str, str], Path]
+"""Takes an sdist or a folder, its name, and the project's subfolder in it. Returns the wheel."""
 
 
 class Wheelhouse:
@@ -31,8 +34,8 @@ class Wheelhouse:
         recipe: Recipe,
         python: str,
         keep: Sequence[Lock],
-        uv: Uv,
-        indexes: Indexes,
+        build: Build,
+        files: IndexFiles,
         work: Path,
         reporter: Reporter,
     ) -> None:
@@ -40,12 +43,12 @@ class Wheelhouse:
         self._python = python
         self._kept = [file for lock in keep for file in lock.wheels if file.source == "local"]
         self._own = [file for lock in keep if lock.name == recipe.name for file in lock.wheels]
-        self._uv = uv
-        self._indexes = indexes
+        self._build_wheel = build
+        self._files = files
         self._work = work
         self._reporter = reporter
         self._staged: dict[LockedFile, Path] = {}
-        self._failed: dict[str, NotPureError] = {}
+        self._failed: dict[str, BuildFailedError] = {}
 
     def path_of(self, file: LockedFile) -> Path:
         return self._staged[file]
@@ -58,12 +61,13 @@ class Wheelhouse:
             return reused
         if origin in self._failed:
             raise self._failed[origin]
-        sdist = shutil.copyfile(get(), self._new_folder() / filename)  # uv goes by the name
+        sdist = shutil.copyfile(get(), self._new_folder() / filename)  # The name tells the format.
         with blaming(filename):
             check_sdist(sdist)
+        self._failed[origin] = BuildFailedError(name, "its build needs itself.")
         try:
             return self._build(sdist, name, origin)
-        except NotPureError as failure:
+        except BuildFailedError as failure:
             self._failed[origin] = failure
             raise
 
@@ -93,7 +97,7 @@ class Wheelhouse:
             )
         expected = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
         target = self._new_folder() / filename
-        self._indexes.download(url, target, expected)
+        self._files.download(url, target, expected)
         return self.from_path(target)
 
     def stand_in(self, name: str, distribution: str, version: str) -> LockedFile:
@@ -126,7 +130,7 @@ class Wheelhouse:
                 return same
         folder = self._new_folder()
         commit = source.check_out(folder)
-        return self._build(folder / source.subdirectory, source.label, start + commit)
+        return self._build(folder, source.label, start + commit, source.subdirectory)
 
     def _reuse(self, origin: str) -> LockedFile | None:
         if staged := next((file for file in self._staged if file.origin == origin), None):
@@ -140,11 +144,11 @@ class Wheelhouse:
             recipe = recipe.parent
         return None
 
-    def _build(self, source: Path, name: str, origin: str) -> LockedFile:
+    def _build(self, source: Path, name: str, origin: str, subdirectory: str = "") -> LockedFile:
         self._reporter.note(f"Building a wheel of {name}.")
-        built = self._uv.build(source, name, self._new_folder())
+        built = self._build_wheel(source, name, subdirectory)
         if not built.name.endswith("-none-any.whl"):
-            raise NotPureError(name, f"its build gave {built.name}.")
+            raise BuildFailedError(name, f"its build gave {built.name}.")
         wheel = self._new_folder() / built.name
         with blaming(built.name):
             repack(built, wheel)

@@ -59,7 +59,7 @@ class Fetcher:
             case "conda":
                 return self._mirrors.conda
             case "pypi":
-                return self._mirrors.pypi
+                return (*self._mirrors.pypi, *self._mirrors.pip_extras)
         if not self._index:
             raise InputError(
                 "no-index",

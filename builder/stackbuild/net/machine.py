@@ -33,6 +33,11 @@ def configured_pip_index(environ: Mapping[str, str], etc: Path) -> str | None:
     return _pip_option("index-url", environ, etc)
 
 
+def pip_extra_indexes(environ: Mapping[str, str], etc: Path) -> list[str]:
+    given = environ.get("PIP_EXTRA_INDEX_URL") or _pip_option("extra-index-url", environ, etc)
+    return (given or "").split()
+
+
 def proxy(environ: Mapping[str, str], etc: Path) -> Setting | None:
     if address := environ.get("PIP_PROXY"):
         return Setting(address, "PIP_PROXY")

@@ -55,6 +55,12 @@ class Mirrors:
         return self._choose("pypi", lambda: machine.pip_index(self.environ, self.etc))
 
     @cached_property
+    def pip_extras(self) -> tuple[str, ...]:
+        """The indexes of pip's `extra-index-url`, which may have private packages."""
+        urls = machine.pip_extra_indexes(self.environ, self.etc)
+        return tuple(checked_address(url, "pip's `extra-index-url`") for url in urls)
+
+    @cached_property
     def conda(self) -> tuple[str, ...]:
         """Addresses of the conda-forge channel."""
         return self._choose("conda", lambda: machine.conda_forge(self.environ, self.etc))

@@ -1,57 +1,170 @@
-"""Finding a file's address in a Python package index."""
+"""Reads a project's page on a Python package index, in its JSON or its HTML form."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import parse_qs, unquote, urldefrag, urljoin, urlsplit
 
 import requests
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from stackbuild.net.client import Client
+from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.failures import FetchError, is_sign_in_page, not_an_index
-from stackbuild.net.mirrors import redact
+from stackbuild.net.mirrors import redact, require_trusted
 from stackbuild.net.pages import in_memory
+
+_Entry = dict[str, Any]
+"""One file of a page, with the keys of the JSON form."""
+_parse_version = lru_cache(maxsize=1024)(Version)
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    """A wheel or an sdist, as an index describes it."""
+
+    project: str
+    version: Version
+    filename: str
+    page: str
+    link: str
+    """Relative to `page`."""
+    sha256: str | None
+    size: int | None
+    uploaded: date | None
+    requires_python: str | None
+    is_yanked: bool
+    metadata_hashes: dict[str, str] | None
+    """None unless the index serves the wheel's metadata as a file of its own."""
+
+    @property
+    def url(self) -> str:
+        return urldefrag(urljoin(self.page, self.link)).url
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+
+def list_files(client: Client, index: str, project: str) -> list[ListedFile]:
+    """Returns the project's wheels and sdists, from a route whose hashes can be trusted."""
+    require_trusted(index)
+    return _read_page(client, index, project, lambda filename: True, require_trusted_route)
 
 
 def find_file(client: Client, index: str, project: str, filename: str) -> str:
-    """A page can list ten thousand files, so no record is made of the others."""
+    """Returns the address of one of the project's files."""
+    for file in _read_page(client, index, project, filename.__eq__, lambda response: None):
+        if urlsplit(file.url).scheme in ("http", "https"):
+            return file.url
+    message = f"{redact(_page_of(index, project))} does not list the file."
+    raise FetchError("not-found", message, "Check the index's address.")
+
+
+def _page_of(index: str, project: str) -> str:
+    return f"{index}/{canonicalize_name(project)}/"
+
+
+def _read_page(
+    client: Client,
+    index: str,
+    project: str,
+    is_wanted: Callable[[str], bool],
+    check_route: Callable[[requests.Response], None],
+) -> list[ListedFile]:
+    # pypi_simple's own records would take half a second for a page of ten thousand files.
     from pypi_simple import ACCEPT_JSON_PREFERRED, UnsupportedRepoVersionError
 
-    page = f"{index}/{canonicalize_name(project)}/"
+    page = _page_of(index, project)
 
-    def search(response: requests.Response) -> str | None:
+    def read(response: requests.Response) -> list[ListedFile]:
+        check_route(response)
         response = in_memory(response)
-        is_json = "json" in response.headers.get("Content-Type", "")
-        if not is_json and is_sign_in_page(response.content.decode("latin-1"), project):
+        if "json" in response.headers.get("Content-Type", ""):
+            entries = _json_entries(response, is_wanted)
+        elif is_sign_in_page(response.content.decode("latin-1"), project):
             raise not_an_index(page)
-        return (_search_json if is_json else _search_html)(response, filename)
+        else:
+            entries = _html_entries(response, is_wanted)
+        return [file for entry in entries if (file := _listed(entry, project, response.url))]
 
     try:
-        url = client.read(page, search, {"Accept": ACCEPT_JSON_PREFERRED})
-    except (ValueError, RecursionError, UnsupportedRepoVersionError):
+        return client.read(page, read, {"Accept": ACCEPT_JSON_PREFERRED})
+    except (
+        *(ValueError, KeyError, TypeError, AttributeError, RecursionError),
+        UnsupportedRepoVersionError,
+    ):
         raise not_an_index(page) from None
-    if url is None or urlsplit(url).scheme not in ("http", "https"):
-        raise FetchError(
-            "not-found", f"{redact(page)} does not list the file.", "Check the index's address."
-        )
-    return urldefrag(url).url
 
 
-def _search_json(response: requests.Response, filename: str) -> str | None:
-    found = []
+def _json_entries(response: requests.Response, is_wanted: Callable[[str], bool]) -> list[_Entry]:
+    def drop_unwanted(entry: _Entry) -> _Entry | None:  # While parsing, to save memory.
+        return entry if "filename" not in entry or is_wanted(entry["filename"]) else None
 
-    def keep_if_wanted(entry: dict[str, Any]) -> None:
-        if entry.get("filename") == filename and isinstance(entry.get("url"), str):
-            found.append(urljoin(response.url, entry["url"]))
-
-    json.loads(response.content, object_hook=keep_if_wanted)
-    return found[0] if found else None
+    return list(filter(None, json.loads(response.content, object_hook=drop_unwanted)["files"]))
 
 
-def _search_html(response: requests.Response, filename: str) -> str | None:
+def _html_entries(response: requests.Response, is_wanted: Callable[[str], bool]) -> list[_Entry]:
     from pypi_simple import parse_links_stream_response
 
+    def hashes(text: str) -> dict[str, str]:
+        return {name: values[0] for name, values in parse_qs(text).items()}
+
+    entries = []
     for link in parse_links_stream_response(response):
-        if link.text == filename or unquote(urlsplit(link.url).path).endswith(f"/{filename}"):
-            return link.url
+        address = urlsplit(link.url)
+        filename = unquote(address.path).rpartition("/")[2]
+        filename = filename if filename.endswith(".whl") else link.text
+        if is_wanted(filename):
+            data = {name.removeprefix("data-"): value for name, value in link.attrs.items()}
+            metadata = data.get("core-metadata") or data.get("dist-info-metadata")
+            entries.append(
+                {
+                    "filename": filename,
+                    "url": link.url,
+                    "hashes": hashes(address.fragment),
+                    "upload-time": data.get("upload-time"),
+                    "requires-python": data.get("requires-python"),
+                    "yanked": "yanked" in data,
+                    "core-metadata": metadata and (hashes(str(metadata)) or True),
+                }
+            )
+    return entries
+
+
+def _listed(entry: _Entry, project: str, page: str) -> ListedFile | None:
+    """Returns None for an egg, an installer, or a file whose name gives no valid version."""
+    if not (version := _version_in(entry["filename"], project)):
+        return None
+    uploaded, size = entry.get("upload-time"), entry.get("size")
+    metadata = entry.get("core-metadata") or entry.get("dist-info-metadata") or None
+    return ListedFile(
+        project=project,
+        version=version,
+        filename=entry["filename"],
+        page=page,
+        link=str(entry["url"]),
+        sha256=entry["hashes"].get("sha256", "").lower() or None,
+        size=None if size is None else int(size),
+        uploaded=date.fromisoformat(uploaded[:10]) if uploaded else None,  # The time is in UTC.
+        requires_python=entry.get("requires-python"),
+        is_yanked=bool(entry.get("yanked")),
+        metadata_hashes=metadata and ({} if metadata is True else dict(metadata)),
+    )
+
+
+def _version_in(filename: str, project: str) -> Version | None:
+    from pypi_simple import parse_filename
+
+    with suppress(ValueError, IndexError):
+        if "/" in filename or "\\" in filename:
+            return None
+        if filename.endswith(".whl"):
+            return _parse_version(filename.split("-")[1])
+        _, version, kind = parse_filename(filename, project)
+        return _parse_version(version) if kind == "sdist" else None
     return None

@@ -1,15 +1,22 @@
 """Fit a project's packages to a stack and to what the sources really have."""
 
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache, partial
 
 from stackbuild.compat.stack import Stack
 from stackbuild.holds import temporary_folder
+from stackbuild.lock.build_systems import build_systems
 from stackbuild.lock.conda import CondaSolver
+from stackbuild.lock.debian import resolve_debian
+from stackbuild.lock.index_files import IndexFiles
 from stackbuild.lock.indexes import Indexes
+from stackbuild.lock.problem import Solution
 from stackbuild.lock.repodata import open_repodata
-from stackbuild.lock.uv import Solution, Uv
+from stackbuild.lock.solver import Solver
 from stackbuild.net.client import Client
+from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.progress import Reporter
 from stackbuild.project.conda_trial import CondaTrial
@@ -18,6 +25,8 @@ from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
 from stackbuild.project.releases import Files, list_releases, newest_by, obtainable
 from stackbuild.project.wheel_trial import WheelTrial
+from stackbuild.recipe.model import Recipe
+from stackbuild.wheels.builder import wheel_builder
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Sources:
 
     def _indexes(self, extra: str | None) -> Indexes:
         if extra not in self._greeted:
-            self._greeted[extra] = Indexes(self._client, load_mirrors(), extra, self._reporter)
+            self._greeted[extra] = Indexes(self._client, load_mirrors(), extra)
         return self._greeted[extra]
 
     def fit(self, asked: Packages, stack: Stack, notes: Notes) -> Packages:
@@ -54,8 +63,11 @@ class Sources:
         releases = self.releases(asked.pip, stack.index)
         wheels, absent = [], []
         for need in asked.pip:
+            files = self._indexes(stack.index).files_of(need.name)
+            if files and all(file.is_private for file in files):
+                wheels.append(need)  # conda-forge's package of this name would be another one.
             # PyPI's are compiled against PyPI's build of the framework.
-            if is_conda_build and is_tied_to_build(need):
+            elif is_conda_build and is_tied_to_build(need):
                 absent.append(need)
             elif found := obtainable(need, releases[need.name], stack.python, notes):
                 wheels.append(found)
@@ -74,11 +86,27 @@ class Sources:
     def _settled(
         self, needs: list[Need], constraints: Sequence[Need], stack: Stack, notes: Notes
     ) -> tuple[list[Need], Solution]:
-        indexes = self._indexes(stack.index)
-        with temporary_folder() as work:
-            cache = self._client.settings.cache
-            uv = Uv(indexes, cache, work)
-            return WheelTrial(stack, uv, work).settle(needs, constraints, notes)
+        client, mirrors, reporter = self._client, load_mirrors(), self._reporter
+        downloads = Downloads(client.settings, mirrors, reporter, index=stack.index)
+        debian = partial(
+            resolve_debian, security=True, client=client, mirrors=mirrors, reporter=reporter
+        )
+        with ExitStack() as lists, temporary_folder() as work:
+            conda = cache(
+                lambda: CondaSolver(lists.enter_context(open_repodata(client, mirrors, reporter)))
+            )
+            solver = Solver(
+                Recipe("draft", work / "draft.yaml", stack.framework),
+                stack.python,
+                stack.as_of,
+                self._indexes(stack.index),
+                IndexFiles(client, downloads, reporter),
+                wheel_builder(client.settings, reporter),
+                build_systems(stack.python, debian, conda),
+                work,
+                reporter,
+            )
+            return WheelTrial(stack, solver, work).settle(needs, constraints, notes)
 
     def _dated(self, needs: list[Need], trial: CondaTrial, stack: Stack) -> list[Need]:
         """`as-of` does not bind conda, whose newest numpy lacks names that old code uses."""

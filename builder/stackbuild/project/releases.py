@@ -1,24 +1,22 @@
 """Hold each requirement against the index: is there a release of it that the stack can install?"""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import date
 from functools import partial
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import InvalidWheelFilename
-from packaging.version import InvalidVersion, Version
-from pypi_simple import DistributionPackage
+from packaging.version import Version
 
 from stackbuild.errors import StackbuildError
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.target import best_wheel
+from stackbuild.net.simple_index import ListedFile
 from stackbuild.progress import Reporter
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
 from stackbuild.workers import run_all
 
-Files = dict[Version, list[DistributionPackage]]
+Files = dict[Version, list[ListedFile]]
 _AT_ONCE = 8
 
 
@@ -29,8 +27,7 @@ def list_releases(indexes: Indexes, names: Iterable[str], reporter: Reporter) ->
     def fill(name: str) -> None:
         try:
             for file in () if failures else indexes.files_of(name):
-                with suppress(InvalidVersion):
-                    listed[name].setdefault(Version(file.version or ""), []).append(file)
+                listed[name].setdefault(file.listed.version, []).append(file.listed)
         except StackbuildError as failure:  # Raised here, it would cancel the rest of the command.
             failures.append(failure)
 
@@ -43,7 +40,7 @@ def list_releases(indexes: Indexes, names: Iterable[str], reporter: Reporter) ->
 def pinned_on(need: Need, releases: Files) -> date | None:
     """When the first version that it allows came out."""
     files = (file for version in need.versions.filter(releases) for file in releases[version])
-    days = (file.upload_time.date() for file in files if file.upload_time)
+    days = (file.uploaded for file in files if file.uploaded)
     return min(days, default=None)
 
 
@@ -51,7 +48,7 @@ def newest_by(day: date, releases: Files) -> Version | None:
     out = (
         version
         for version, files in releases.items()
-        if any(file.upload_time and file.upload_time.date() <= day for file in files)
+        if any(file.uploaded and file.uploaded <= day for file in files)
     )
     return max((version for version in out if not version.is_prerelease), default=None)
 
@@ -83,21 +80,15 @@ def obtainable(need: Need, releases: Files, python: str, notes: Notes) -> Need |
 
 def _installs(releases: Files, version: Version, python: str) -> bool:
     files = [file for file in releases[version] if _allows(file.requires_python, python)]
-    for file in files:
-        with suppress(InvalidWheelFilename):
-            if best_wheel([file.filename], python):
-                return True
-    if not any(file.package_type == "sdist" for file in files):
+    if best_wheel([file.filename for file in files if file.is_wheel], python):
+        return True
+    if all(file.is_wheel for file in files):
         return False
     # Source alone will do for pure Python. Wheels for particular systems show that it is not.
-    with_wheels = [other for other in releases if any(map(_is_wheel, releases[other]))]
+    with_wheels = [other for other in releases if any(file.is_wheel for file in releases[other])]
     witness = min((v for v in with_wheels if v >= version), default=max(with_wheels, default=None))
-    wheels = [file.filename for file in releases[witness] if _is_wheel(file)] if witness else []
+    wheels = [file.filename for file in releases[witness] if file.is_wheel] if witness else []
     return not wheels or any(name.endswith("-none-any.whl") for name in wheels)
-
-
-def _is_wheel(file: DistributionPackage) -> bool:
-    return file.package_type == "wheel"
 
 
 def _allows(requires_python: str | None, python: str) -> bool:

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from stackbuild.compat.stack import Stack
-from stackbuild.lock.uv import ConflictError, NotPureError, Problem, Solution, Uv
+from stackbuild.lock.build_system import BuildFailedError
+from stackbuild.lock.problem import ConflictError, Problem, Solution
+from stackbuild.lock.solver import Solver
 from stackbuild.lock.wheel_files import write_empty_wheel
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
@@ -15,9 +17,9 @@ _NEEDS_COMPILER = "its source does not build as pure Python, so try it under `co
 
 
 class WheelTrial:
-    def __init__(self, stack: Stack, uv: Uv, work: Path) -> None:
+    def __init__(self, stack: Stack, solver: Solver, work: Path) -> None:
         self._stack = stack
-        self._uv = uv
+        self._solver = solver
         self._framework = stack.pip
         if not stack.pip:  # conda-forge supplies it
             stand_in = write_empty_wheel(work, stack.distribution, stack.version, ())
@@ -44,7 +46,7 @@ class WheelTrial:
                 if not any(need.versions for need in involved):
                     notes.warnings.append(f"The recipe will not lock as it is. {conflict.message}")
                     return list(needs), {}
-            except NotPureError as failure:
+            except BuildFailedError as failure:
                 if failure.name not in current:
                     notes.warnings.append(f"{failure.name} needs a compiler. {failure.hint}")
                     return list(needs), {}
@@ -60,7 +62,7 @@ class WheelTrial:
         # Most were bystanders. What the framework is particular about is the last to come back.
         for need in sorted(loosened, key=lambda need: need.name in self._stack.fragile):
             for nearer in _ever_looser(need) if need.name in current else ():
-                with suppress(ConflictError, NotPureError):
+                with suppress(ConflictError, BuildFailedError):
                     solution = self._solve(list((current | {need.name: nearer}).values()))
                     current[need.name] = nearer
                     break
@@ -78,19 +80,9 @@ class WheelTrial:
             as_of=self._stack.as_of,
         )
         try:
-            return self._solve_with_wheels(problem)
-        except (ConflictError, NotPureError):  # `lock` lets packages be newer where they must.
-            return self._solve_with_wheels(replace(problem, as_of=None))
-
-    def _solve_with_wheels(self, problem: Problem) -> Solution:
-        try:
-            return self._uv.solve(problem)
-        except NotPureError as failure:
-            if failure.name not in problem.wheels_only:
-                with suppress(ConflictError):
-                    wheels_only = (*problem.wheels_only, failure.name)
-                    return self._solve_with_wheels(replace(problem, wheels_only=wheels_only))
-            raise
+            return self._solver.solve(problem)[1]
+        except (ConflictError, BuildFailedError):  # `lock` lets packages be newer where they must.
+            return self._solver.solve(replace(problem, as_of=None))[1]
 
 
 def _ever_looser(need: Need) -> list[Need]:
