@@ -27,11 +27,16 @@ def is_locked(recipe: Recipe) -> bool:
     """Returns whether the recipe has a lock, and neither it nor its local code changed since."""
     if not _has_fingerprint(recipe):
         return False
-    if not any(requirement.folder for requirement in recipe.pip):
+    if not (recipe.hashed_constraints or any(x.folder or x.hashes for x in recipe.pip)):
         return True
-    from stackbuild.lock.folders import has_current_code  # Slow to load, and seldom needed.
+    # Slow to load, and seldom needed.
+    from stackbuild.lock.folders import has_current_code
+    from stackbuild.lock.hashes import hash_mismatch
 
-    return has_current_code(read_lock(recipe.lock_path), recipe, recipe.wheels_folder)
+    lock = read_lock(recipe.lock_path)
+    if hash_mismatch(recipe, lock.python, lock.wheels):
+        return False
+    return has_current_code(lock, recipe, recipe.wheels_folder)
 
 
 def matching_lock(recipe: Recipe) -> Lock | None:

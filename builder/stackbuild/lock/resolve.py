@@ -59,7 +59,7 @@ def resolve(
     lock_debian = partial(
         resolve_debian, security=security, client=client, mirrors=mirrors, reporter=reporter
     )
-    settled = earlier and settled_debian(recipe, earlier, security=security)
+    settled = earlier and settled_debian(recipe, earlier, settings.cache, security=security)
     debian = settled or lock_debian(recipe.apt)
 
     with (
