@@ -5,6 +5,8 @@ calls the solver, pass `HostBuilder()` as the builder. In a test that runs the c
 `ON_HOST` to its environment.
 """
 
+import subprocess
+
 from stackbuild.holds import temporary_folder
 from stackbuild.wheels.host import HostRunner
 from stackbuild.wheels.source import open_source
@@ -25,3 +27,19 @@ class HostBuilder:
         with temporary_folder() as scratch:
             opened = open_source(source, name, subdirectory, scratch)
             return build_wheel(HostRunner(), opened, get_wheels, day, into)
+
+
+def no_tools(requirements, python, day):
+    raise AssertionError(f"The build asked for {requirements}.")
+
+
+def git(folder, *arguments):
+    author = ("-c", "user.name=Tests", "-c", "user.email=tests@example.org")
+    command = ["git", *author, *map(str, arguments)]
+    return subprocess.check_output(command, cwd=folder, text=True).strip()
+
+
+def commit_and_tag(folder, tag):
+    """Makes a repository of the folder, with one tagged commit."""
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"], ["tag", tag]):
+        git(folder, *arguments)

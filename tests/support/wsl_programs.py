@@ -225,6 +225,8 @@ def entering(entry, root, options, command):
     if top:
         become = [f"--root={root}", f"--wd={cwd}", f"--setuid={uid}", f"--setgid={gid}"]
         return [*argv, shutil.which("unshare"), *become, "--", *command]
+    if uid == "0":  # Root needs this to start a sandbox of its own.
+        argv += ["--cap-add", "CAP_SETFCAP"]
     return [*argv, "--unshare-user", "--uid", uid, "--gid", gid, "--chdir", cwd, "--", *command]
 
 

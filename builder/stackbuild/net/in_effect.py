@@ -15,6 +15,7 @@ from stackbuild.net.mirrors import (
     load_mirrors,
     redact,
 )
+from stackbuild.net.torch_index import torch_index
 from stackbuild.settings_file import KEYS, Setting, setting, variable_of
 
 _DEFAULT = "the default"
@@ -36,6 +37,7 @@ def in_effect() -> list[InEffect]:
     finders: dict[str, Callable[[], Setting | None]] = {
         **{f"{source}-mirror": partial(_mirror, mirrors, source) for source in VARIABLES},
         "debian-snapshot": partial(_snapshot, mirrors),
+        "torch-index": torch_index,
         "proxy": _proxy,
         "no-proxy": _no_proxy,
         "certificates": link.certificates,
@@ -70,14 +72,15 @@ def _mirror(mirrors: Mirrors, source: str) -> Setting | None:
     elif source == "conda":
         is_set_up = machine.configured_conda_forge(mirrors.environ, mirrors.etc)
         origin = "conda's configuration" if is_set_up else _DEFAULT
+    elif source == "debian-security" and (main := mirrors.setting(VARIABLES["debian"])):
+        origin = f"beside {main.origin}, and apt's sources"
     else:
         origin = "apt's sources"
     return Setting(addresses, origin)
 
 
-def _snapshot(mirrors: Mirrors) -> Setting | None:
-    in_use = mirrors.snapshot("debian", "") and Setting(SNAPSHOT_SERVICE, _DEFAULT)
-    return mirrors.setting(SNAPSHOT_VARIABLE) or in_use or None
+def _snapshot(mirrors: Mirrors) -> Setting:
+    return mirrors.setting(SNAPSHOT_VARIABLE) or Setting(SNAPSHOT_SERVICE, _DEFAULT)
 
 
 def _proxy() -> Setting | None:

@@ -18,7 +18,7 @@ from installer.utils import get_launcher_kind
 from stackbuild.archives.malformed import blaming
 from stackbuild.archives.zip import open_zip
 from stackbuild.errors import StackbuildError
-from stackbuild.files import read_text
+from stackbuild.files import is_file, read_text
 from stackbuild.lock.build_system import BuildFailedError
 from stackbuild.wheels.runner import Runner
 from stackbuild.wheels.source import Source
@@ -48,7 +48,7 @@ def run_build(
     shutil.copyfile(_FRONTEND, work / _FRONTEND.name)
 
     try:
-        exit_code, last_lines = run_python(runner, [_FRONTEND.name], work)
+        exit_code, last_lines = run_python(runner, [_FRONTEND.name], work, TIME_LIMIT)
     except TimeoutError:
         raise StackbuildError(
             "build-timeout",
@@ -65,10 +65,12 @@ def run_build(
     return wheels[0]
 
 
-def run_python(runner: Runner, arguments: Sequence[str], work: Path) -> tuple[int, str]:
+def run_python(
+    runner: Runner, arguments: Sequence[str], work: Path, seconds: float
+) -> tuple[int, str]:
     """Returns the exit code, and the last lines of the output in a form that is safe to print."""
     with tempfile.TemporaryFile() as log:
-        exit_code = runner.run(["-I", *arguments], work, log, TIME_LIMIT)
+        exit_code = runner.run(["-I", *arguments], work, log, seconds)
         log.seek(max(log.seek(0, 2) - _LOG_TAIL, 0))
         text = log.read().decode(errors="replace")
     text = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
@@ -104,4 +106,4 @@ def _required(answer: Path) -> list[str]:
 
 def _is_plain_file(path: Path) -> bool:
     """Returns whether this is a regular file that is reached through no link."""
-    return not path.is_symlink() and not path.parent.is_symlink() and path.is_file()
+    return not path.is_symlink() and not path.parent.is_symlink() and is_file(path)

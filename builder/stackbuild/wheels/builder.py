@@ -1,6 +1,7 @@
-"""Builds a source package in the sandbox, in Docker, or with the user's consent on the host."""
+"""Builds a source package in the first runtime that works, or with consent on the host."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -10,15 +11,17 @@ from stackbuild.errors import StackbuildError
 from stackbuild.holds import temporary_folder
 from stackbuild.image.store import Store
 from stackbuild.lock.build_system import BuildSystem, GetSystem, GetWheels, WheelBuilder
-from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
+from stackbuild.runtime.select import candidates
 from stackbuild.settings import Settings
 from stackbuild.wheels.attempt import run_python
 from stackbuild.wheels.host import open_host
 from stackbuild.wheels.runner import Runner
-from stackbuild.wheels.sandbox import open_sandbox
 from stackbuild.wheels.source import open_source
 from stackbuild.wheels.tools import build_wheel
+
+_System = Callable[[], BuildSystem]
+_START_SECONDS = 120
 
 
 def wheel_builder(settings: Settings, reporter: Reporter) -> WheelBuilder:
@@ -43,44 +46,58 @@ class _Builder:
         day: date | None,
         subdirectory: str = "",
     ) -> Path:
-        with temporary_folder() as scratch, Store(self.settings).in_use():
+        with ExitStack() as cleanup:
+            cleanup.enter_context(Store(self.settings).in_use())
+            scratch = cleanup.enter_context(temporary_folder())
             opened = open_source(source, name, subdirectory, scratch)
             debian = ("git",) if opened.has_repository else ()
-            runner = self._runner(name, python, cache(lambda: system(debian)))
+            runner = self._runner(name, python, cache(lambda: system(debian)), cleanup)
             with self.reporter.task(f"building {name}", None):
                 return build_wheel(runner, opened, get_wheels, day, into)
 
-    def _runner(self, name: str, python: str, system: Callable[[], BuildSystem]) -> Runner:
+    def _runner(self, name: str, python: str, system: _System, cleanup: ExitStack) -> Runner:
+        """Returns the first runner that works here, and leaves its removal to `cleanup`."""
         refusals = []
-        for kind, open_runner in (("sandbox", self._sandbox),):
+        for kind in candidates(None):
             try:
-                return _tried(open_runner(system), kind)
+                with ExitStack() as trial:
+                    runner = trial.enter_context(self._open(kind, system))
+                    _check_start(runner, kind)
+                    cleanup.push(trial.pop_all())
+                    return runner
             except StackbuildError as error:
                 # Any other error, such as a failed download, is no reason to leave the sandbox.
-                if error.code != f"no-{kind}":
+                if error.code not in (f"no-{kind}", f"{kind}-failed"):
                     raise
                 refusals.append(error)
         return open_host(name, python, refusals, self.reporter)
 
-    def _sandbox(self, system: Callable[[], BuildSystem]) -> Runner:
-        if not HOST_RUNS_STACKS:
-            raise StackbuildError(
-                "no-sandbox",
-                "bubblewrap needs Linux on x86-64.",
-                "Lock the recipe on Linux. On Windows, run stackbuild in a WSL2 distro.",
-            )
-        return open_sandbox(system(), self.settings, self.reporter)
+    def _open(self, kind: str, system: _System) -> AbstractContextManager[Runner]:
+        # Imported late, as the Docker SDK is slow to load and most locks build nothing.
+        if kind == "sandbox":
+            from stackbuild.wheels.sandbox import open_sandbox
+
+            return open_sandbox(system, self.settings, self.reporter)
+        if kind == "wsl":
+            from stackbuild.wheels.wsl import open_wsl
+
+            return open_wsl(system, self.settings, self.reporter)
+        from stackbuild.wheels.docker import open_docker
+
+        return open_docker(system, self.settings, self.reporter)
 
 
-def _tried(runner: Runner, kind: str) -> Runner:
-    """Returns the runner if Python starts in it, so that no package is blamed when it does not."""
+def _check_start(runner: Runner, kind: str) -> None:
+    """Raises unless Python starts, so that no package gets the blame for a broken runtime."""
     with temporary_folder() as work:
         (work / "tmp").mkdir()
-        exit_code, last_lines = run_python(runner, ["-S", "-c", ""], work)
+        try:
+            exit_code, last_lines = run_python(runner, ["-S", "-c", "pass"], work, _START_SECONDS)
+        except TimeoutError:
+            exit_code, last_lines = 1, ""
     if exit_code:
         raise StackbuildError(
             f"no-{kind}",
-            f"Python {runner.python} does not start in the {kind} runtime:{last_lines}",
+            f"Python {runner.python} does not start in the {kind} runtime.{last_lines}",
             "Lock the recipe on an x86-64 machine where `stackbuild doctor` finds a runtime.",
         )
-    return runner

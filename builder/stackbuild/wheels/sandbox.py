@@ -1,34 +1,43 @@
 """Runs build code in bubblewrap, with nothing of the host but the work folder."""
 
-from collections.abc import Sequence
+import platform
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 
+from stackbuild.errors import StackbuildError
 from stackbuild.image import places
 from stackbuild.image.roots import root_of
 from stackbuild.image.store import Store
 from stackbuild.lock.build_system import BuildSystem
+from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
-from stackbuild.runtime.bubblewrap import image_options, working_command
-from stackbuild.runtime.embedded import sandbox_folder
+from stackbuild.runtime.bubblewrap import image_options
+from stackbuild.runtime.embedded import working_bwrap
 from stackbuild.settings import Settings
 from stackbuild.wheels.runner import WORK, run_process
 from stackbuild.wheels.system import as_lock, layers_of
 
-_ISOLATION = (
-    *("--unshare-all", "--hostname", "builder", "--new-session", "--die-with-parent"),
-    # The kernel then ends every other process of the build before bwrap returns.
-    "--as-pid-1",
-)
+_MOUNT_POINTS = {WORK, *map(PurePosixPath, ("/proc", "/dev", "/tmp"))}
 
 
-def open_sandbox(system: BuildSystem, settings: Settings, reporter: Reporter) -> "SandboxRunner":
+@contextmanager
+def open_sandbox(
+    system: Callable[[], BuildSystem], settings: Settings, reporter: Reporter
+) -> Iterator["SandboxRunner"]:
+    """Unpacks the build system in the store, once bubblewrap is known to start."""
+    if not HOST_RUNS_STACKS:  # Checked before the system is locked, which reads package lists.
+        raise StackbuildError(
+            "no-sandbox",
+            f"bubblewrap needs Linux on x86-64, not {platform.system()} on {platform.machine()}.",
+            "Lock the recipe on a Linux machine with an Intel or AMD processor.",
+        )
     store = Store(settings)
-    folder = sandbox_folder(store, as_lock(system), settings, reporter)
-    bwrap = working_command(folder / "bin" / "bwrap")
-    root = root_of(store, layers_of(system, settings, reporter))
-    return SandboxRunner(system.python, bwrap, root)
+    bwrap = working_bwrap(store, as_lock(system()), settings, reporter)
+    root = root_of(store, layers_of(system(), settings, reporter))
+    yield SandboxRunner(system().python, bwrap, root)
 
 
 @dataclass(frozen=True)
@@ -41,18 +50,18 @@ class SandboxRunner:
         return WORK
 
     def run(self, arguments: Sequence[str], work: Path, log: IO[bytes], seconds: float) -> int:
-        mounts = {
-            "/proc": ("--proc",),
-            "/dev": ("--dev",),
-            "/tmp": ("--bind", str(work / "tmp")),
-            str(WORK): ("--bind", str(work)),
-        }
-        command = [
-            *self.bwrap,
-            *_ISOLATION,
-            *image_options(self.root, set(map(PurePosixPath, mounts))),
-            *(word for target, option in mounts.items() for word in (*option, target)),
-            *("--remount-ro", "/", "--chdir", str(WORK), "--setenv", "PATH", places.PATH),
-            *("--", places.interpreter(self.python), *arguments),
-        ]
-        return run_process(command, {}, work, log, seconds)
+        options = isolated_python(self.python, work, image_options(self.root, _MOUNT_POINTS))
+        return run_process([*self.bwrap, *options, *arguments], {}, work, log, seconds)
+
+
+def isolated_python(python: str, work: PurePath, root_options: Iterable[str]) -> list[str]:
+    """Returns bwrap's arguments for a Python that has no network and can write only to `work`."""
+    return [
+        *("--unshare-all", "--hostname", "builder", "--new-session", "--die-with-parent"),
+        "--as-pid-1",  # The kernel then ends the build's other processes before bwrap returns.
+        *root_options,
+        *("--proc", "/proc", "--dev", "/dev"),
+        *("--bind", str(work), str(WORK), "--bind", str(work / "tmp"), "/tmp"),
+        *("--remount-ro", "/", "--chdir", str(WORK), "--setenv", "PATH", places.PATH),
+        *("--", places.interpreter(python)),
+    ]
