@@ -5,31 +5,34 @@ from pathlib import Path
 import click
 
 from publishing.page import Entry, table
-from publishing.registry import HOW_TO_CONFIGURE, find_registry, published
-from publishing.runner import annotate, folder, set_outputs, summarise
+from publishing.policy import check_destination
+from publishing.registry import published
+from publishing.runner import annotate, folder, set_outputs, summarise, variable
+from stackbuild.errors import InputError
 from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.read import read_recipe
 
 
-def locked_recipes() -> list[Recipe]:
-    recipes = map(read_recipe, sorted(Path("recipes").glob("*.yaml")))
-    return [recipe for recipe in recipes if recipe.lock_path.exists()]
+def recipes() -> list[Recipe]:
+    return [read_recipe(path) for path in sorted(Path("recipes").glob("*.yaml"))]
 
 
 @click.command()
 def matrix() -> None:
-    """Empty without a registry, so that a new fork neither fails nor builds in vain."""
-    if find_registry():
-        set_outputs(recipes=[f"recipes/{recipe.path.name}" for recipe in locked_recipes()])
-    else:
-        annotate("warning", f"No image is published. {HOW_TO_CONFIGURE}")
+    """List the recipes, or none where they cannot be published, so that a fork does not fail."""
+    try:
+        check_destination(encrypted=variable("HAS_IMAGE_KEY") == "true")
+    except InputError as error:
+        annotate("warning", f"No image is published. {error.message} {error.hint}")
         set_outputs(recipes=[])
+    else:
+        set_outputs(recipes=[f"recipes/{recipe.path.name}" for recipe in recipes()])
 
 
 @click.command()
 def page() -> None:
     """What the registry holds, whichever run put it there."""
-    held = {recipe.name: published(recipe.name) for recipe in locked_recipes()}
+    held = {recipe.name: published(recipe.name) for recipe in recipes()}
     entries = [
         Entry(each.lock, each.report.size, each.report.runs, each.report.gpu, str(each.reference))
         for each in filter(None, held.values())

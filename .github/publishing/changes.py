@@ -1,11 +1,13 @@
 """The lock that is to be published, and whether the registry has its image already."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from publishing.registry import Published
 from publishing.runner import annotate, stackbuild
 from stackbuild import __version__
 from stackbuild.cli.terminal import Terminal
+from stackbuild.errors import InputError
 from stackbuild.lock.current import matching_lock
 from stackbuild.lock.debian import resolve_debian
 from stackbuild.lock.file import read_lock, write_lock
@@ -13,15 +15,19 @@ from stackbuild.lock.model import Lock
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.model import Recipe
+from stackbuild.recipe.read import read_recipe
 from stackbuild.settings import load_settings
 
 
 def lock_with_security_updates(recipe: Recipe) -> Lock:
-    """Only the Debian half of `lock --security`, so that no other file of a lock can move."""
+    """Returns the committed lock with Debian's packages chosen anew, and no other file changed.
+
+    If the recipe, or the code in one of its local folders, has changed since, it is locked again.
+    """
     if not (committed := matching_lock(recipe)):
         advice = f"Commit {recipe.lock_path.name}, or versions may differ from run to run."
         annotate("warning", f"{recipe.path.name} has no lock that matches it. {advice}")
-        stackbuild("lock", recipe.path, "--security")
+        stackbuild("lock", recipe.path)
         return read_lock(recipe.lock_path)
     client, mirrors = Client(load_settings()), load_mirrors()
     debian = resolve_debian(
@@ -32,6 +38,19 @@ def lock_with_security_updates(recipe: Recipe) -> Lock:
     )
     write_lock(recipe.lock_path, lock)
     return lock
+
+
+def check_same_recipe(recipe: Recipe, held: Published) -> None:
+    """Raises an error if the published image belongs to another recipe of the same name."""
+    other = Path(held.report.recipe or recipe.path)
+    # A recipe that was moved or renamed leaves its name free.
+    if (
+        other.exists()
+        and not other.samefile(recipe.path)
+        and read_recipe(other).name == recipe.name
+    ):
+        message = f"{held.reference} is the image of {other}, which has the same name."
+        raise InputError("name-taken", message, "Give one of the two recipes another `name:`.")
 
 
 def reason_to_build(lock: Lock, held: Published | None, *, needs_gpu: bool) -> str | None:

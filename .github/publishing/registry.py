@@ -2,11 +2,13 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from publishing.report import Report, read_report
-from publishing.runner import annotate, variable
+from publishing.runner import annotate, folder, variable
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.image.manifest import digest_of
@@ -16,14 +18,12 @@ from stackbuild.lock.model import Lock
 from stackbuild.settings import load_settings
 from stackbuild.ship.registry.answers import body_of
 from stackbuild.ship.registry.connection import Connection
+from stackbuild.ship.registry.credentials import PASSWORD_VARIABLE
 from stackbuild.ship.registry.pull import Puller
 from stackbuild.ship.registry.reference import REGISTRY_VARIABLE, Reference, parse_reference
 from stackbuild.ship.registry.repository import Repository
 
-HOW_TO_CONFIGURE = (
-    f"Set the repository variable {REGISTRY_VARIABLE} to the host of GitHub's container registry, "
-    "which a runner is not told."
-)
+TOKEN_VARIABLE = "JOB_TOKEN"
 _REPORT_TYPE = "application/vnd.stackbuild.report.v1+json"
 _EMPTY_TYPE = "application/vnd.oci.empty.v1+json"
 
@@ -39,28 +39,40 @@ class Published:
         return replace(self.reference, digest=self.report.digest)
 
 
-def registry_address(setting: str, server: str, repository: str) -> str | None:
-    """A host alone gets the repository's path, so that one setting serves an owner's forks."""
-    host = urlsplit(server).hostname or ""
-    if not setting and host.endswith(".ghe.com"):  # GitHub documents no such rule for github.com.
-        setting = f"containers.{host}"
+def github_registry() -> str | None:
+    """Returns the host of the container registry that belongs to this GitHub server, if known."""
+    if stand_in := variable("STACKBUILD_GITHUB_REGISTRY"):  # Tests point it at loopback.
+        return stand_in
+    server = urlsplit(variable("GITHUB_SERVER_URL")).hostname or ""
+    if server.endswith(".ghe.com"):
+        return f"containers.{server}"
+    return "ghcr.io" if server == "github.com" else None
+
+
+def is_githubs(host: str) -> bool:
+    return host.lower().removesuffix(":443") == github_registry()
+
+
+def registry_address() -> str:
+    """Returns the repository's registry. A host alone gets the repository's path added."""
+    setting = variable(REGISTRY_VARIABLE) or github_registry() or ""
     address = setting.rpartition("://")[2].rstrip("/")
     if not address:
-        return None
-    return address if "/" in address else f"{address}/{repository.lower()}"
-
-
-def find_registry() -> str | None:
-    """Also sets it for stackbuild, which sends the login to that registry alone."""
-    known = map(variable, (REGISTRY_VARIABLE, "GITHUB_SERVER_URL", "GITHUB_REPOSITORY"))
-    if address := registry_address(*known):
-        os.environ[REGISTRY_VARIABLE] = address
-    return address
+        hint = f"Name one in the repository variable {REGISTRY_VARIABLE}."
+        raise InputError("no-registry", "There is no registry to publish to.", hint)
+    return address if "/" in address else f"{address}/{variable('GITHUB_REPOSITORY').lower()}"
 
 
 def reference_to(name: str) -> Reference:
-    if not find_registry():
-        raise InputError("no-registry", "There is no registry to publish to.", HOW_TO_CONFIGURE)
+    """Returns a stack's reference, and sets the variables with which stackbuild logs in there.
+
+    The job's token goes to GitHub's registry only, and the secret to the registry that was named.
+    """
+    address = registry_address()
+    has_password = variable(REGISTRY_VARIABLE) and variable(PASSWORD_VARIABLE)
+    if is_githubs(address.partition("/")[0]) and not has_password:
+        os.environ[PASSWORD_VARIABLE] = variable(TOKEN_VARIABLE)
+    os.environ[REGISTRY_VARIABLE] = address
     return parse_reference(name)
 
 
@@ -107,6 +119,30 @@ def put_report(name: str, report: Report) -> None:
     }
     tag = _report_tag(name, report.digest)
     repository.put_manifest(tag, json.dumps(manifest).encode(), MANIFEST_TYPE)
+
+
+def needs_login(name: str, report: Report) -> bool:
+    """Returns whether the registry refuses to show an uploaded report to a stranger."""
+    reference = reference_to(name)
+    try:
+        with _logged_out():
+            _repository(reference).manifest(_report_tag(name, report.digest))
+    except StackbuildError as error:
+        if error.code == "access-denied":
+            return True
+        raise
+    return False
+
+
+@contextmanager
+def _logged_out() -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update({PASSWORD_VARIABLE: "", "DOCKER_CONFIG": str(folder("no-logins"))})
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def _report_tag(name: str, digest: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from publishing.policy import repository_may_hold_images
 from publishing.registry import published
 from publishing.runner import annotate, folder, set_outputs, stackbuild, variable
 from stackbuild import __version__
@@ -23,15 +24,16 @@ def version() -> None:
 
 @click.command()
 def distro() -> None:
-    """Export the published image if it fits a release, and write its line of the notes."""
+    """Export the published image if the release may hold it, and write its line of the notes."""
     name = read_recipe(Path(variable("RECIPE"))).name
     if not (held := published(name)):
         annotate("warning", f"{name} is not published, so the release leaves it out.")
         return
     ways = [f"`stackbuild wsl install {held.pinned}`"]
-    if held.report.size < _ASSET_LIMIT:  # A distro is about as big as its image.
-        stackbuild("pull", str(held.pinned))
-        asset = stackbuild("export", name, "-o", folder("assets") / f"{name}.wsl")
+    # A distro is about as big as its image.
+    if repository_may_hold_images() and held.report.size < _ASSET_LIMIT:
+        pulled = stackbuild("pull", str(held.pinned))["name"]
+        asset = stackbuild("export", pulled, "-o", folder("assets") / f"{name}.wsl")
         if asset["size"] < _ASSET_LIMIT:
             ways.insert(0, f"download `{name}.wsl`")
             set_outputs(asset=asset["path"])

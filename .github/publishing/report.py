@@ -19,6 +19,8 @@ class Report:
     """As `served` gives it."""
     gpu: str | None = None
     """Whether it was tested on a GPU, in words. None if no GPU runner has seen it."""
+    recipe: str | None = None
+    """The recipe's path in its repository. Earlier reports lack it."""
 
     def to_json(self) -> bytes:
         return json.dumps({"format": FORMAT, **asdict(self)}).encode()

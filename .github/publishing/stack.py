@@ -7,8 +7,10 @@ from pathlib import Path
 
 import click
 
-from publishing.changes import lock_with_security_updates, reason_to_build
-from publishing.registry import published, put_report, reference_to
+from publishing.changes import check_same_recipe, lock_with_security_updates, reason_to_build
+from publishing.encryption import KEY_VARIABLE, decrypt, encrypt
+from publishing.policy import HOW_TO_ALLOW, check_destination, may_be_public, run_publishes
+from publishing.registry import TOKEN_VARIABLE, needs_login, published, put_report, reference_to
 from publishing.report import Report, read_report, served
 from publishing.runner import folder, set_outputs, stackbuild, summarise, variable
 from stackbuild import __version__
@@ -21,22 +23,25 @@ from stackbuild.settings import load_settings
 from stackbuild.ship.registry.credentials import PASSWORD_VARIABLE
 from stackbuild.verify.check import Check
 
-# Only someone who may write to the repository can cause these.
-_PUBLISHING_EVENTS = ("push", "release", "schedule", "workflow_dispatch")
-_CARGO, _IMAGE, _REPORT, _SBOM = "image", "image.tar", "report.json", "sbom.json"
+_CARGO, _REPORT, _SBOM = "image", "report.json", "sbom.json"
+_IMAGE, _ENCRYPTED = "image.tar", "image.tar.gpg"
 
 
 @click.command()
 def compare() -> None:
     """Take Debian's security updates, and see whether the registry holds the result."""
     recipe = read_recipe(Path(variable("RECIPE")))
-    publishes = variable("GITHUB_EVENT_NAME") in _PUBLISHING_EVENTS
-    held = published(recipe.name) if publishes else None
-    os.environ.pop(PASSWORD_VARIABLE, None)  # Locking may run a source package's build code.
+    held = None
+    if publishes := run_publishes():
+        check_destination(encrypted=variable("HAS_IMAGE_KEY") == "true")
+        if held := published(recipe.name):
+            check_same_recipe(recipe, held)
+    for secret in (PASSWORD_VARIABLE, TOKEN_VARIABLE):
+        os.environ.pop(secret, None)  # Locking may run a source package's build code.
     lock = lock_with_security_updates(recipe)
     gpu = bool(publishes and lock.cuda and variable("GPU_RUNNER"))
     if not publishes:
-        reason: str | None = "this event tests, and publishes nothing"
+        reason: str | None = "a test: only the default branch and releases are published"
     elif variable("FORCE") == "true":
         reason = "that was asked for"
     else:
@@ -50,7 +55,6 @@ def compare() -> None:
 def build() -> None:
     """Build, test and pack. Of downloads, unpacked files and the archive, one exists at a time."""
     recipe, settings = read_recipe(Path(variable("RECIPE"))), load_settings()
-    name, cargo = recipe.name, folder(_CARGO)
     source = f"{variable('GITHUB_SERVER_URL')}/{variable('GITHUB_REPOSITORY')}"
     built = stackbuild(
         "build",
@@ -60,6 +64,7 @@ def build() -> None:
         f"--label=org.opencontainers.image.revision={variable('GITHUB_SHA')}",
         *(["--with=docker"] if read_lock(recipe.lock_path).run else []),
     )
+    name, cargo = built["name"], folder(_CARGO)
     shutil.rmtree(settings.cache, ignore_errors=True)
 
     checks = _passing(name, "--runtime=sandbox")  # Docker would make one more copy.
@@ -73,6 +78,7 @@ def build() -> None:
 
     statuses: dict[str, str] = {check.name: check.status for check in checks}
     report = Report(built["digest"], built["size"], __version__, statuses, served(audit))
+    report = replace(report, recipe=variable("RECIPE"))
     (cargo / _REPORT).write_bytes(report.to_json())
     stackbuild("sbom", name, "-o", cargo / _SBOM)
     stackbuild("export", name, "--format=oci", "-o", cargo / _IMAGE)
@@ -80,9 +86,21 @@ def build() -> None:
 
 
 @click.command()
+def seal() -> None:
+    """Encrypt the image if there is a key, and stop if the artifact would expose it."""
+    encrypted, cargo = bool(variable(KEY_VARIABLE)), folder(_CARGO)
+    check_destination(encrypted=encrypted)
+    if encrypted:
+        shutil.rmtree(load_settings().home)  # Makes room for the second copy.
+        encrypt(cargo / _IMAGE, cargo / _ENCRYPTED)
+
+
+@click.command()
 def receive() -> None:
     """Import the image, which must have the digest that was built and tested."""
     archive = folder(_CARGO) / _IMAGE
+    if (encrypted := archive.with_name(_ENCRYPTED)).exists():
+        decrypt(encrypted, archive)
     image = stackbuild("import", archive)
     archive.unlink()
     if image["digest"] != variable("DIGEST"):
@@ -113,6 +131,13 @@ def push() -> None:
     report = read_report((folder(_CARGO) / _REPORT).read_bytes())
     assert report
     put_report(name, replace(report, gpu=variable("GPU_VERDICT") or None))
+    # Some registries make every new repository public, so the report tries the way first.
+    if not may_be_public() and not needs_login(name, report):
+        raise StackbuildError(
+            "would-be-public",
+            f"{reference_to(name)} can be read without a login, so the image was not pushed.",
+            f"{HOW_TO_ALLOW} Otherwise make it private in the registry, and run this job again.",
+        )
     pushed = stackbuild("push", name)
     summarise(f"Published {pushed['digest']}: `stackbuild pull {pushed['reference']}`")
 
@@ -126,4 +151,4 @@ def _passing(name: str, *options: str) -> list[Check]:
     return checks
 
 
-STEPS = (compare, build, receive, gpu, push)
+STEPS = (compare, build, seal, receive, gpu, push)

@@ -16,6 +16,7 @@ permissions:
   contents: read
 
 env:
+  STACKBUILD_PUBLIC: ${{ vars.STACKBUILD_PUBLIC }}
   STACKBUILD_REGISTRY: ${{ vars.STACKBUILD_REGISTRY }}
   STACKBUILD_REGISTRY_USER: ${{ vars.STACKBUILD_REGISTRY_USER || github.actor }}
 
@@ -32,6 +33,8 @@ jobs:
       - uses: ./.github/actions/setup
       - id: matrix
         run: python -m publishing matrix
+        env:
+          HAS_IMAGE_KEY: ${{ secrets.STACKBUILD_IMAGE_KEY != '' }}
 
   stack:
     needs: catalogue
@@ -45,6 +48,7 @@ jobs:
       recipe: ${{ matrix.recipe }}
       force: ${{ inputs.force == true }}
     secrets:
+      STACKBUILD_IMAGE_KEY: ${{ secrets.STACKBUILD_IMAGE_KEY }}
       STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD }}
     permissions:
       contents: read
@@ -67,7 +71,8 @@ jobs:
       - uses: ./.github/actions/setup
       - run: python -m publishing page
         env:
-          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD || github.token }}
+          JOB_TOKEN: ${{ github.token }}
+          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD }}
       - uses: actions/upload-artifact@v7
         with:
           name: catalogue

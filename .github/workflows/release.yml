@@ -1,4 +1,5 @@
-# Releases the package, with a WSL2 distro of each published stack. It stays a draft until whole.
+# Releases the package, with a WSL2 distro of each published stack unless that would expose it.
+# The release stays a draft until it is complete.
 name: release
 
 on:
@@ -10,6 +11,7 @@ permissions:
 
 env:
   GH_REPO: ${{ github.server_url }}/${{ github.repository }}
+  STACKBUILD_PUBLIC: ${{ vars.STACKBUILD_PUBLIC }}
   STACKBUILD_REGISTRY: ${{ vars.STACKBUILD_REGISTRY }}
   STACKBUILD_REGISTRY_USER: ${{ vars.STACKBUILD_REGISTRY_USER || github.actor }}
 
@@ -33,6 +35,8 @@ jobs:
           overwrite: true
       - id: matrix
         run: python -m publishing matrix
+        env:
+          HAS_IMAGE_KEY: ${{ secrets.STACKBUILD_IMAGE_KEY != '' }}
 
   draft:
     needs: package
@@ -70,7 +74,8 @@ jobs:
         run: python -m publishing distro
         env:
           RECIPE: ${{ matrix.recipe }}
-          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD || github.token }}
+          JOB_TOKEN: ${{ github.token }}
+          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD }}
       - if: steps.distro.outputs.asset
         run: gh release upload "$GITHUB_REF_NAME" --clobber "$ASSET"
         env:

@@ -16,11 +16,15 @@ on:
       STACKBUILD_REGISTRY_PASSWORD:
         description: For a registry other than GitHub's.
         required: false
+      STACKBUILD_IMAGE_KEY:
+        description: Encrypts the image between jobs, so that a public repository can keep it private.
+        required: false
 
 concurrency: stack ${{ github.ref }} ${{ inputs.recipe }}
 
 env:
   RECIPE: ${{ inputs.recipe }}
+  STACKBUILD_PUBLIC: ${{ vars.STACKBUILD_PUBLIC }}
   STACKBUILD_REGISTRY: ${{ vars.STACKBUILD_REGISTRY }}
   STACKBUILD_REGISTRY_USER: ${{ vars.STACKBUILD_REGISTRY_USER || github.actor }}
   STACKBUILD_DEBIAN_MIRROR: ${{ vars.STACKBUILD_DEBIAN_MIRROR }}
@@ -43,6 +47,8 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
+          path: source # Apart from .stackbuild, which `pip: [.]` would take for the project's code.
+          lfs: true # Otherwise pointer files would be built into the image.
           persist-credentials: false
       - uses: actions/checkout@v7
         with: &this-workflows-commit
@@ -55,16 +61,24 @@ jobs:
           sandbox: true
       - id: compare
         run: python -m publishing compare
+        working-directory: source
         env:
           FORCE: ${{ inputs.force }}
           GPU_RUNNER: ${{ vars.STACKBUILD_GPU_RUNNER }}
-          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD || github.token }}
+          HAS_IMAGE_KEY: ${{ secrets.STACKBUILD_IMAGE_KEY != '' }}
+          JOB_TOKEN: ${{ github.token }}
+          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD }}
       - name: Make room for the largest stacks
         if: steps.compare.outputs.build == 'true' && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /usr/local/.ghcup
       - id: build
         if: steps.compare.outputs.build == 'true'
         run: python -m publishing build
+        working-directory: source
+      - if: steps.compare.outputs.publish == 'true'
+        run: python -m publishing seal
+        env: &key
+          STACKBUILD_IMAGE_KEY: ${{ secrets.STACKBUILD_IMAGE_KEY }}
       - uses: actions/upload-artifact@v7
         if: steps.compare.outputs.publish == 'true'
         with:
@@ -95,6 +109,7 @@ jobs:
           name: image-${{ needs.build.outputs.name }}
           path: ${{ runner.temp }}/image
       - run: python -m publishing receive
+        env: *key
       - id: gpu
         run: python -m publishing gpu
 
@@ -119,6 +134,7 @@ jobs:
         with: *its-artifact
       - id: image
         run: python -m publishing receive
+        env: *key
       # Attested first, so that no tag ever names an image without its attestations.
       - name: Attest where it was built
         if: &can-attest "!github.event.repository.private || vars.STACKBUILD_ATTEST == 'true'"
@@ -136,4 +152,5 @@ jobs:
       - run: python -m publishing push
         env:
           GPU_VERDICT: ${{ needs.gpu.outputs.verdict }}
-          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD || github.token }}
+          JOB_TOKEN: ${{ github.token }}
+          STACKBUILD_REGISTRY_PASSWORD: ${{ secrets.STACKBUILD_REGISTRY_PASSWORD }}

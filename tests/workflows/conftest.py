@@ -10,7 +10,7 @@ from support.locks import lock_of
 from support.mirror import debian_base
 from support.packages import conda, wheel
 from support.registry import PASSWORD, TOOLS, running_registry
-from workflows.runner import PROJECT, Repository
+from workflows.runner import PROJECT, Repository, one_check
 
 # A stack of empty packages can pass no test, so a file may answer in the command's place.
 _STACKBUILD = """#!/bin/sh
@@ -24,9 +24,22 @@ echo "$1 $2 $3" >> "$0-calls"
 
 
 class Lab(Repository):
+    @property
+    def host(self):
+        return self.env["STACKBUILD_GITHUB_REGISTRY"]
+
     def answer(self, command, document):
         """`command` is its first and third words, as in `audit--json`."""
         (self.folder / f"bin/stackbuild-{command}").write_text(json.dumps(document))
+
+    def smoke_test(self, status):
+        self.answer("test--runtime=sandbox", one_check("matmul", status))
+
+    def commit_package(self):
+        """Adds what release.yml builds."""
+        for part in ("pyproject.toml", "README.md", "LICENSE", "builder", "templates"):
+            copy = shutil.copytree if (PROJECT / part).is_dir() else shutil.copy
+            copy(PROJECT / part, self.folder / "files" / part)
 
     def commit_cuda_lock(self, mirror):
         recipe = read_recipe(self.folder / "files/recipes/mine.yaml")
@@ -38,15 +51,15 @@ class Lab(Repository):
         write_lock(recipe.lock_path, lock)
         return lock
 
-    def tags(self, name="mine"):
-        tags = self.folder / f"registry/data/docker/registry/v2/repositories/lab/stacks/{name}"
+    def tags(self, registry="registry"):
+        tags = self.folder / registry / "data/docker/registry/v2/repositories/lab/stacks/mine"
         links = tags.glob("_manifests/tags/*/current/link")
         return {link.parents[1].name: link.read_text() for link in links}
 
 
 @pytest.fixture
 def lab(tmp_path):
-    """A repository with this one's workflows, no recipe yet, and a registry of its own."""
+    """A private repository with this one's workflows, and a registry that stands for GitHub's."""
     if sys.platform != "linux" or not all(map(shutil.which, TOOLS)):
         pytest.skip(f"needs Linux, and {', '.join(TOOLS)}")
     for folder in ("files/recipes", "bin/gh-files"):
@@ -57,7 +70,7 @@ def lab(tmp_path):
         (tmp_path / "bin" / name).chmod(0o755)
     with running_registry(tmp_path / "registry") as registry:
         env = registry.env | {"DOCKER_CONFIG": str(tmp_path)}  # The token alone logs in.
-        yield Lab(tmp_path, PASSWORD, {"STACKBUILD_REGISTRY": registry.host}, env)
+        yield Lab(tmp_path, PASSWORD, {}, env | {"STACKBUILD_GITHUB_REGISTRY": registry.host})
 
 
 @pytest.fixture

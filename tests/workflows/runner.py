@@ -25,6 +25,10 @@ def load(path):
     return yaml.safe_load((PROJECT / path).read_text(encoding="utf-8"))
 
 
+def one_check(name, status, detail=""):
+    return {"checks": [{"name": name, "status": status, "detail": detail}]}
+
+
 def evaluate(expression, context):
     def find(path):
         value = context
@@ -56,11 +60,18 @@ class Repository:
     variables: dict
     env: dict
     """The machine's."""
+    secrets: dict = field(default_factory=dict)
+    private: bool | None = True
 
     def run(self, workflow, on="push", *, inputs=None, **github):
         usual = {"repository": "Lab/Stacks", "server_url": "https://example.org", "sha": "c0ffee"}
+        usual["ref"] = "refs/heads/trunk"
+        facts = {"repository": {"private": self.private, "default_branch": "trunk"}}
+        github["event"] = facts | github.get("event", {})
+        github["event_path"] = self.folder / "event.json"
+        github["event_path"].write_text(json.dumps(github["event"]))
         run = Run(self, usual | {"event_name": on, "token": self.token, "actor": "lab"} | github)
-        run.workflow(f".github/workflows/{workflow}", inputs or {})
+        run.workflow(f".github/workflows/{workflow}", inputs or {}, self.secrets)
         return run
 
 
@@ -75,13 +86,13 @@ class Run:
     """The inputs of those that attest or upload to an index."""
     log: str = ""
 
-    def workflow(self, path, inputs):
+    def workflow(self, path, inputs, secrets):
         document, done = load(path), {}
         for name, job in document["jobs"].items():
             needed = job.get("needs", [])
             needs = {key: done[key] for key in ([needed] if isinstance(needed, str) else needed)}
             context = {"github": self.github, "vars": self.repository.variables}
-            context |= {"inputs": inputs, "needs": needs}
+            context |= {"inputs": inputs, "needs": needs, "secrets": secrets}
             condition = job.get("if", "true")
             ready = all(each["result"] == "success" for each in needs.values())
             done[name] = {"result": "skipped", "outputs": {}}
@@ -94,7 +105,8 @@ class Run:
 
     def _job(self, document, job, context):
         if "uses" in job:
-            return self.workflow(job["uses"], expand(job["with"], context)), {}
+            passed_on = (expand(job[key], context) for key in ("with", "secrets"))
+            return self.workflow(job["uses"], *passed_on), {}
         root = Path(tempfile.mkdtemp(dir=self.repository.folder))
         work, temp = root / "work", root / "temp"
         work.mkdir()
@@ -124,9 +136,8 @@ class Run:
         env = os.environ | self.repository.env | context["env"] | files
         env |= expand(step.get("env", {}), context)
         env["PATH"] = f"{self.repository.folder}/bin:{Path(sys.executable).parent}:{env['PATH']}"
-        finished = subprocess.run(
-            ["bash", "-e", "-c", step["run"]], cwd=work, env=env, capture_output=True, text=True
-        )
+        command, cwd = ["bash", "-e", "-c", step["run"]], work / step.get("working-directory", "")
+        finished = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
         self.log += f"$ {step['run']}\n{finished.stderr}{finished.stdout}"
         assert "Traceback" not in finished.stderr, self.log
         outputs, exported = (

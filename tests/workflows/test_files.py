@@ -11,6 +11,8 @@ from workflows.runner import PROJECT, load
 
 WORKFLOWS = {path.name: load(path) for path in sorted(PROJECT.glob(".github/workflows/*.yml"))}
 SETUP = load(".github/actions/setup/action.yml")["runs"]["steps"]
+JOBS = [job for workflow in WORKFLOWS.values() for job in workflow["jobs"].values()]
+STEPS = [*SETUP, *(step for job in JOBS for step in job.get("steps", []))]
 
 
 @needs("actionlint", "shellcheck")
@@ -25,9 +27,7 @@ def test_actionlint_and_shellcheck_find_nothing():
 
 
 def test_no_expression_is_pasted_into_a_script():
-    jobs = [job for workflow in WORKFLOWS.values() for job in workflow["jobs"].values()]
-    steps = [*SETUP, *(step for job in jobs for step in job.get("steps", []))]
-    assert [step["run"] for step in steps if "${{" in step.get("run", "")] == []
+    assert [step["run"] for step in STEPS if "${{" in step.get("run", "")] == []
 
 
 def test_only_these_jobs_may_write():
@@ -45,6 +45,25 @@ def test_only_these_jobs_may_write():
         ("release.yml", "announce"): "contents",
         ("release.yml", "pypi"): "id-token",
     }
+
+
+def test_no_password_falls_back_to_the_jobs_token():
+    given = {(key, value) for step in STEPS for key, value in step.get("env", {}).items()}
+    assert {key for key, value in given if "github.token" in value} == {"JOB_TOKEN", "GH_TOKEN"}
+
+
+def test_an_image_is_uploaded_only_after_the_check_and_is_never_cached():
+    uploads = [n for n, step in enumerate(STEPS) if "upload-artifact" in step.get("uses", "")]
+    paths = {STEPS[n]["with"]["path"].removeprefix("${{ runner.temp }}/"): n for n in uploads}
+    assert (len(uploads), set(paths)) == (4, {"dist", "notes", "page", "image"})
+    before, upload = STEPS[paths["image"] - 1], STEPS[paths["image"]]
+    assert (before["run"], before["if"]) == ("python -m publishing seal", upload["if"])
+    assert not [step for step in STEPS if "cache" in f"{step.get('uses')}{step.get('with')}"]
+
+
+def test_a_change_to_any_file_starts_a_run(example):
+    for workflow in (WORKFLOWS["publish.yml"], yaml.safe_load(example)):
+        assert list(workflow[True]["push"]) == ["branches"]  # YAML reads `on` as true.
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The workflows from start to end, against a real registry."""
 
 import json
-import shutil
 import tarfile
 from dataclasses import replace
 
@@ -9,18 +8,14 @@ from stackbuild import __version__
 from stackbuild.image.store import Store
 from stackbuild.settings import Settings
 from support.packages import deb, wheel
-from workflows.runner import PROJECT
+from workflows.runner import one_check
 
 MINE = {"recipe": "recipes/mine.yaml"}
 TAG = f"v{__version__}"
 
 
-def one_check(name, status, detail=""):
-    return {"checks": [{"name": name, "status": status, "detail": detail}]}
-
-
 def pulled_lock(lab, cli):
-    reference = f"{lab.variables['STACKBUILD_REGISTRY']}/lab/stacks/mine"
+    reference = f"{lab.host}/lab/stacks/mine"
     env = lab.env | {"DOCKER_CONFIG": str(lab.folder / "registry/docker")}
     assert cli("pull", reference, env=env).returncode == 0
     store = Store(Settings(lab.folder / "home", lab.folder / "home/cache"))
@@ -28,16 +23,16 @@ def pulled_lock(lab, cli):
 
 
 def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(tiny, mirror, cli):
-    tiny.answer("test--runtime=sandbox", one_check("matmul", "passed"))
+    tiny.smoke_test("passed")
     tiny.answer("test--require-gpu", one_check("gpu driver", "passed", "A stand-in\nand more"))
     tiny.answer("audit--json", {"gpu": {"name": "A stand-in"}, "runs": "native"})
     committed = tiny.commit_cuda_lock(mirror)
     tiny.variables["STACKBUILD_GPU_RUNNER"] = "gpu"
-    (tiny.folder / "files/recipes/unlocked.yaml").write_text("framework: torch==1.4.0\n")
+    tiny.private, tiny.variables["STACKBUILD_PUBLIC"] = False, "true"
 
     first = tiny.run("publish.yml")
     assert set(first.results.values()) == {"success"}, first.log
-    digest, name = tiny.tags()["latest"], f"{tiny.variables['STACKBUILD_REGISTRY']}/lab/stacks/mine"
+    digest, name = tiny.tags()["latest"], f"{tiny.host}/lab/stacks/mine"
     provenance, contents = first.actions
     for attested in (provenance, contents):
         assert (attested["subject-name"], attested["subject-digest"]) == (name, digest)
@@ -53,15 +48,14 @@ def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(t
 
     [fixed] = mirror.add(deb("sudo", "1.1"), source="debian-security")
     del tiny.variables["STACKBUILD_GPU_RUNNER"]
-    third = tiny.run("stack.yml", "schedule", inputs=MINE, event={"repository": {"private": True}})
+    tiny.private, tiny.variables["STACKBUILD_PUBLIC"] = True, ""
+    third = tiny.run("stack.yml", "schedule", inputs=MINE)
     assert (third.results["publish"], third.actions) == ("success", []), third.log
     base = tuple(fixed if file.name == "sudo" else file for file in committed.base)
     assert pulled_lock(tiny, cli) == replace(committed, base=base)
     assert tiny.tags()[f"mine-{digest[7:19]}"] == digest != tiny.tags()["latest"]
 
-    for part in ("pyproject.toml", "README.md", "LICENSE", "builder", "templates"):
-        copy = shutil.copytree if (PROJECT / part).is_dir() else shutil.copy
-        copy(PROJECT / part, tiny.folder / "files" / part)
+    tiny.commit_package()
     release = tiny.run("release.yml", ref_name=TAG)
     assert (release.results["announce"], release.results["pypi"]) == ("success", "skipped"), (
         release.log
@@ -76,7 +70,7 @@ def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(t
 
 
 def test_a_failed_test_publishes_nothing(tiny):
-    tiny.answer("test--runtime=sandbox", one_check("matmul", "failed"))
+    tiny.smoke_test("failed")
     run = tiny.run("stack.yml", inputs=MINE)
     assert "::warning::mine.yaml has no lock that matches it." in run.log
     assert "::error::mine failed: matmul." in run.log
@@ -85,7 +79,7 @@ def test_a_failed_test_publishes_nothing(tiny):
 
 
 def test_a_gpu_runner_gates_publishing_and_gets_no_pull_request(tiny, mirror):
-    tiny.answer("test--runtime=sandbox", one_check("matmul", "passed"))
+    tiny.smoke_test("passed")
     tiny.commit_cuda_lock(mirror)
     tiny.variables["STACKBUILD_GPU_RUNNER"] = "gpu"
     proposed = tiny.run("stack.yml", "pull_request", inputs=MINE)
@@ -100,8 +94,9 @@ def test_a_gpu_runner_gates_publishing_and_gets_no_pull_request(tiny, mirror):
     assert tiny.tags() == {}
 
 
-def test_a_new_fork_neither_fails_nor_publishes(lab):
-    lab.variables.clear()
+def test_a_public_fork_neither_fails_nor_publishes(lab):
+    lab.private = False
     run = lab.run("publish.yml")
     assert run.results == {"catalogue": "success", "stack": "skipped", "page": "skipped"}
-    assert "::warning::No image is published. Set the repository variable" in run.log
+    assert "::warning::No image is published. This repository is public" in run.log
+    assert "STACKBUILD_PUBLIC to true" in run.log
