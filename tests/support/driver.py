@@ -5,9 +5,13 @@
 
 In the test's own process, set `driver.env` with monkeypatch. Mark the test `needs("gcc")`.
 
-It answers queries about devices and computes nothing. Like the real one, it offers only the GPUs
-whose nodes it can open, fastest first unless CUDA_DEVICE_ORDER says otherwise; it heeds
-CUDA_VISIBLE_DEVICES; and it fails if a sibling library is missing or of another version.
+It answers queries about devices. It runs no GPU code, but imitates the one kernel that
+gpu_check/kernel.py launches. To load it outside a stack, put `driver.libraries` on LD_LIBRARY_PATH
+and remove the decoy libc.so.6 from there.
+
+Like the real one, it offers only the GPUs whose nodes it can open, fastest first unless
+CUDA_DEVICE_ORDER says otherwise; it heeds CUDA_VISIBLE_DEVICES; and it fails if a sibling library
+is missing or of another version.
 """
 
 import shutil
@@ -77,7 +81,7 @@ static int faster(const void *a, const void *b) {
 }
 int cuInit(unsigned flags) {
     if (STATUS) return STATUS;
-    if (access("/opt/stack", F_OK)) return close(creat(ROOT "/dev/nvidia-uvm", 0666)) ? 999 : 0;
+    if (access("/opt/stack", F_OK) && close(creat(ROOT "/dev/nvidia-uvm", 0666))) return 999;
     if (strcmp(VERSION, LOADED)) return 803;
     if (WSL ? !matches("libdxcore.so") || !matches("/" WSL_STORE "/libcuda.so.1.1")
             : !matches("libnvidia-ptxjitcompiler.so.1") || !matches("libnvidia-gpucomp.so." LOADED))
@@ -115,6 +119,30 @@ int cuDeviceComputeCapability(int *major, int *minor, int device) {
     return cuDeviceGetAttribute(major, 75, device) ?: cuDeviceGetAttribute(minor, 76, device);
 }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 12ul << 30; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    *context = &count;
+    return device < count ? 0 : 101;
+}
+int cuCtxSetCurrent(void *context) { return context == &count ? 0 : 201; }
+int cuCtxSynchronize(void) { return 0; }
+int cuModuleLoadData(char **module, const char *ptx) {
+    *module = strdup(ptx);
+    return strstr(ptx, ".target sm_") ? 0 : 218;
+}
+int cuModuleGetFunction(char **function, char *module, const char *name) {
+    return (*function = strstr(module, name)) ? 0 : 500;
+}
+int cuMemAlloc_v2(void **memory, size_t size) { return (*memory = malloc(size)) ? 0 : 2; }
+int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return !memcpy(to, from, size); }
+int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { return !memcpy(to, from, size); }
+int cuLaunchKernel(char *function, unsigned blocks, unsigned by, unsigned bz, unsigned threads,
+                   unsigned ty, unsigned tz, unsigned shared, void *stream, void **parameters,
+                   void **extra) {
+    unsigned *values = *(unsigned **)parameters[0];
+    for (unsigned i = 0; COMPUTES && i < blocks * threads; i++)
+        values[i] = values[i] * values[i] + i;
+    return 0;
+}
 """
 _SIBLING = r"""
 #include <stdio.h>
@@ -155,8 +183,8 @@ class Driver:
         return {"STACKBUILD_DRIVER_ROOT": str(self.root)}
 
 
-def stand_in_driver(root, layout="linux", cards=CARDS, status=0):
-    """`status` is a CUDA error for cuInit to fail with."""
+def stand_in_driver(root, layout="linux", cards=CARDS, status=0, computes=True):
+    """`status` is a CUDA error that cuInit returns. Unless it `computes`, kernels do nothing."""
     libraries, programs = (root / folder for folder in LAYOUTS[layout])
     macros = {
         "CARDS": ",".join(
@@ -167,6 +195,7 @@ def stand_in_driver(root, layout="linux", cards=CARDS, status=0):
         "WSL_STORE": f'"{_WSL_STORE}"',
         "WSL": int(layout == "wsl"),
         "STATUS": status,
+        "COMPUTES": int(computes),
     }
 
     def build(path, source, version=VERSION, shared=True):

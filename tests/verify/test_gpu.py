@@ -58,7 +58,7 @@ def run(runtime, real_stack, warnings, tmp_path, monkeypatch):
         if whole:
             checks = smoke_test(runtime, locked, *rest)
         else:
-            checks = gpu.gpu_checks(probing.Prober(runtime, locked), *rest)
+            checks = gpu.gpu_checks(probing.StackProber(runtime, locked), *rest)
         return {check.name: check for check in checks}
 
     return run

@@ -84,6 +84,12 @@ def test_a_report_that_cannot_be_written_is_refused_first(cli, tmp_path):
     assert f"Cannot write {tmp_path}" in result.stderr
 
 
+def test_a_report_does_not_replace_a_file_of_another_kind(cli, tmp_path):
+    (tmp_path / "train.py").write_bytes(b"import torch")
+    assert cli("test", "absent", "--junit", "train.py").returncode == 2
+    assert (tmp_path / "train.py").read_bytes() == b"import torch"
+
+
 @pytest.mark.gpu
 def test_this_machines_gpu_runs_the_stack_that_is_chosen_for_it(cli, tmp_path):
     if not detect_host().gpus:

@@ -42,8 +42,12 @@ def test_silence_or_a_late_crash_never_passes(exit_code, stdout, failed):
     assert [check.name for check in checks if check.status == "failed"] == [failed]
 
 
-def test_an_illegal_instruction_points_at_the_processor():
-    assert "AVX" in read_checks("p", Captured(132, PLAN, ""))[0].detail
+@pytest.mark.parametrize(
+    ("exit_code", "words"),
+    [(132, "AVX"), (0xC000001D, "AVX"), (0xC0000005, "crashed with status 0xC0000005")],
+)
+def test_a_crash_is_named_on_linux_and_on_windows(exit_code, words):
+    assert words in read_checks("p", Captured(exit_code, PLAN, ""))[0].detail
 
 
 @pytest.mark.parametrize("path", sorted(probing.PROBES.glob("*.py")), ids=lambda path: path.name)

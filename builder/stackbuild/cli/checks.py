@@ -1,6 +1,7 @@
 """Show a smoke test's results."""
 
-from collections import Counter
+import io
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -16,7 +17,7 @@ from stackbuild.verify.check import Check
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
 
-def print_checks(checks: Sequence[Check]) -> None:
+def print_checks(checks: Sequence[Check], *, in_stack: bool = True) -> None:
     width = max(len(check.name) for check in checks)
     for before, check in zip([None, *checks], checks, strict=False):
         status = click.style(check.status.ljust(7), fg=_COLOURS[check.status])
@@ -28,24 +29,29 @@ def print_checks(checks: Sequence[Check]) -> None:
     click.echo(
         ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
     )
-    click.echo(_about_gpu(checks))
-    if findings := _explained(checks):
+    for line in _about_gpu(checks):
+        click.echo(line)
+    if findings := _explained(checks, in_stack=in_stack):
         from stackbuild.cli.doctor_text import print_findings
 
         print_findings(findings)
 
 
-def checks_json(checks: Sequence[Check]) -> dict[str, Any]:
-    findings = [asdict(finding) for finding in _explained(checks)]
+def checks_json(checks: Sequence[Check], *, in_stack: bool = True) -> dict[str, Any]:
+    findings = [asdict(finding) for finding in _explained(checks, in_stack=in_stack)]
     return {"checks": [asdict(check) for check in checks], "findings": findings}
 
 
-def _explained(checks: Sequence[Check]) -> list[Finding]:
+def _explained(checks: Sequence[Check], *, in_stack: bool = True) -> list[Finding]:
     if not (failed := [check.detail for check in checks if check.status == "failed"]):
         return []
+    from stackbuild.doctor.diagnosis.diagnose import diagnose
     from stackbuild.doctor.diagnosis.stacks import explained_in_stack
 
-    return explained_in_stack("\n".join(failed))
+    log = "\n".join(failed)
+    if in_stack:
+        return explained_in_stack(log)
+    return list(diagnose(io.StringIO(log)).findings)
 
 
 @contextmanager
@@ -60,18 +66,28 @@ def explaining_steps() -> Iterator[None]:
         raise
 
 
-def _about_gpu(checks: Sequence[Check]) -> str:
-    statuses = {check.name: check.status for check in checks if check.name.startswith("gpu")}
-    if "failed" in statuses.values():
-        return "The stack was NOT shown to work on a GPU."
-    if statuses.get("gpu matmul") == "passed":
-        return "The stack computes correctly on the GPU."
-    return "Nothing was tested on a GPU."
+def _about_gpu(checks: Sequence[Check]) -> list[str]:
+    """Returns a verdict for the stack, or one for each framework of an environment."""
+    on_gpu: dict[str, dict[str, str]] = defaultdict(dict)
+    for check in checks:
+        framework, _, name = check.name.rpartition(": ")
+        if name.startswith("gpu"):
+            on_gpu[framework or "The stack"][name] = check.status
+    lines, untested = [], []
+    for subject, statuses in on_gpu.items():
+        if "failed" in statuses.values():
+            lines.append(f"{subject} was NOT shown to work on a GPU.")
+        elif statuses.get("gpu matmul") == "passed":
+            lines.append(f"{subject} computes correctly on the GPU.")
+        else:
+            untested.append(f"{subject} was not tested on a GPU.")
+    return lines + untested if lines else ["Nothing was tested on a GPU."]
 
 
 @contextmanager
 def reported(stack: str, junit: Path | None) -> Iterator[list[Check]]:
     """A list to fill. However that ends, `junit` tells of it, and never of an earlier run."""
+    from stackbuild.outputs import check_replaceable
     from stackbuild.verify.junit import junit_report
 
     def write(checks: Sequence[Check]) -> None:
@@ -84,6 +100,8 @@ def reported(stack: str, junit: Path | None) -> Iterator[list[Check]]:
             message = f"Cannot write {junit}: {error.strerror}."
             raise InputError("unwritable", message, "Give --junit another path.") from None
 
+    if junit:
+        check_replaceable(junit, "JUnit report")
     write([Check("smoke test", "failed", "The test did not finish.")])
     checks: list[Check] = []
     try:

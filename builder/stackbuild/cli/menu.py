@@ -28,7 +28,7 @@ MENU = {
     ),
     "When something fails": (
         ("diagnose", "diagnose", "Say what is behind an error or a log."),
-        ("test", "test", "Check a built stack, on the CPU and the GPU."),
+        ("test", "test", "Check a stack or any Python, on the CPU and the GPU."),
         ("audit", "audit", "Find missing libraries, and which GPUs the binaries serve."),
         ("settings", "settings", "Show the mirrors, proxy and certificates in effect."),
     ),

@@ -21,8 +21,8 @@ NO_WSL_DRIVER = (
 )
 
 TRIAL_SECONDS = 60
-TRIAL = """import ctypes
-driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+TRIAL = """import ctypes, os
+driver, count = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), ctypes.c_int()
 print(driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)), count.value)"""
 """Python that prints the driver's status code and its number of GPUs."""
 

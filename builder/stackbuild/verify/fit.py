@@ -1,4 +1,4 @@
-"""Why a built stack cannot use a GPU, and what would. Trying it could hang, or give NaN."""
+"""Says why a build cannot use a GPU, and what would. Trying it could hang, or give NaN."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.versions import numbers
 from stackbuild.errors import StackbuildError
-from stackbuild.lock.model import Lock
 from stackbuild.verify.audit.verdict import Verdict
+from stackbuild.verify.probing import Prober, Subject
 
 _MINORS_COMPATIBLE_FROM = 11
 
@@ -32,17 +32,17 @@ class Offer:
         return Gpu(self.name, self.capability)
 
 
-def misfit(lock: Lock, offer: Offer, verdict: Verdict) -> str | None:
-    assert lock.cuda
-    needed = _driver_level(lock.cuda, verdict)
+def misfit(prober: Prober, offer: Offer, verdict: Verdict) -> str | None:
+    subject = prober.subject
+    needed = subject.cuda and _driver_level(subject.cuda, verdict)
     if verdict.runs == "no":
-        reason = f"The {offer.name} cannot run this stack, because of {verdict.limited_by}."
-    elif numbers(offer.cuda) < numbers(needed):
+        reason = f"The {offer.name} cannot run this {prober.noun}, because of {verdict.limited_by}."
+    elif needed and numbers(offer.cuda) < numbers(needed):
         reason = f"The driver is too old: it runs CUDA up to {offer.cuda}, and {needed} is needed."
     else:
         return None
-    spec = f"{lock.framework}=={lock.version.partition('+')[0]}"
-    offers = "".join(f"\n  - {sentence}" for sentence in _offers(spec, lock, offer))
+    spec = f"{subject.framework}=={subject.version.partition('+')[0]}"
+    offers = "".join(f"\n  - {sentence}" for sentence in _offers(spec, subject, offer))
     return f"{reason}\n`stackbuild choose {spec}` " + (
         f"offers:{offers}" if offers else "explains what this machine can run."
     )
@@ -50,12 +50,12 @@ def misfit(lock: Lock, offer: Offer, verdict: Verdict) -> str | None:
 
 def _driver_level(cuda: str, verdict: Verdict) -> str:
     """By the driver's own word and not its number, which forward compatibility makes moot."""
-    major, minor = numbers(cuda)[:2]
+    major, minor = (*numbers(cuda), 0)[:2]  # JAX names only the major version.
     any_minor = major >= _MINORS_COMPATIBLE_FROM and verdict.runs != "jit"
     return f"{major}.{0 if any_minor else minor}"
 
 
-def _offers(spec: str, lock: Lock, offer: Offer) -> Sequence[str]:
+def _offers(spec: str, subject: Subject, offer: Offer) -> Sequence[str]:
     try:
         choice = choose(
             spec, Host((offer.gpu,), read_driver(offer.driver) if offer.driver else None)
@@ -64,7 +64,7 @@ def _offers(spec: str, lock: Lock, offer: Offer) -> Sequence[str]:
         return ()
     if choice.runs == "no":
         return choice.alternatives
-    if (choice.cuda, choice.cudnn) == (lock.cuda, lock.cudnn):
+    if (choice.cuda, choice.cudnn) == (subject.cuda, subject.cudnn):
         return ()
     title = load_framework(choice.framework).title
     return [f"{title} {choice.version} with CUDA {choice.cuda} and cuDNN {choice.cudnn}."]

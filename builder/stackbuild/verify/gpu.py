@@ -40,8 +40,8 @@ def gpu_checks(
     offer = Offer(**json.loads(answer.detail))
     found = replace(answer, detail=_described(offer))
     verdict = audit().verdict(offer.gpu)
-    if reason := misfit(prober.lock, offer, verdict):
-        return [found, *stop(CHECKS, f"this stack cannot use the {offer.name}", reason)]
+    if reason := misfit(prober, offer, verdict):
+        return [found, *stop(CHECKS, f"this {prober.noun} cannot use the {offer.name}", reason)]
     if verdict.runs == "jit":
         reporter.warn(
             f"The driver must compile the PTX of {verdict.limited_by} for the {offer.name}. "

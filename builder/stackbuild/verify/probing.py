@@ -1,15 +1,18 @@
-"""Runs a probe inside a stack and reads its checks."""
+"""Runs a probe and reads its checks."""
 
 import json
 import signal
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.image import places
 from stackbuild.lock.model import Lock
+from stackbuild.runtime.gpus import NONE
 from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
 from stackbuild.runtime.sharing import OURS
 from stackbuild.verify.check import Check
@@ -20,34 +23,68 @@ TIMEOUT = 600
 PROBES = Path(__file__).with_name("probes")
 
 _LAST_LINES = 12
+_ILLEGAL_INSTRUCTION = (128 + signal.SIGILL, 0xC000001D)  # The second is Windows' status.
 _START = f"import sys; sys.path.append({OURS!r}); from probes.harness import main; main()"
 # -I keeps the user's packages and PYTHON* variables out, and -u saves output from a crash.
 _PYTHON = (f"{places.SYSTEM_COMMANDS}/python", "-I", "-B", "-u", "-c", _START)
 
 
 @dataclass(frozen=True)
-class Prober:
-    """Each probe is a process, so that libraries loaded by one cannot cover for another."""
+class Subject:
+    """The build of a framework that is under test."""
 
-    runtime: Runtime
-    lock: Lock
+    framework: str
+    version: str
+    cuda: str | None
+    """None for a CPU build, and for a CUDA build that does not tell its version."""
+    cudnn: str | None
+
+
+class Prober(ABC):
+    """Runs each probe in a new process, so that one's libraries cannot hide another's faults."""
+
+    noun: ClassVar[str]
+    """What messages call the thing that is tested."""
+    subject: Subject
 
     def run(
         self,
         probe: str,
         *,
-        prefix: Sequence[str] = (),
-        gpus: str = "none",
+        gpus: str = NONE,
         env: Mapping[str, str] | None = None,
         timeout: int = TIMEOUT,
     ) -> list[Check]:
-        request = Request(
-            (*prefix, *_PYTHON, probe, json.dumps(expectations(self.lock))),
-            mounts=(Mount(PROBES, f"{OURS}/probes"),),
-            env=env or {},
-            gpus=gpus,
-        )
-        return read_checks(probe, self.runtime.capture(request, timeout), timeout)
+        return read_checks(probe, self._capture(probe, gpus, env or {}, timeout), timeout)
+
+    @abstractmethod
+    def gpu_problem(self, gpus: str) -> str | None:
+        """Returns the reason why the GPU checks cannot run, or None if they can."""
+
+    @abstractmethod
+    def _capture(self, probe: str, gpus: str, env: Mapping[str, str], timeout: int) -> Captured:
+        """Runs the probe's process and returns its output."""
+
+
+class StackProber(Prober):
+    """Runs the probes inside a stack, and compares what they find with its lock."""
+
+    noun = "stack"
+
+    def __init__(self, runtime: Runtime, lock: Lock) -> None:
+        self.subject = Subject(lock.framework, lock.version, lock.cuda, lock.cudnn)
+        self._runtime = runtime
+        self._expected = json.dumps(expectations(lock))
+
+    def gpu_problem(self, gpus: str) -> str | None:
+        return self._runtime.gpu_problem(gpus) if self.subject.cuda else "this is a CPU stack"
+
+    def _capture(self, probe: str, gpus: str, env: Mapping[str, str], timeout: int) -> Captured:
+        # The system probe checks that the libraries load with no help from a variable.
+        prefix = ("/usr/bin/env", "-u", "LD_LIBRARY_PATH") if probe == "system" else ()
+        command = (*prefix, *_PYTHON, probe, self._expected)
+        mounts = (Mount(PROBES, f"{OURS}/probes"),)
+        return self._runtime.capture(Request(command, mounts=mounts, env=env, gpus=gpus), timeout)
 
 
 def expectations(lock: Lock) -> dict[str, object]:
@@ -112,8 +149,10 @@ def _last_lines(output: str) -> str:
 def _ending(exit_code: int | None, timeout: int) -> str:
     if exit_code is None:
         return f"did not finish in {timeout} s"
-    if exit_code == 128 + signal.SIGILL:
+    if exit_code in _ILLEGAL_INSTRUCTION:
         return "hit an instruction that this processor lacks, most likely AVX"
+    if exit_code > 255:
+        return f"crashed with status 0x{exit_code:X}"
     if exit_code > 128:
         return f"was killed by signal {exit_code - 128}"
     return f"ended with exit code {exit_code}"

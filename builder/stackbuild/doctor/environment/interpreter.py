@@ -116,7 +116,7 @@ def _probe(program: Path, arguments: Sequence[str], seconds: float) -> _Run:
                     stdout=output,
                     stderr=output,
                     cwd=name,
-                    env=_variables(program, name),
+                    env=probe_variables(program, name) | {"CUDA_CACHE_DISABLE": "1"},
                     timeout=seconds,
                 )
                 ending = _ending(code)
@@ -130,12 +130,12 @@ def _probe(program: Path, arguments: Sequence[str], seconds: float) -> _Run:
         return _Run(json.loads(written) if written else None, ending, text)
 
 
-def _variables(program: Path, scratch: str) -> dict[str, str]:
+def probe_variables(program: Path, scratch: str) -> dict[str, str]:
+    """Returns the user's variables, amended so that an import writes only to `scratch`."""
     variables = os.environ | {
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONIOENCODING": "utf-8:backslashreplace",
         "KERAS_HOME": scratch,  # Importing Keras writes its settings.
-        "CUDA_CACHE_DISABLE": "1",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_CPP_MIN_LOG_LEVEL": "0",
     }

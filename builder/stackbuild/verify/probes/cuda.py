@@ -89,7 +89,7 @@ def _open(libraries: List[str], stem: str) -> ctypes.CDLL:
     raise SkippedError(f"the framework uses no shared {stem} that could be asked")
 
 
-def cuda_version(cudart: ctypes.CDLL, locked: str) -> str:
+def cuda_version(cudart: ctypes.CDLL, locked: Optional[str]) -> str:
     number = ctypes.c_int()
     if cudart.cudaRuntimeGetVersion(ctypes.byref(number)) == 0:
         return require_version("CUDA", dotted_cuda(number.value), locked)
@@ -101,15 +101,16 @@ def cuda_version(cudart: ctypes.CDLL, locked: str) -> str:
     return f"{version}, by the name of the file that loaded"
 
 
-def cudnn_version(cudnn: ctypes.CDLL, locked: str) -> str:
+def cudnn_version(cudnn: ctypes.CDLL, locked: Optional[str]) -> str:
     # cuDNN 8.5 aborts if it opens this part itself with no driver, though the part does load.
-    if locked.startswith("8"):
+    if locked and locked.startswith("8"):
         with suppress(OSError):
             ctypes.CDLL("libcudnn_ops_infer.so.8")
     ask = cudnn.cudnnGetVersion
     ask.restype = ctypes.c_size_t
     # Packages add a build number, which the library does not report.
-    return require_version("cuDNN", dotted_cudnn(ask()), ".".join(locked.split(".")[:3]))
+    release = locked and ".".join(locked.split(".")[:3])
+    return require_version("cuDNN", dotted_cudnn(ask()), release)
 
 
 def dotted_cuda(number: int) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 from typing import Any, Dict, Optional
 
 from .cuda import dotted_cuda
@@ -9,6 +10,8 @@ from .harness import Checks, Expected, FailedError
 
 CHECK = "gpu driver"
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+_CUDA = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+_NVML = "nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1"
 
 
 def checks(expected: Expected) -> Checks:
@@ -16,7 +19,7 @@ def checks(expected: Expected) -> Checks:
 
 
 def _offer() -> Dict[str, Any]:
-    driver = ctypes.CDLL("libcuda.so.1")
+    driver = ctypes.CDLL(_CUDA)
 
     def call(function: str, *arguments: Any) -> None:
         code = getattr(driver, function)(*arguments)
@@ -44,7 +47,7 @@ def _offer() -> Dict[str, Any]:
 def _release() -> Optional[str]:
     """Such as 535.129.03. Only the management library tells it, and CUDA works without that."""
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = ctypes.CDLL(_NVML)
         start, ask = nvml.nvmlInit_v2, nvml.nvmlSystemGetDriverVersion
     except (OSError, AttributeError):
         return None

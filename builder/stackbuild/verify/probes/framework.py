@@ -7,7 +7,8 @@ Each `with_FRAMEWORK.py` supplies:
   a Result;
 - timed_matmul(), which puts two matrices on the device and returns a function. That multiplies
   them anew, and returns the last row.
-It may add own_versions(), the CUDA and cuDNN that it reports, and a function for each companion.
+It may add own_versions(), the CUDA and cuDNN that it reports, a function for each companion, and
+preload(), which loads the CUDA libraries where the environment is not a stack.
 """
 
 import importlib
@@ -23,7 +24,7 @@ COMPUTATIONS = ("matmul", "convolution", "cholesky", "training")
 def checks(expected: Expected) -> Checks:
     probe = _Probe(expected)
     found: Checks = [("framework", probe.load)]
-    if expected["cuda"]:
+    if expected["cuda"] or expected.get("for_gpu"):
         found.append(("cuda build", probe.cuda_build))
     found += [(name, partial(probe.compute, name)) for name in COMPUTATIONS]
     found += [(name, partial(probe.companion, name)) for name in expected["companions"]]

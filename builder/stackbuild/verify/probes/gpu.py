@@ -15,6 +15,10 @@ def checks(expected: Expected) -> Checks:
     # Frameworks set up every GPU that they see, and only the first is known to suit the stack.
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     os.environ["CUDA_VISIBLE_DEVICES"] = first
+    # The speed check needs the CPU too, which JAX_PLATFORMS=cuda would hide.
+    platforms = os.environ.get("JAX_PLATFORMS")
+    if platforms and "cpu" not in platforms:
+        os.environ["JAX_PLATFORMS"] = platforms + ",cpu"
     probe = _Probe(expected)
     computations = [partial(probe.compute, name) for name in COMPUTATIONS]
     functions: List[Callable[[], str]]
@@ -30,6 +34,8 @@ class _Probe:
 
     def find_gpu(self) -> str:
         module = import_framework(self._name)
+        if self._expected["cuda"] is None and hasattr(module, "preload"):
+            module.preload()
         try:
             name = module.gpu_name()
         except Exception as error:

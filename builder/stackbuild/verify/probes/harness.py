@@ -5,9 +5,10 @@ import json
 import os
 import re
 import sys
-from typing import Any, Callable, Dict, List, NamedTuple, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 Expected = Dict[str, Any]
+"""What a lock says. For an environment that has no lock, every version is None."""
 Checks = List[Tuple[str, Callable[[], str]]]
 """Each function returns what it found, or raises."""
 
@@ -63,9 +64,9 @@ def outcome(check: Callable[[], str]) -> Tuple[str, str]:
         return "failed", f"{type(error).__name__}: {str(error).strip()}"
 
 
-def require_version(what: str, found: str, locked: str) -> str:
-    """8.1.0 satisfies 8.1, but 8.10 does not."""
-    wanted = _release(locked)
+def require_version(what: str, found: str, locked: Optional[str]) -> str:
+    """8.1.0 satisfies 8.1, but 8.10 does not. Any version satisfies None."""
+    wanted = _release(locked) if locked else []
     if _release(found)[: len(wanted)] != wanted:
         raise FailedError(f"{what} is {found}, but the lock has {locked}")
     return f"{what} {found}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Callable, List, Optional, Tuple
 
 from .cuda import cuda_version, cudnn_version
-from .harness import Expected, FailedError
+from .harness import Expected, FailedError, SkippedError
 
 # The toolkit's and cuDNN's, but not the driver's, which do come from the host.
 _MAPPED = re.compile(
@@ -18,9 +18,12 @@ _MAPPED = re.compile(
 
 
 def versions(expected: Expected, own_versions: Optional[Callable[[], Tuple[str, str]]]) -> str:
-    paths = sorted(set(_MAPPED.findall(os.fsdecode(Path("/proc/self/maps").read_bytes()))))
-    foreign = [path for path in paths if not path.startswith(sys.prefix + "/")]
-    if foreign:
+    is_stack, maps = expected["cuda"] is not None, Path("/proc/self/maps")
+    if not maps.exists():
+        raise SkippedError("only Linux lists the libraries that a process has loaded")
+    paths = sorted(set(_MAPPED.findall(os.fsdecode(maps.read_bytes()))))
+    foreign = [path for path in paths if not path.startswith(os.path.realpath(sys.prefix) + "/")]
+    if foreign and is_stack:
         raise FailedError(f"loaded from outside the stack: {', '.join(foreign)}")
     cuda = [cuda_version(each, expected["cuda"]) for each in _opened(paths, "cudart")]
     cudnn = [cudnn_version(each, expected["cudnn"]) for each in _opened(paths, "cudnn")]
@@ -33,7 +36,11 @@ def versions(expected: Expected, own_versions: Optional[Callable[[], Tuple[str, 
         raise FailedError(f"{name} never loaded the stack's cuDNN")
     unknown = "{} of unknown version (no shared library)".format
     found = sorted({*(cuda or [unknown("CUDA")]), *(cudnn or [unknown("cuDNN")])})
-    return f"{' and '.join(found)}; no library came from outside the stack"
+    origin = f"no library came from outside the {'stack' if is_stack else 'environment'}"
+    if foreign:
+        folders = sorted({str(Path(path).parent) for path in foreign})
+        origin = f"from outside the environment: {', '.join(folders)}"
+    return f"{' and '.join(found)}; {origin}"
 
 
 def _opened(paths: List[str], stem: str) -> List[ctypes.CDLL]:

@@ -21,8 +21,11 @@ def checks(expected: Expected) -> Checks:
             lambda: require_version("Python", platform.python_version(), expected["python"]),
         ),
         ("packages", lambda: packages_match(expected)),
-        ("one framework", lambda: one_copy(expected["distributions"])),
-        ("pip check", pip_check),
+        (
+            "one framework",
+            lambda: one_copy(expected["distributions"], sysconfig.get_path("purelib")),
+        ),
+        ("pip check", lambda: pip_check("-I")),
         *cuda.checks(expected),
     ]
 
@@ -53,11 +56,11 @@ def _distributions(prefix: Path, conda_files: Set[str]) -> Iterator[Tuple[str, s
             yield _canonical(metadata["Name"]), metadata["Version"]
 
 
-def one_copy(names: List[str]) -> str:
+def one_copy(names: List[str], folder: str) -> str:
     """Two copies share a folder, so which one runs depends on the order they were installed in."""
     copies = sorted(
         path.stem
-        for path in Path(sysconfig.get_path("purelib")).glob("*-info")
+        for path in Path(folder).glob("*-info")
         # A stand-in holds no code: it meets a requirement for the framework's other name.
         if _canonical(path.stem.partition("-")[0]) in names and "+standin" not in path.name
     )
@@ -93,9 +96,10 @@ def _same_version(found: str, locked: str) -> bool:
         return False
 
 
-def pip_check() -> str:
+def pip_check(*python_options: str) -> str:
+    pip = [sys.executable, *python_options, "-B", "-m", "pip"]
     result = subprocess.run(
-        [sys.executable, "-I", "-B", "-m", "pip", "check", "--disable-pip-version-check"],
+        [*pip, "check", "--disable-pip-version-check"],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",

@@ -19,6 +19,12 @@ def built_with_cuda() -> bool:
     return GPU in onnxruntime.get_available_providers()
 
 
+def preload() -> None:
+    """Loads CUDA from NVIDIA's wheels, as programs are told to do from 1.21 on."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+
+
 def gpu_name() -> str:
     # The provider is listed whether or not it can start.
     _session(_binary_model(b"MatMul"), GPU, onnxruntime.SessionOptions())

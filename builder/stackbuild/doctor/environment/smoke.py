@@ -1,0 +1,193 @@
+"""Runs the smoke test in a Python environment that is not a stack, and so has no lock."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
+from stackbuild.compat.versions import listed
+from stackbuild.doctor.environment.install import Install, read_install
+from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
+from stackbuild.doctor.environment.needs import read_needs
+from stackbuild.doctor.environment.packages import Packages, read_packages
+from stackbuild.errors import InputError
+from stackbuild.holds import temporary_folder
+from stackbuild.progress import Reporter
+from stackbuild.runtime.gpus import (
+    ALL,
+    NONE,
+    TRIAL,
+    TRIAL_SECONDS,
+    WSL_LIBRARIES,
+    NoGpuError,
+    chosen_indexes,
+    driver_root,
+    machine_has_gpu,
+    trial_problem,
+)
+from stackbuild.runtime.protocol import Captured
+from stackbuild.runtime.signals import shell_code
+from stackbuild.verify import probing
+from stackbuild.verify.audit.report import Audit
+from stackbuild.verify.audit.verdict import gpu_libraries
+from stackbuild.verify.check import Check, GpuWishes
+from stackbuild.verify.smoke import framework_checks
+
+# Unlike a stack's probes these run without -I, because the user's programs also see PYTHONPATH and
+# the user's site-packages. So they take a name that none of the user's modules has.
+_PACKAGE = "stackbuild_probes"
+_START = f"import sys; sys.path.append('.'); from {_PACKAGE}.harness import main; main()"
+
+
+def smoke_test_environment(
+    given: Path, only: Sequence[str], gpu: GpuWishes, reporter: Reporter
+) -> list[Check]:
+    """Tests the frameworks named in `only`, or all that are installed.
+
+    The name of each framework's checks starts with its own, as in `torch: gpu matmul`.
+    """
+    wanted = list(dict.fromkeys(map(_framework_name, only)))
+    python = find_interpreter(given, wanted or framework_names())
+    if absent := [name for name in wanted if name not in python.modules]:
+        raise InputError(
+            "no-framework",
+            f"{python.executable} does not have {listed(absent)}.",
+            "Leave out --framework to test whichever frameworks it has.",
+        )
+    packages = read_packages(python)
+    installs = [read_install(load_framework(name), packages) for name in python.modules]
+    installed = {one.framework.name: _records(one) for one in installs}
+    result = _run_probe(python, "unlocked", {"installed": installed}, NONE, {}, probing.TIMEOUT)
+    checks = probing.read_checks("unlocked", result, probing.TIMEOUT)
+    if not installs:
+        reason = f"none of {listed(framework_names())} is installed"
+        checks.append(Check("framework", "failed" if gpu.required else "skipped", reason))
+    for install in installs:
+        name, audit = install.framework.name, partial(_audit, install, python)
+        with reporter.stage(f"test {name}"):
+            found = framework_checks(EnvironmentProber(install, packages), gpu, audit, reporter)
+        checks += [replace(check, name=f"{name}: {check.name}") for check in found]
+    return checks
+
+
+class EnvironmentProber(probing.Prober):
+    """Runs the probes for one framework with the environment's own Python, on this machine."""
+
+    noun = "build"
+
+    def __init__(self, install: Install, packages: Packages) -> None:
+        framework = install.framework
+        version = install.version or "unknown"
+        self.subject = probing.Subject(framework.name, version, install.cuda, install.cudnn)
+        self._install = install
+        self._python = packages.python
+        self._expected: dict[str, object] = {
+            **dict.fromkeys(("version", "cuda", "cudnn")),
+            "framework": framework.name,
+            "for_gpu": install.for_gpu,
+            "companions": [name for name in framework.companions if packages.get(name)],
+            "libraries": [],
+        }
+
+    def gpu_problem(self, gpus: str) -> str | None:
+        if gpus == NONE:
+            return "--gpus is none."
+        if sys.platform == "darwin":
+            return "Only NVIDIA's GPUs are tested, and macOS has no CUDA."
+        if not self._install.for_gpu:
+            return f"{self._install.title} was built without CUDA"
+        # Indexes count among all of the machine's GPUs, as they do for a stack.
+        env = {} if gpus == ALL else {"CUDA_VISIBLE_DEVICES": None}
+        trial = _run(self._python, ["-S", "-c", TRIAL], env, TRIAL_SECONDS)
+        if problem := trial_problem(trial):
+            return problem if machine_has_gpu() else "This machine has no NVIDIA GPU."
+        try:
+            chosen_indexes(gpus, int(trial.stdout.split()[-1]))
+        except NoGpuError as error:
+            return error.problem
+        return None
+
+    def _capture(self, probe: str, gpus: str, env: Mapping[str, str], timeout: int) -> Captured:
+        return _run_probe(self._python, probe, self._expected, gpus, env, timeout)
+
+
+def _framework_name(given: str) -> str:
+    if framework := find_framework(given.lower()):
+        return framework.name
+    hint = f"The frameworks are {listed(framework_names())}."
+    raise InputError("unknown-framework", f"There is no test for the framework '{given}'.", hint)
+
+
+def _records(install: Install) -> tuple[list[str], str]:
+    """Returns the distributions that may overwrite each other's files, and their folder."""
+    names = [owner.name for owner in install.owners]
+    # On Windows and macOS, `tensorflow` is an empty package that asks for another one.
+    rivals = [name for name in names if name in install.framework.distributions]
+    return rivals or names, str(install.folder.parent)
+
+
+def _audit(install: Install, python: Interpreter) -> Audit:
+    """Reads the GPU code in the framework's own binaries, which is possible only on Linux."""
+    libraries = gpu_libraries(read_needs(install, python).binaries)
+    return Audit(len(libraries), (), (), {}, libraries, install.cudnn, cpu_only=False)
+
+
+def _run_probe(
+    python: Interpreter,
+    probe: str,
+    expected: Mapping[str, object],
+    gpus: str,
+    env: Mapping[str, str],
+    timeout: int,
+) -> Captured:
+    variables = {"KERAS_BACKEND": "tensorflow"}  # The probe trains TensorFlow through Keras.
+    with ExitStack() as cleanup:
+        if gpus not in (ALL, NONE):
+            variables |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": gpus}
+        elif gpus == NONE and (driver_root() / WSL_LIBRARIES).is_dir():
+            # WSL's driver may abort when its GPUs are hidden, so an empty file hides the driver.
+            folder = cleanup.enter_context(temporary_folder())
+            (folder / "libcuda.so.1").touch()
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, [folder, *python.library_path]))
+        arguments = ["-c", _START, probe, json.dumps(expected)]
+        return _run(python, arguments, {**variables, **env}, timeout)
+
+
+def _run(
+    python: Interpreter, arguments: Sequence[str], env: Mapping[str, str | None], timeout: int
+) -> Captured:
+    """Runs Python in a temporary folder that holds the probes. None in `env` unsets a variable."""
+    # Files, unlike pipes, cannot be held open by a process that the probe left behind.
+    with (
+        temporary_folder() as folder,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
+    ):
+        (folder / _PACKAGE).mkdir()
+        for source in probing.PROBES.glob("*.py"):
+            shutil.copyfile(source, folder / _PACKAGE / source.name)
+        variables = {**probe_variables(python.executable, str(folder)), **env}
+        try:
+            code = subprocess.call(
+                [python.executable, "-B", "-u", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=folder,
+                env={name: value for name, value in variables.items() if value is not None},
+                timeout=timeout,
+            )
+            exit_code = shell_code(code)
+        except subprocess.TimeoutExpired:
+            exit_code = None
+        stdout.seek(0)
+        stderr.seek(0)
+        return Captured(exit_code, stdout.read(), stderr.read())
