@@ -98,6 +98,9 @@ def _libraries(root: Path, loaded: str | None) -> dict[str, Path]:
     folders = list(dict.fromkeys(_library_folders(root)))
     default = _first_library(folders, "libcuda.so.1")
     installed = _version_of(default) if default else None
+    if default:
+        # Debian keeps each branch of the driver in a folder of its own, behind links.
+        folders.append(default.resolve().parent)
     version = loaded or installed
     found = {}
     for stem, number in _SONAMES.items():
