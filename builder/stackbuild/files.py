@@ -1,5 +1,6 @@
 """Reading users' files, and writing ours so that an interruption leaves nothing half done."""
 
+import errno
 import hashlib
 import io
 import os
@@ -19,6 +20,8 @@ SCRATCH_NAME = r"\.[0-9a-f]{32}\.tmp"
 
 _BUSY_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 2) if sys.platform == "win32" else ()
 """Windows moves no file that is open, and its virus scanner opens each new one for a moment."""
+_CANNOT_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
+"""What systems and network drives answer when they have no way to sync a path."""
 
 
 def decoded(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
@@ -130,14 +133,55 @@ def can_write_in(folder: Path) -> bool:
     return True
 
 
-def move_into_place(draft: Path, path: Path) -> None:
-    """`draft.replace(path)`, which outwaits another program's brief look at either."""
+def move_into_place(draft: Path, path: Path, *, durable: bool = True) -> None:
+    """Renames `draft` to `path`, waiting out another program's brief look at either.
+
+    A durable file reaches the disk before its name does, so a power cut cannot leave it empty.
+    """
+    if durable:
+        sync(draft)
     for pause in _BUSY_PAUSES:
         with suppress(PermissionError):
             draft.replace(path)
-            return
+            break
         time.sleep(pause)
-    draft.replace(path)
+    else:
+        draft.replace(path)
+    if durable:
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's bytes, or a folder's names, are on the disk."""
+    # Windows opens no folder, and flushes only a file that is open for writing.
+    _flush(path, os.fsync, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+
+
+def sync_file_system(folder: Path) -> None:
+    """Waits until all that was written in `folder` is on the disk, in one call for all files."""
+    if sys.platform == "linux":
+        _flush(folder, _syncfs, os.O_RDONLY)
+    elif sys.platform != "win32":  # There it takes an administrator.
+        os.sync()
+
+
+def _syncfs(descriptor: int) -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _flush(path: Path, call: Callable[[int], None], flags: int) -> None:
+    try:
+        descriptor = os.open(path, flags)
+        try:
+            call(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from stackbuild.files import SCRATCH_NAME, delete, scratch
 from stackbuild.holds import unless_held
+from stackbuild.image.inventory import SUFFIX, inventory_of
 from stackbuild.image.layout import hex_of
 from stackbuild.image.model import Image, chain_id
 
@@ -25,9 +26,9 @@ def blobs_of(store: "Store", image: Image) -> list[Path]:
 
 
 def trees_of(store: "Store", image: Image) -> list[Path]:
-    """Where its root and its layers are, once they are unpacked."""
-    layers = map(store.unpacked_path, image.layers)
-    return [store.roots / chain_id(image.layers), *layers]
+    """Where its root and its layers are, once they are unpacked, and their inventories."""
+    folders = [store.roots / chain_id(image.layers), *map(store.unpacked_path, image.layers)]
+    return [*folders, *map(inventory_of, folders)]
 
 
 def carried_folder(store: "Store", image: Image) -> Path:
@@ -39,11 +40,11 @@ def unused(store: "Store", images: Sequence[Image]) -> list[Path]:
     needed: set[Path] = set()
     for image in images:
         needed.update(blobs_of(store, image), trees_of(store, image))
-        needed.add(carried_folder(store, image))
+        needed.update((carried := carried_folder(store, image), inventory_of(carried)))
     layers = {layer.digest for image in images for layer in image.layers}
     needed.update(record for record, layer in recorded(store).items() if layer in layers)
     folders = store.blobs, store.layer_records, store.unpacked, store.roots
-    ours = rf"(carried-)?{HASH}(\.json)?|{SCRATCH_NAME}"
+    ours = rf"(carried-)?{HASH}(\.json|\{SUFFIX})?|{SCRATCH_NAME}"
     return [path for folder in folders for path in named(folder, ours) if path not in needed]
 
 
@@ -73,4 +74,5 @@ def discard(path: Path) -> None:
         with unless_held(path) as is_free:
             if is_free:
                 path.replace(doomed)
+                delete(inventory_of(path))
         return delete(doomed)

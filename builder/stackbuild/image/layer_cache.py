@@ -4,13 +4,13 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from stackbuild.files import scratch, sha256_of, write_atomically
+from stackbuild.image.inventory import install
 from stackbuild.image.model import Layer
 from stackbuild.image.plan import BuiltLayer
 from stackbuild.image.store import Store
@@ -83,8 +83,7 @@ def write_layer(
     with scratch(store.unpacked) as draft:
         draft.mkdir()
         built = _write(store, fill, advance, omit, Unpacker(draft))
-        with suppress(OSError):  # It is there already, or `roots.unpacked` will make it.
-            draft.rename(store.unpacked_path(built.layer))
+        install(store.home, draft, store.unpacked_path(built.layer))
     return built
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from stackbuild.errors import StackbuildError
-from stackbuild.files import move_into_place, scratch, write_atomically
+from stackbuild.files import move_into_place, scratch, sync, write_atomically
 from stackbuild.image.manifest import DIGEST, digest_of, image_of, read_manifest
 from stackbuild.image.model import INDEX_TYPE, NAME_ANNOTATION, Descriptor, Image
 
@@ -39,6 +39,7 @@ class Layout:
     def keep(self, draft: Path, digest: str) -> None:
         """Moves in a file that is known to have this digest."""
         self.blobs.mkdir(parents=True, exist_ok=True)
+        sync(draft)
         try:
             draft.replace(self.blob_path(digest))
         except PermissionError:
@@ -82,6 +83,7 @@ class Layout:
         entries = [entry for entry in self.entries() if name_of(entry) != name]
         if manifest:
             entries.append(entry_of(name, manifest))
+            sync(self.blobs)  # A power cut must leave no name for blobs that are not there.
         entries.sort(key=name_of)
         index = {"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": entries}
         if not self._marker.exists():

@@ -1,19 +1,22 @@
 """Unpack layers for running. Each is unpacked once, and a root is hard links into them."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from stackbuild.archives.safety import inside
 from stackbuild.archives.tar import read_tar
-from stackbuild.files import made_once
+from stackbuild.files import delete
 from stackbuild.holds import Hold
+from stackbuild.image.inventory import is_folder, is_unlisted, is_whole, made_whole, seems_whole
 from stackbuild.image.layer_reader import open_checked_tar, unsafe_layer
-from stackbuild.image.model import Layer
+from stackbuild.image.model import Image, Layer
 from stackbuild.image.store import Store, chain_id
 from stackbuild.image.unpacker import Unpacker
+from stackbuild.progress import Reporter
 from stackbuild.workers import CORES
 
 WHITEOUT = ".wh."
@@ -28,22 +31,39 @@ def root_of(store: Store, layers: Sequence[Layer]) -> Path:
             for folder in pool.map(lambda layer: unpacked(store, layer), layers):
                 _overlay(folder, root)
 
-    return made_once(store.roots / chain_id(layers), compose)
+    return made_whole(store.home, store.roots / chain_id(layers), compose)
 
 
 def held_root(store: Store, layers: Sequence[Layer]) -> tuple[Path, Hold]:
-    """`root_of`, safe from `rm`. Only unpacking it needs the rest of the store."""
+    """`root_of`, safe from `rm` and with a quicker check. Only unpacking needs the whole store."""
     root = store.roots / chain_id(layers)
-    try:
-        return root, Hold(root)
-    except FileNotFoundError:
-        with store.in_use():
-            return root, Hold(root_of(store, layers))
+    if seems_whole(root) or _cannot_be_checked(root):
+        with suppress(FileNotFoundError):
+            return root, Hold(root)
+    with store.in_use():
+        return root, Hold(root_of(store, layers))
+
+
+def mend_root(store: Store, image: Image, reporter: Reporter) -> bool:
+    """Checks every file of the image, if it is unpacked. Returns whether it needed a repair."""
+    root = store.roots / chain_id(image.layers)
+    if not root.is_dir() or is_whole(root) or _cannot_be_checked(root):
+        return False
+    state = "have never been checked" if is_unlisted(root) else "are damaged"
+    reporter.note(f"The unpacked files of {image.name} {state}, so they are unpacked again.")
+    with store.in_use():
+        root_of(store, image.layers)
+    return True
+
+
+def _cannot_be_checked(root: Path) -> bool:
+    """An earlier release unpacked it, in a store that this user may only read."""
+    return is_unlisted(root) and not os.access(root.parent, os.W_OK)
 
 
 def unpacked(store: Store, layer: Layer) -> Path:
     """One layer's files, with its whiteouts left as they are."""
-    return made_once(store.unpacked_path(layer), lambda to: extract(store, layer, to))
+    return made_whole(store.home, store.unpacked_path(layer), partial(extract, store, layer))
 
 
 def extract(store: Store, layer: Layer, destination: Path) -> None:
@@ -71,27 +91,16 @@ def _overlay(layer: Path | str, root: Path) -> None:
     whiteouts = {entry.name for entry in entries if entry.name.startswith(WHITEOUT)}
     hidden = {name.removeprefix(WHITEOUT) for name in whiteouts}
     for name in present.copy() if OPAQUE in whiteouts else present & hidden:
-        _remove(root / name)
+        delete(root / name)
         present.remove(name)
     for entry in entries:
         if entry.name in whiteouts:
             continue
-        is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name in present and not (is_folder and _is_folder(root / entry.name)):
-            _remove(root / entry.name)
-        if is_folder:
+        has_entries = entry.is_dir(follow_symlinks=False)
+        if entry.name in present and not (has_entries and is_folder(root / entry.name)):
+            delete(root / entry.name)
+        if has_entries:
             (folder := root / entry.name).mkdir(exist_ok=True)
             _overlay(entry.path, folder)
         else:  # Most entries come here, where a Path would take longer than the link.
             os.link(entry.path, f"{root}/{entry.name}", follow_symlinks=False)
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
-def _remove(path: Path) -> None:
-    if _is_folder(path):
-        shutil.rmtree(path)
-    else:
-        path.unlink()

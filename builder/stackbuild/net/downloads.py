@@ -84,8 +84,7 @@ class Downloads:
         with scratch(self._unfinished) as copy:
             shutil.copyfile(source, copy)
             if sha256_of(copy) == file.sha256:
-                move_into_place(copy, self._folder / file.sha256)
-                self._checked.add(file.sha256)
+                self._keep(copy, file)
         with sole_use(self.draft(file), lambda byte_count: None):
             self.draft(file).unlink(missing_ok=True)
 
@@ -131,8 +130,12 @@ class Downloads:
                 advance(file.size)
             else:
                 self._fetcher().complete(file, draft, advance)
-            move_into_place(draft, self._folder / file.sha256)
-            self._checked.add(file.sha256)
+            self._keep(draft, file)
+
+    def _keep(self, draft: Path, file: LockedFile) -> None:
+        # It need not survive a power cut, as each command checks its hash before using it.
+        move_into_place(draft, self._folder / file.sha256, durable=False)
+        self._checked.add(file.sha256)
 
     def _copy_local(self, file: LockedFile, draft: Path) -> None:
         hint = "Keep the .wheels folder beside its lock, or lock the recipe again."

@@ -148,7 +148,7 @@ class Transfer:
     def _discard(self) -> None:
         # A move outwaits a reader of the draft, which on Windows would stop a deletion.
         with scratch(self._draft.parent) as rubbish, suppress(FileNotFoundError):
-            move_into_place(self._draft, rubbish)
+            move_into_place(self._draft, rubbish, durable=False)
         self._digest = hashlib.sha256()
         self._held = 0
 
