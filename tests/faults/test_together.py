@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from stackbuild.image.inventory import inventory_of
 from support.running import runtime_or_skip
 
 PACKING = ("os.rename", r"\.tmp \S+/blobs/sha256/")
@@ -81,6 +82,7 @@ def test_prune_takes_nothing_from_a_running_stack(real_stack, project):
         shutil.copytree(home / name, project.home / name, symlinks=True, copy_function=link_or_copy)
     root = project.home / "roots" / opened.root.name
     shutil.copytree(opened.root, root, symlinks=True, copy_function=link_or_copy)
+    shutil.copy(inventory_of(opened.root), inventory_of(root))
 
     script = "echo kept > /tmp/note; echo running; read; cat /tmp/note; python -c 'import six'"
     run = ["run", real_stack.image.name, "--runtime", "sandbox", "--gpus", "none"]
