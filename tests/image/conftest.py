@@ -22,7 +22,6 @@ class Site(Reporter):
         self.warnings.append(message)
 
     def assemble(self, lock, **options):
-        self.cancelled = False
         downloads = Downloads(self.settings, self.mirror.mirrors, self)
         return Assembler(self.store, downloads, self, **options).image(lock)
 

@@ -50,7 +50,7 @@ def package_layers(
         return layer
 
     with packer.downloading(needed):
-        return run_all([partial(provide, plan) for plan in plans], len(plans), reporter)
+        return run_all([partial(provide, plan) for plan in plans], len(plans))
 
 
 def _key(plan: LayerPlan, python: str | None) -> str:
