@@ -1,5 +1,7 @@
 """The errors that users see."""
 
+from stackbuild.masking import masked
+
 FREE_SPACE = "Free some space (`stackbuild prune` may help), or move the store: STACKBUILD_HOME."
 
 
@@ -9,6 +11,7 @@ class StackbuildError(Exception):
     exit_code = 1
 
     def __init__(self, code: str, message: str, hint: str) -> None:
+        message, hint = masked(message), masked(hint)
         super().__init__(message)
         self.code = code
         self.message = message

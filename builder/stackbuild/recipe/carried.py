@@ -11,12 +11,14 @@ from packaging.utils import canonicalize_name
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
 from stackbuild.lock.model import Lock, LockedFile
+from stackbuild.masking import may_hold_token
 from stackbuild.net.mirrors import redact
 from stackbuild.recipe.model import NO_CUDA, PipRequirement, Recipe
 from stackbuild.recipe.read import CONDA_SPEC, INDEX, VERSION, parse_date
 from stackbuild.recipe.requirements import ARCHIVES, SIZE_LIMIT
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds `index-withheld`. A recipe without that key is still written as format 1."""
 _LINE = r"[ -~]+"
 
 
@@ -28,8 +30,10 @@ def recipe_to_json(recipe: Recipe, lock: Lock) -> str:
     if any("[" in text for text in placed):
         # The lock does not tell whose extras those were, so whatever they brought is named.
         pip |= {wheel.name for wheel in lock.wheels} - given - {lock.distribution}
+    index = redact(recipe.index or "")
+    is_withheld = may_hold_token(index)
     document = {
-        "format": FORMAT,
+        "format": FORMAT if is_withheld else 1,
         "framework": recipe.framework,
         "python": recipe.python,
         "cuda": recipe.cuda,
@@ -39,7 +43,8 @@ def recipe_to_json(recipe: Recipe, lock: Lock) -> str:
         "wheels": sorted(given),
         "pip-constraints": sorted(c for c in recipe.pip_constraints if _is_plain(c)),
         "conda": sorted(recipe.conda),
-        "index": recipe.index and redact(recipe.index),
+        "index": None if is_withheld else index,
+        "index-withheld": is_withheld,
     }
     return json.dumps({key: value for key, value in document.items() if value}, indent=2) + "\n"
 

@@ -1,13 +1,75 @@
-"""Checks the entries of a recipe's `env:`."""
+"""Reads and checks the entries of a recipe's `env:`."""
 
 import re
+from collections.abc import Iterable, Mapping
 
+from stackbuild.errors import InputError
+from stackbuild.recipe.credentials import has_credential, is_credential
 from stackbuild.recipe.document import Text
+from stackbuild.recipe.model import Recipe
+from stackbuild.recipe.references import NAME, pieces_of, with_inherited
+
+
+def read_variables(
+    pairs: Iterable[tuple[Text, Text]], inherited: Mapping[str, str]
+) -> dict[str, str]:
+    """Lays a recipe's variables over its parent's, so that `$PATH` in PATH means the parent's."""
+    env = dict(inherited)
+    for name, value in (read_variable(*pair) for pair in pairs):
+        env[name] = with_inherited(name, value, inherited[name]) if name in inherited else value
+    return env
 
 
 def read_variable(name: Text, value: Text) -> tuple[str, str]:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name.value):
-        raise name.error(f"`{name.value}` cannot name a variable.", "Use letters, digits and _.")
+    if not re.fullmatch(NAME, name.value):
+        # What follows an equals sign is a value, which may be a secret.
+        shown = re.sub(r"(?s)=.*", "=…", name.value)
+        raise name.error(f"`{shown}` cannot name a variable.", "Use letters, digits and _.")
     if re.search(r"[\r\n]", value.value):
         raise value.error(f"{name.value} spans lines, which no Dockerfile can hold.", "Join them.")
     return name.value, value.value
+
+
+def credential_warnings(recipe: Recipe) -> list[str]:
+    """Returns a warning for each credential of a recipe whose lock was made without the check."""
+    return [
+        f"{recipe.lock_path.name} and its image hold {name}, which looks like a credential. "
+        f"Revoke it, remove it from `env:`, and pass the new one with `-e {name}`."
+        for name, value in recipe.env.items()
+        if is_credential(name, value)
+    ]
+
+
+def check_before_locking(recipe: Recipe) -> None:
+    """Refuses a credential, or a reference that a shell would expand and stackbuild would not.
+
+    Reading a recipe checks neither, so that a stack that is locked already stays usable.
+    """
+    for name, value in recipe.env.items():
+        if is_credential(name, value):
+            is_inherited = recipe.parent and recipe.parent.env.get(name) == value
+            remove = (
+                f"Override the parent's with `env: {{{name}: ''}}`" if is_inherited else "Remove it"
+            )
+            raise InputError(
+                "credential-in-recipe",
+                f"{recipe.path.name}: {name} in `env:` looks like a credential, which anyone with "
+                "the lock or the image could read.",
+                f"{remove}, and pass it at run time: "
+                f"`stackbuild run -e {name} {recipe.path.name} -- COMMAND`.",
+            )
+        if any(re.match(rf"\$\{{{NAME}[^\w}}]", piece.text) for piece in pieces_of(value)):
+            raise InputError(
+                "bad-recipe",
+                f"{recipe.path.name}: {name} in `env:` has a `${{…}}` with more than a name in it.",
+                "Write $NAME or ${NAME}, or $$ for a dollar sign. Empty entries of a search path "
+                "are dropped, so `/data/lib:$LD_LIBRARY_PATH` is safe.",
+            )
+    for number, step in enumerate(recipe.run, start=1):
+        if has_credential(step):
+            raise InputError(
+                "credential-in-recipe",
+                f"{recipe.path.name}: `run:` step {number} holds a credential, which anyone with "
+                "the lock or the image could read.",
+                "Do that step when the stack runs, and pass the credential with `-e NAME`.",
+            )
