@@ -92,7 +92,7 @@ def test_only_cuda_and_python_are_linked_into_the_system(site, mirror, lock):
 
 @posix_only
 def test_python_gets_the_recipes_variables_as_text_unless_they_are_set(site, lock):
-    env = {"ODD": "'\"\\ $HOME {x} 数据", "SET": "recipe"}
+    env = {"ODD": "'\"\\ $1 {x} 数据", "SET": "recipe"}
     image = site.assemble(replace(lock, env=env))
     folder = root_of(site.store, image.layers) / SITE[1:]
     start = f"import site; site.addsitedir({str(folder)!r})"

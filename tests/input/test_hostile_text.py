@@ -3,11 +3,9 @@
 import io
 import json
 import re
-import runpy
 import subprocess
 import tarfile
 from dataclasses import replace
-from os import environ
 
 import pytest
 
@@ -30,14 +28,20 @@ from support.packages import deb, wheel
 from support.tools import posix_only
 
 MARK = "hostile"
+VARIABLES = "stack-files/variables.sh"
 WORD = rf"""a'"\$(>{MARK})`>{MARK}`;${{HOME}}{{{{7*7}}}}%s<<EOF\z"""
 LINE = f"{WORD} # \u2019 \u2028 \\"
 LINES = f"{LINE}\nRUN >{MARK}\r\nEOF"
-INDEX = f"https://example.org/{WORD}"
+INDEX = f"https://{WORD}.example.org/simple"
 REQUIREMENT = f'six; os_name != "$(>{MARK})`>{MARK}`\'"'
 
 # The most that each key takes. The others take none of it.
-TAKEN = {"env": {"NOTE": LINE}, "run": [LINES], "index": INDEX, "pip": [REQUIREMENT]}
+TAKEN = {
+    "env": {"NOTE": LINE.replace("${", "$${")},
+    "run": [LINES],
+    "index": INDEX,
+    "pip": [REQUIREMENT],
+}
 USUAL = {"framework": "torch==1.9", "python": "3.8", "cuda": "11.1", "cudnn": "8"}
 USUAL |= {"extends": "tf-2.8-cpu", "as-of": "2022-02-01"}
 
@@ -112,12 +116,8 @@ def test_what_is_taken_stays_text_in_every_output(tmp_path, mirror):
     profile = holding.pop("etc/profile.d/stackbuild.sh")
     assert printed_by_bash(f'{profile}\nprintf %s "$NOTE"', out) == LINE
 
-    module = holding.pop("stack-files/_stackbuild_env.py")
-    assert holding.pop("opt/stack/lib/python3.8/site-packages/_stackbuild_env.py") == module
-    try:
-        runpy.run_path(str(out / "stack-files/_stackbuild_env.py"))
-    finally:
-        assert environ.pop("NOTE") == LINE
+    assert holding.pop("opt/stack/share/stackbuild/variables.sh") == holding.pop(VARIABLES)
+    assert printed_by_bash(f'eval "$(bash {VARIABLES})"; printf %s "$NOTE"', out) == LINE
 
     assert json.loads(holding.pop("stack-files/lock.json"))["run"] == [LINES]
     assert json.loads(holding.pop("opt/stack/share/stackbuild/lock.json"))["env"] == TAKEN["env"]

@@ -93,6 +93,7 @@ def installed(tmp_path_factory):
         for file in (*LOCK.conda, LOCK.micromamba):
             mirror.files[f"/conda/{file.path}"] = downloads.get(file).read_bytes()
         libraries = cuda_libraries(made.top, "lib") | {"lib/libdevice.10.bc": "stand-in"}
+        libraries["etc/conda/activate.d/a.sh"] = 'export DATA="$CONDA_PREFIX/data"\n'
         cudnn = {"nvidia/cudnn/lib/libcudnn.so.8": libraries.pop("lib/libcudnn.so.8")}
         mine = wheel("mine")
         mine.write(made.top)
@@ -105,7 +106,7 @@ def installed(tmp_path_factory):
                 mine.locked("local"),
             ),
             framework="unprobed",
-            env={"NOTE": AWKWARD},
+            env={"NOTE": AWKWARD.replace("$", "$$"), "PATH": "$HOME/tools:$PATH"},
             run=("cat >>~/note <<'EOF'\n" + AWKWARD + "\nEOF\nprintenv NOTE >>~/note",),
             **CUDA_11_2,
         )
@@ -148,6 +149,14 @@ class TestInstalled:
         newer = wheel("tensorflow-cpu", "2.9.0").write(installed.top)
         refused = installed.call(installed.prefix / "bin/pip", "install", "--no-index", newer)
         assert "(constraint) tensorflow-cpu==2.8.4" in refused.stdout
+
+    def test_the_activate_file_and_a_bare_python_activate_the_stack(self, installed):
+        show = 'echo "$DATA"; echo "${PATH%%:*}"'
+        shell = installed.call("sh", "-c", f'. "$0"; {show}', installed.prefix / "activate")
+        code = f"import os; os.system({show!r})"
+        python = installed.call(installed.prefix / "env/bin/python", "-c", code)
+        expected = f"{installed.prefix}/env/data\n{installed.home}/tools\n"
+        assert shell.stdout == python.stdout == expected
 
     def test_again_it_downloads_nothing_and_runs_the_steps_once_when_asked(self, installed):
         installed.mirror.requests.clear()
@@ -222,10 +231,12 @@ def test_every_form_of_link_leads_to_the_wheel(setup, mirror, start):
     assert (setup.prefix / "downloads" / six.filename).read_bytes() == six.content
 
 
-def test_an_address_stays_text(setup, mirror):
+def test_an_address_that_may_be_private_must_be_given_and_stays_text(setup, mirror):
     extra = mirror.add(wheel("torch"), source="index")
     setup.render(conda("tool"), wheels=extra, index=mirror.url + AWKWARD_URL)
-    assert "--extra-index-url" in setup.run().stderr
+    unnamed = setup.run()
+    assert (unnamed.returncode, "Give it with --extra-index-url" in unnamed.stderr) == (2, True)
+    assert "Cannot download" in setup.run("--extra-index-url", mirror.url + AWKWARD_URL).stderr
     assert mirror.paths[-1] == f"{AWKWARD_URL}/torch/"
     assert not list(setup.top.rglob("ran"))
 

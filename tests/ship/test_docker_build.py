@@ -39,6 +39,7 @@ pytestmark = [pytest.mark.real, needs("openssl")]
 PASSWORD = uuid.uuid4().hex
 AWKWARD = "a \"b\" 'c' $HOME ${X:-y} `id` # é \\n \\"
 SCRIPT = "cat > /note <<'EOF'\nFROM scratch\n# kept \\\n$HOME \"é\"\nEOF\nprintenv NOTE >> /note"
+ACTIVATION = {"etc/conda/activate.d/a.sh": "export DATA=$CONDA_PREFIX/data"}
 
 
 class Company:
@@ -49,11 +50,13 @@ class Company:
         self.assembler = Assembler(self.store, downloads, Reporter())
         for file in (*real_stack.lock.conda, real_stack.lock.micromamba):
             mirror.files[f"/conda/{file.path}"] = downloads.get(file).read_bytes()
+        self.mirror = mirror
         self.url = mirror.url.replace("://", f"://me:{PASSWORD}@")
 
         toolkit = conda(
             "cudatoolkit",
-            files=dict.fromkeys(["lib/libcudart.so.11.0", "lib/libdevice.10.bc"], "stand-in"),
+            files=dict.fromkeys(["lib/libcudart.so.11.0", "lib/libdevice.10.bc"], "stand-in")
+            | ACTIVATION,
             info={"licenses/EULA.txt": "terms"},
         )
         cudnn = wheel("nvidia-cudnn-cu11", files={"nvidia/cudnn/lib/libcudnn.so.8": "stand-in"})
@@ -69,12 +72,15 @@ class Company:
                 mine.locked("local"),
             ),
             apt=("tree",),
-            env={"NOTE": AWKWARD},
-            run=(SCRIPT,),
+            env={"NOTE": AWKWARD.replace("$", "$$"), "PATH": "/data/bin:$PATH"},
+            run=(SCRIPT, "printenv DATA > /activated"),
         )
 
     def build(self, **changes):
         addresses = {f"STACKBUILD_{x.upper()}_MIRROR": f"{self.url}/{x}" for x in ("pypi", "conda")}
+        addresses["STACKBUILD_CONDA_MIRROR"] = f"{self.url}/{PASSWORD}/conda"
+        for path in [path for path in self.mirror.files if path.startswith("/conda/")]:
+            self.mirror.files[f"/{PASSWORD}{path}"] = self.mirror.files[path]
         return build_with_docker(
             replace(self.lock, **changes),
             self.store,
@@ -144,7 +150,7 @@ def test_it_holds_exactly_the_locked_packages(company, inside):
 
 def test_its_links_settings_and_variables_are_the_assemblers(company, image, inside):
     links = dict(stack_links(company.lock, inside(f"find {places.PREFIX}").splitlines()))
-    assert len(links) == len(places.COMMANDS) + 3
+    assert len(links) == len(places.COMMANDS) + 4
     assert inside(f"readlink {' '.join(links)}").split() == list(links.values())
     for path, content in stack_files(company.lock).items():
         assert inside(f"cat {path}") == content.decode()
@@ -158,6 +164,12 @@ def test_it_has_the_labels_and_carries_the_recipe_and_local_wheels(company, imag
     assert [sha256_of(x) for x in carried.wheels_folder.iterdir()] == [
         company.lock.wheels[-1].sha256
     ]
+
+
+def test_its_steps_and_its_commands_run_activated(client, image, inside):
+    assert inside("cat /activated") == "/opt/stack/data\n"
+    printed = client.containers.run(image.name, ["printenv", "DATA", "PATH"], remove=True)
+    assert printed.decode().split() == ["/opt/stack/data", f"/data/bin:{places.PATH}"]
 
 
 def test_users_text_arrives_unchanged(inside):

@@ -50,7 +50,8 @@ def stack_of(store, *layers, **lock_fields):
     lock = lock_from_json(shipped.read_text(encoding="utf-8"), str(shipped))
     lock = replace(lock, **{"name": "tiny", **lock_fields})
     top = {places.LOCK[1:]: lock_to_json(lock).encode()}
-    config = {"architecture": "amd64", "os": "linux", "config": {}}
+    env = [f"{name}={value}" for name, value in lock.env.items()]
+    config = {"architecture": "amd64", "os": "linux", "config": {"Env": env}}
     return store.save(lock.name, config, [*map(stored, (*layers, top))])
 
 

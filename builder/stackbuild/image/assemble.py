@@ -11,7 +11,7 @@ from stackbuild.image import finish, places
 from stackbuild.image.bytecode import Compiler
 from stackbuild.image.labels import standard_labels
 from stackbuild.image.layer_cache import layer_key, recall, remember, write_layer
-from stackbuild.image.lending import Lenders, Loan, layer_list
+from stackbuild.image.lending import Lenders, Loan, layer_list, read_files
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.packages import Ready, package_layers
 from stackbuild.image.plan import (
@@ -24,6 +24,7 @@ from stackbuild.image.plan import (
     settle_collisions,
 )
 from stackbuild.image.store import Store
+from stackbuild.image.variables import ACTIVATION_SCRIPT, plain_exports
 from stackbuild.image.writer import MTIME, LayerWriter
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.net.downloads import Downloads
@@ -77,12 +78,14 @@ class Assembler:
         layers |= {f"bytecode of {plan.label}": layer for plan, layer in bytecode.items()}
         if wheels := [wheel for wheel in lock.wheels if wheel.source == "local"]:
             layers["local wheels"] = self._wheels(wheels)
-        files = finish.stack_files(lock) | ({places.RECIPE: recipe.encode()} if recipe else {})
+        exported = plain_exports(self._activation_scripts(built))
+        files = finish.stack_files(lock, exported)
+        files |= {places.RECIPE: recipe.encode()} if recipe else {}
         files[places.LAYER_LIST] = layer_list(built, bytecode, lock.python)
         links = dict(finish.stack_links(lock, _installed(built.values())))
         check_room([*files, *links], built)
         layers["settings, links and the lock"] = self._finish(files, links.items())
-        config = _config(lock, labels or {}, steps=layers)
+        config = _config(lock, finish.image_env(lock, exported), labels or {}, steps=layers)
         return self._store.save(name or lock.name, config, list(layers.values()))
 
     def base_layer(self, lock: Lock) -> Layer:
@@ -133,6 +136,12 @@ class Assembler:
             ready=ready,
         )
 
+    def _activation_scripts(self, built: _Built) -> list[str]:
+        scripts: dict[str, bytes] = {}
+        for layer in built.values():
+            scripts |= read_files(self._store, layer, ACTIVATION_SCRIPT)
+        return [scripts[name].decode(errors="replace") for name in sorted(scripts)]
+
     def _wheels(self, wheels: Sequence[LockedFile]) -> Layer:
         """No index serves these, and a recipe that extends the image needs them."""
 
@@ -167,12 +176,15 @@ def _installed(built: Iterable[BuiltLayer]) -> list[str]:
     return [path for layer in built for path in layer.listing]
 
 
-def _config(lock: Lock, labels: Mapping[str, str], steps: Iterable[str]) -> dict[str, Any]:
+def _config(
+    lock: Lock, env: Mapping[str, str], labels: Mapping[str, str], steps: Iterable[str]
+) -> dict[str, Any]:
     return {
         "architecture": "amd64",
         "os": "linux",
         "config": {
-            "Env": [f"{name}={value}" for name, value in finish.image_env(lock).items()],
+            "Env": [f"{name}={value}" for name, value in env.items()],
+            "Entrypoint": ["/bin/bash", places.ENTRYPOINT],
             "Cmd": ["/bin/bash"],
             "Labels": {**standard_labels(lock), **labels},
         },

@@ -1,11 +1,13 @@
 """What turns installed packages into a stack that works in an empty environment."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from stackbuild.compat.versions import major, numbers
 from stackbuild.image import places
+from stackbuild.image.variables import known_values, shell_definitions
 from stackbuild.lock.file import lock_to_json
 from stackbuild.lock.model import Lock
 
@@ -18,29 +20,32 @@ _CONSTRAINTS_HEADER = """\
 # These keep `pip install` from replacing the framework or breaking it.
 # To lift them for one command:  PIP_CONSTRAINT=/dev/null pip install ...
 """
-_ENV_MODULE = """\
-# Imported by stackbuild.pth, as editors and `wsl -e` start Python without the image's variables.
-import os
-
-for name, value in {variables}.items():
-    os.environ.setdefault(name, value)
-"""
+_INSIDE = Path(__file__).with_name("inside")
 
 
-def stack_files(lock: Lock) -> dict[str, bytes]:
+def stack_files(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, bytes]:
+    """Returns stackbuild's own files by path. `exported` is the same as for `image_env`."""
     site = places.site_packages(lock.python)
     texts = {
         f"{places.PREFIX}/pip.conf": _PIP_CONFIG,
         places.CONSTRAINTS: _CONSTRAINTS_HEADER + "".join(f"{c}\n" for c in lock.constraints),
         f"{site}/stackbuild.pth": "import _stackbuild_env\n",
-        f"{site}/_stackbuild_env.py": _ENV_MODULE.format(variables=ascii(_python_env(lock))),
+        f"{site}/_stackbuild_env.py": _script("activate_python.py"),
+        places.VARIABLES: shell_definitions(lock, exported or {}) + _script("variables.sh"),
+        places.ACTIVATE: _script("activate.sh"),
+        places.ENTRYPOINT: _script("entrypoint.sh"),
         places.LOCK: lock_to_json(lock),
     }
     return {path: text.encode() for path, text in texts.items()}
 
 
-def image_env(lock: Lock) -> dict[str, str]:
-    env = {"PATH": places.PATH, "LANG": "C.UTF-8"} | _python_env(lock)
+def _script(name: str) -> str:
+    return (_INSIDE / name).read_text(encoding="utf-8")
+
+
+def image_env(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the image's variables. `exported` has those known from conda's scripts."""
+    env = {"PATH": places.PATH, "LANG": "C.UTF-8"} | known_values(lock, exported or {})
     if not lock.cuda:
         return env
     # GKE mounts the driver here and runs no ldconfig. A recipe's own search paths stay first.
@@ -59,6 +64,7 @@ def image_env(lock: Lock) -> dict[str, str]:
 
 def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each link and its target, given the paths that the packages hold."""
+    yield places.LOGIN_SCRIPT, places.ACTIVATE
     nvidia_wheels = f"{places.site_packages(lock.python)}/nvidia/"
     for path in sorted(installed):
         folder, _, name = path.rpartition("/")
@@ -71,19 +77,3 @@ def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str
                 yield f"{places.SYSTEM_LIBRARIES}/{name}", path
             elif name == posixpath.basename(places.LIBDEVICE):
                 yield places.LIBDEVICE, path
-
-
-def _python_env(lock: Lock) -> dict[str, str]:
-    env = {}
-    if folder := _libdevice_home(lock):
-        env["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={folder}"
-    return env | dict(sorted(lock.env.items()))
-
-
-def _libdevice_home(lock: Lock) -> str | None:
-    # The wheel first, since it has ptxas too.
-    if any(file.name.startswith("nvidia-cuda-nvcc-cu") for file in lock.wheels):
-        return f"{places.site_packages(lock.python)}/nvidia/cuda_nvcc"
-    if any(file.name == "cudatoolkit" for file in lock.conda):
-        return places.PREFIX
-    return None

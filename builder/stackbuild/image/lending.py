@@ -67,6 +67,32 @@ def _is_lendable(plan: LayerPlan) -> bool:
     return not (runs_here or plan.omit or plan.links_to_follow)
 
 
+def read_files(
+    store: Store, built: BuiltLayer, pattern: re.Pattern[str], owner: str | None = None
+) -> dict[str, bytes]:
+    """Returns a layer's files whose paths in the prefix match, of one owner or of all."""
+    wanted = {
+        path[1:]: name
+        for path, listed in built.listing.items()
+        if owner in (None, listed.owner)
+        and pattern.fullmatch(name := path.removeprefix(f"{places.PREFIX}/"))
+    }
+    if not wanted:
+        return {}
+    folder = store.unpacked_path(built.layer).resolve()
+    # An image's links may lead anywhere on this machine, so none is followed.
+    if all((folder / x).is_file() and (folder / x).resolve() == folder / x for x in wanted):
+        return {name: (folder / path).read_bytes() for path, name in wanted.items()}
+    found: dict[str, bytes] = {}
+    with store.open_layer(built.layer) as stream:
+        for member, content in read_tar(stream):
+            if member.name in wanted:
+                found[wanted[member.name]] = whole(content)
+            if len(found) == len(wanted):
+                break
+    return found
+
+
 class Lenders:
     def __init__(self, store: Store, images: Sequence[Image], reporter: Reporter) -> None:
         self._store = store
@@ -82,24 +108,7 @@ class Lenders:
         """A package's files that match, by their paths in the prefix. None if no image has it."""
         if not (loan := next((x for x in self._loans if file.sha256 in x.files), None)):
             return None
-        wanted = {
-            path[1:]: name
-            for path, listed in loan.built.listing.items()
-            if listed.owner == owner_name(file)
-            and pattern.fullmatch(name := path.removeprefix(f"{places.PREFIX}/"))
-        }
-        folder = self._store.unpacked_path(loan.built.layer).resolve()
-        # An image's links may lead anywhere on this machine, so none is followed.
-        if all((folder / x).is_file() and (folder / x).resolve() == folder / x for x in wanted):
-            return {name: (folder / path).read_bytes() for path, name in wanted.items()}
-        found: dict[str, bytes] = {}
-        with self._store.open_layer(loan.built.layer) as stream:
-            for member, content in read_tar(stream):
-                if member.name in wanted:
-                    found[wanted[member.name]] = whole(content)
-                if len(found) == len(wanted):
-                    break
-        return found
+        return read_files(self._store, loan.built, pattern, owner_name(file))
 
     @cached_property
     def _loans(self) -> list[Loan]:

@@ -8,6 +8,7 @@ from stackbuild.files import sha256_of
 from stackbuild.image import places
 from stackbuild.image.finish import image_env, stack_files
 from stackbuild.lock.model import Lock, LockedFile
+from stackbuild.masking import may_hold_token
 from stackbuild.net.mirrors import Mirrors, redact
 from stackbuild.render.folder import INPUTS, filled, is_users_own, write_files
 from stackbuild.render.lists import conda_list, requirements
@@ -43,7 +44,9 @@ def build_arguments(lock: Lock, mirrors: Mirrors, index: str | None) -> dict[str
     """The Dockerfile's arguments for this machine, credentials and all."""
     arguments = {
         "DEBIAN_MIRROR": next(iter(mirrors.debian), ""),
-        "DEBIAN_SECURITY_MIRROR": next(iter(mirrors.debian_security), ""),
+        "DEBIAN_SECURITY_MIRROR": next(
+            iter(mirrors.debian_security if _has_security_updates(lock) else ()), ""
+        ),
         "CONDA_MIRROR": mirrors.conda[0],
         "PIP_INDEX_URL": mirrors.pypi[0],
     }
@@ -52,8 +55,18 @@ def build_arguments(lock: Lock, mirrors: Mirrors, index: str | None) -> dict[str
     return arguments
 
 
-def _dockerfile(lock: Lock, arguments: dict[str, str]) -> str:
+def default_addresses(arguments: dict[str, str]) -> dict[str, str]:
+    """Returns the addresses without logins, and empty where the path may hold a token."""
     addresses = {name: redact(address) for name, address in arguments.items()}
+    return {name: "" if may_hold_token(address) else address for name, address in addresses.items()}
+
+
+def _has_security_updates(lock: Lock) -> bool:
+    return any(file.source == "debian-security" for file in lock.packages)
+
+
+def _dockerfile(lock: Lock, arguments: dict[str, str]) -> str:
+    addresses = default_addresses(arguments)
     debian = ("DEBIAN_MIRROR", "DEBIAN_SECURITY_MIRROR")
     if any(addresses[name].startswith("https:") for name in debian):
         # The default base has no certificates until apt has installed them.
@@ -63,6 +76,8 @@ def _dockerfile(lock: Lock, arguments: dict[str, str]) -> str:
         lock=lock,
         trusted="/usr/local/share/ca-certificates/build",
         addresses={name: quoted(name, address) for name, address in addresses.items()},
+        required=[name for name, address in addresses.items() if not address],
+        security=_has_security_updates(lock),
         local_wheels=[wheel.filename for wheel in _local_wheels(lock)],
         settings=[path for path in stack_files(lock) if path != places.LOCK],
         env=env_instruction(image_env(lock)),

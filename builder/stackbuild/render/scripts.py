@@ -10,8 +10,8 @@ from stackbuild.image import places
 from stackbuild.image.finish import stack_files
 from stackbuild.image.gzip_sink import END_OF_TAR, ENDING_SIZE
 from stackbuild.lock.model import Lock
-from stackbuild.net.mirrors import Mirrors, redact
-from stackbuild.render.dockerfile import build_arguments
+from stackbuild.net.mirrors import Mirrors
+from stackbuild.render.dockerfile import build_arguments, default_addresses
 from stackbuild.render.folder import INPUTS, filled, is_users_own, write_files
 from stackbuild.render.lists import download_list, downloaded
 from stackbuild.ship.wsl import inside
@@ -42,13 +42,18 @@ def _shell(lock: Lock, addresses: dict[str, str]) -> str:
     return filled(
         f"{SHELL}.j2",
         lock=lock,
-        addresses={name: redact(address) for name, address in addresses.items()},
+        addresses=default_addresses(addresses),
         glibc=_glibc_needed(lock),
         download_size=sum(file.size for file in downloaded(lock)),
         site=_below_prefix(places.site_packages(lock.python)),
         libdevice=_below_prefix(places.LIBDEVICE),
         lock_path=_below_prefix(places.LOCK),
-        settings=[_below_prefix(path) for path in stack_files(lock) if path != places.LOCK],
+        activate=_below_prefix(places.ACTIVATE),
+        settings=[
+            _below_prefix(path)
+            for path in stack_files(lock)
+            if path not in (places.LOCK, places.ENTRYPOINT)
+        ],
     )
 
 

@@ -1,0 +1,1 @@
+"""Scripts that go into a stack, and activate it there."""
