@@ -6,6 +6,7 @@ where other recipes would find it, and nothing in it runs or is compiled on the 
 
 import json
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -82,7 +83,9 @@ def read_files(
     folder = store.unpacked_path(built.layer).resolve()
     # An image's links may lead anywhere on this machine, so none is followed.
     if all((folder / x).is_file() and (folder / x).resolve() == folder / x for x in wanted):
-        return {name: (folder / path).read_bytes() for path, name in wanted.items()}
+        read = {path: (folder / path).read_bytes() for path in wanted}
+        if all(zlib.crc32(read[x]) == built.listing[f"/{x}"].checksum for x in wanted):
+            return {name: read[path] for path, name in wanted.items()}
     found: dict[str, bytes] = {}
     with store.open_layer(built.layer) as stream:
         for member, content in read_tar(stream):

@@ -123,9 +123,11 @@ class LayerWriter:
     def _is_free(self, path: str) -> bool:
         if path in self.listing or path in self.folders or path in self._omit:
             return False
-        return posixpath.dirname(path) in self.folders or self.listing.keys().isdisjoint(
-            with_parents(path)
-        )
+        if posixpath.dirname(path) in self.folders:
+            return True
+        # Below another package's link or file, it is left for the plan to settle.
+        above = (self.listing[x] for x in with_parents(path) if x in self.listing)
+        return all(listed.owner == self.owner for listed in above)
 
     def _record(self, path: str, listed: Listed, kept: bool) -> None:
         if kept:
