@@ -72,6 +72,16 @@ def test_an_unlocked_entry_builds_from_torchs_index(cli, mirror, tmp_path, name)
     )
 
 
+def test_an_unreachable_index_leads_to_another_source_before_any_list_is_read(
+    cli, mirror, tmp_path
+):
+    recipe = shutil.copy(catalogue()["torch-1.8-lts-cu111"], tmp_path)
+    error = cli("lock", recipe, "--json", env=mirror.env).json["error"]
+    assert error["code"] == "index-unreachable"
+    assert "`stackbuild build torch-1.9-cu111`" in error["hint"]
+    assert not any("repodata" in path or "/dists/" in path for path in mirror.paths)
+
+
 def test_the_base_has_debians_security_updates():
     base = matching_lock(read_recipe(catalogue()[LOCKED[0]])).base
     assert "debian-security" in {file.source for file in base}

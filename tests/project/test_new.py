@@ -18,30 +18,6 @@ from support.mirror import debian_base
 from support.packages import conda, sdist, wheel
 
 
-@pytest.fixture
-def new(tmp_path, monkeypatch, capsys, mirror):
-    """Gives the JSON result. `text` is the project's one file."""
-    mirror.activate(monkeypatch)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("STACKBUILD_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("STACKBUILD_TORCH_INDEX", raising=False)
-
-    def run(*args, text=None, file="requirements.txt", gpu="none", offline=True, code=0):
-        if text is not None:
-            (tmp_path / file).write_text(text)
-            args += ("--from", file)
-        flags = ["--offline"] if offline else []
-        assert main(["new", *args, *flags, "--gpu", gpu, "-o", "out/my.yaml", "--json"]) == code
-        return json.loads(capsys.readouterr().out)
-
-    return run
-
-
-@pytest.fixture
-def written(tmp_path):
-    return tmp_path / "out" / "my.yaml"
-
-
 def stack_of(result):
     return result["framework"], result["python"], result["cuda"]
 
@@ -172,6 +148,18 @@ def test_a_cpu_build_comes_from_the_projects_index_or_gives_way(new, written):
     assert (stack.pip, stack.index) == (("torch==1.4.0+cpu",), "https://example.org/whl/cpu")
 
 
+@pytest.mark.parametrize(
+    ("spec", "gpu", "folder", "is_written"),
+    [("torch 2.7", "5090", "cu128", False), ("torch 2.1", "K80", "cu118", True)],
+)
+def test_a_build_from_torchs_index_needs_no_edit(
+    new, written, mirror, spec, gpu, folder, is_written
+):
+    result = new(spec, gpu=gpu)
+    assert plan(read_recipe(written)).index == f"{mirror.url}/whl/{folder}"
+    assert (bool(result["index"]), result["warnings"]) == (is_written, [])
+
+
 def test_leftovers_are_left_out_and_named(new, written):
     names = ["pkg-resources", "pywin32", "pickle", "nvidia-cublas-cu11", "triton", "flash-attn"]
     result = new(text="\n".join(["tensorflow==2.8.4", "opencv-python", *names]))
@@ -183,7 +171,7 @@ def test_leftovers_are_left_out_and_named(new, written):
 
 @pytest.mark.parametrize(
     "line",
-    ["six==1.0", "--extra-index-url http://example.org/simple", "git+https://example.org/jax.git"],
+    ["six==1.0", "git+https://example.org/jax.git"],
 )
 def test_a_line_that_would_not_lock_is_left_out_and_named(new, line):
     result = new(text=f"jax\nsix==1.1\nsix>=1\n{line}")
@@ -199,7 +187,7 @@ def test_another_release_than_the_projects_is_a_change(new):
 def test_logins_reach_neither_the_recipe_nor_the_result(new, written):
     address = "https://me:hunter2@example.org"
     lines = [
-        f"-i {address}/a",
+        f"-i {address}/b",
         f"--extra-index-url {address}/b",
         f"git+{address}/c",
         f"? {address}",

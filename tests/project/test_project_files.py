@@ -55,6 +55,7 @@ def omitted(project):
         ("Scikit_Learn == 0.24.1  # why", ["scikit-learn==0.24.1"], None),
         ("six==1.15.0 \\\n  --hash=sha256:00", ["six==1.15.0"], None),
         ("torch===1.9.1+cu111", ["torch==1.9.1"], "11.1"),
+        ("mine==1.0+lab.2", ["mine==1.0+lab.2"], None),
         ("torch==1.4.0+cpu", ["torch==1.4.0"], "none"),
         ("torch==1.4.0 -f https://example.org/whl/cu92/torch_stable.html", ["torch==1.4.0"], "9.2"),
         ("--extra-index-url https://example.org/whl/cu113", [], "11.3"),
@@ -150,7 +151,7 @@ def test_a_framework_is_taken_from_an_extra_where_nothing_else_names_one(read):
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("requirements.txt", "torch".encode("utf-16"), "not UTF-8"),
+        ("requirements.txt", "torch # é".encode("latin-1"), "not UTF-8"),
         ("requirements.txt", b"-r gone.txt", "line 1"),
         ("requirements.txt", b"a" * 3000, "over 2000"),
         ("environment.yml", b"name: x", "no `dependencies:`"),

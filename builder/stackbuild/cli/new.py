@@ -56,6 +56,7 @@ def new(
     SPEC is as for `choose`. With --from, it takes the place of the project's framework.
     """
     from stackbuild.image.store import Store
+    from stackbuild.outputs import check_replaceable
     from stackbuild.project.drafting import Request, draft_recipe
     from stackbuild.recipe.write import printable, write_recipe
 
@@ -64,6 +65,7 @@ def new(
     if output.exists() and not force:
         hint = "Choose another name, or add --force to replace it."
         raise InputError("file-exists", f"{output} exists.", hint)
+    check_replaceable(output, "recipe")
     host, terminal = host_from(gpu, driver, host_file), Terminal()
     request = Request(" ".join(spec) or None, project, host, python, _day(as_of))
     settings = load_settings(offline=offline)
@@ -92,12 +94,13 @@ def _day(text: str | None) -> date | None:
 
 def _document(draft: "Draft", output: Path) -> dict[str, object]:
     from stackbuild.recipe.model import NO_CUDA
+    from stackbuild.recipe.write import with_hashes
 
     return asdict(draft) | {
         "path": str(output),
         "cuda": None if draft.cuda == NO_CUDA else draft.cuda,
         "as_of": draft.as_of and draft.as_of.isoformat(),
-        "pip": [requirement.text for requirement in draft.pip],
+        "pip": [with_hashes(requirement.text, requirement) for requirement in draft.pip],
         "files": list(map(str, draft.files)),
     }
 

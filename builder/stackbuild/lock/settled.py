@@ -18,7 +18,7 @@ from stackbuild.lock.file import read_lock
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import bundled, load_settings
+from stackbuild.settings import bundled
 
 _FORMAT = 1
 
@@ -41,10 +41,9 @@ class CondaAnswer:
 
 
 def settled_debian(
-    recipe: Recipe, earlier: Lock, cache: Path | None = None, *, security: bool
+    recipe: Recipe, earlier: Lock, cache: Path, *, security: bool
 ) -> DebianFiles | None:
     """Returns the earlier lock's Debian files, unless `apt:` changed or they lack the updates."""
-    cache = cache or load_settings().cache
     files = DebianFiles(earlier.base, earlier.debian, earlier.debian_snapshot)
     has_base = {file.name for file in earlier.base}.issuperset(BASE)
     is_same = earlier.apt == tuple(sorted(recipe.apt)) and has_base

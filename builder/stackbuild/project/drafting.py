@@ -9,16 +9,20 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.stack import Stack
+from stackbuild.compat.versions import listed
 from stackbuild.errors import StackbuildError
 from stackbuild.lock.newer import looking_up
 from stackbuild.net.client import Client
+from stackbuild.net.torch_index import is_pytorch_index, torch_index
 from stackbuild.progress import Reporter
 from stackbuild.project.fit import Packages, Sources
 from stackbuild.project.folder import read_project
 from stackbuild.project.framework import beside_framework, framework_spec
+from stackbuild.project.links import Links
 from stackbuild.project.model import Need, Project
 from stackbuild.project.notes import Notes
 from stackbuild.project.period import Period, from_history, from_pins, not_before_release
+from stackbuild.project.pip_options import unusable_source
 from stackbuild.project.preferences import preferred_choice
 from stackbuild.project.releases import Files
 from stackbuild.project.tidy import apt_for, contradicts, holds, one_each, tidied
@@ -41,13 +45,16 @@ class Request:
 def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Draft:
     project = read_project(request.project) if request.project else Project()
     notes = Notes(left_out=list(project.left_out), warnings=list(project.warnings))
+    hashed = [need for need in project.needs if need.hashes]
     project = tidied(project, notes)
-    sources = Sources(Client(settings, reporter), reporter)
+    private_index = _private_index(project)
+    client = Client(settings, reporter)
+    sources, links = Sources(client, reporter), Links(project, client)
     look_up = looking_up(settings, reporter)
 
     on_linux = _on_linux(project.needs)
     spec = framework_spec(on_linux, _on_linux(project.constraints), request.spec, notes)
-    pins = _pins(on_linux, sources)
+    pins = _pins([need for need in on_linux if not links.has(need.name)], sources, private_index)
     period = _period(request, project, pins, notes)
     period = period and not_before_release(period, spec)
     as_of = period.day if period else None
@@ -64,15 +71,19 @@ def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Dr
         python=choice.python,
         cuda=choice.cuda or NO_CUDA,
         cudnn=choice.cudnn,
-        index=_index(choice, project, notes),
+        index=_index(choice, project, private_index),
         as_of=as_of,
         files=project.files,
         reasons=(*choice.reasons, *dated),
     )
+    if choice.index_folder and not plan(_as_recipe(draft), look_up).index:
+        # conda-forge has a build with the same versions, which did not suit this GPU.
+        draft = replace(draft, index=f"{torch_index().value}/{choice.index_folder}")
     if request.project:
         stack = plan(_as_recipe(draft), look_up)
         with reporter.stage("trying the requirements"):
-            draft = _with_packages(draft, project, stack, sources, notes)
+            draft = _with_packages(draft, project, stack, sources, links, notes)
+        _note_lost_hashes(hashed, draft, notes)
     return replace(
         draft,
         changes=tuple(dict.fromkeys(notes.changes)),
@@ -87,10 +98,10 @@ def _on_linux(needs: tuple[Need, ...]) -> list[Need]:
     return list(dict.fromkeys(need for python in pythons for need in needs if holds(need, python)))
 
 
-def _pins(needs: list[Need], sources: Sources) -> dict[Need, Files]:
+def _pins(needs: list[Need], sources: Sources, index: str | None) -> dict[Need, Files]:
     pinned = [need for need in needs if need.pin]
     try:
-        releases = sources.releases(pinned)
+        releases = sources.releases(pinned, index)
     except StackbuildError:  # Trying the requirements meets the same failure, and reports it.
         return {}
     return {need: releases[need.name] for need in pinned}
@@ -123,17 +134,39 @@ def _nothing_runs(choice: Choice, request: Request) -> StackbuildError:
     )
 
 
-def _index(choice: Choice, project: Project, notes: Notes) -> str | None:
-    indexes = list(project.indexes)
-    if choice.index_folder and project.torch_index:
-        indexes.insert(0, f"{project.torch_index}/{choice.index_folder}")
-    elif choice.index_folder or choice.source == "index":
-        for index in indexes:
-            notes.omit(index, "a recipe has one extra index, and the framework needs it")
-        return None
-    for index in indexes[1:]:
-        notes.omit(index, "a recipe has one extra index")
-    return next(iter(indexes), None)
+def _private_index(project: Project) -> str | None:
+    if len(project.indexes) > 1:
+        raise unusable_source(
+            f"The project names the indexes {listed(project.indexes)}, and a recipe takes one.",
+            "Keep one, and give the packages of the others by their wheels' addresses.",
+        )
+    return next(iter(project.indexes), None)
+
+
+def _index(choice: Choice, project: Project, private: str | None) -> str | None:
+    """Returns the recipe's `index:`. PyTorch's own needs no mention, as it is a setting."""
+    if choice.source != "index":
+        return private
+    if private:
+        others = ["Name another release before --from.", *choice.alternatives]
+        raise unusable_source(
+            f"The project has the index {private}, {choice.requirement} needs PyTorch's own, and"
+            " a recipe takes one.",
+            " ".join([*others, "Or give that index's packages by their wheels' addresses."]),
+        )
+    if choice.index_folder and project.torch_index and not is_pytorch_index(project.torch_index):
+        return f"{project.torch_index}/{choice.index_folder}"
+    return None
+
+
+def _note_lost_hashes(hashed: list[Need], draft: Draft, notes: Notes) -> None:
+    kept = {requirement.name for requirement in draft.pip if requirement.hashes}
+    omitted = {entry.what for entry in notes.left_out}
+    lost = {x.name for x in hashed if x.name not in kept and not omitted & {x.name, str(x)}}
+    if lost:
+        notes.warnings.append(
+            f"The project's hashes for {listed(lost)} are left out, as the stack gets other files."
+        )
 
 
 def _as_recipe(draft: Draft) -> Recipe:
@@ -150,7 +183,7 @@ def _as_recipe(draft: Draft) -> Recipe:
 
 
 def _with_packages(
-    draft: Draft, project: Project, stack: Stack, sources: Sources, notes: Notes
+    draft: Draft, project: Project, stack: Stack, sources: Sources, links: Links, notes: Notes
 ) -> Draft:
     constraints = [need for need in project.constraints if holds(need, stack.python)]
     from_source = {source.name for source in project.sources}
@@ -165,7 +198,10 @@ def _with_packages(
         elif contradicts(need, combined[need.name]):
             notes.omit(need, "another line pins a different version")
     needs = [need for need in combined.values() if need.name not in from_source]
-    packages = Packages(beside_framework(needs, stack, notes), project.conda, constraints)
+    wanted = beside_framework(needs, stack, notes)
+    linked = links.take([x for x in wanted if x.name != stack.distribution], stack.python, notes)
+    linked = [file for file in linked if file.name not in from_source]
+    packages = Packages([x for x in wanted if not links.has(x.name)], project.conda, constraints)
     try:
         packages = sources.fit(packages, stack, notes)
     except StackbuildError as failure:
@@ -173,10 +209,14 @@ def _with_packages(
     for constraint in packages.constraints:
         if all(constraint.name != need.name for need in needs):
             notes.omit(constraint, "a constraint on a package that may not be needed")
-    named = [PipRequirement(str(need), need.name) for need in packages.pip]
+    named = [PipRequirement(str(need), need.name, hashes=need.hashes) for need in packages.pip]
     return replace(
         draft,
-        pip=(*sorted(named, key=lambda line: line.text), *project.sources),
+        pip=(
+            *sorted(named, key=lambda line: line.text),
+            *project.sources,
+            *linked,
+        ),
         conda=tuple(packages.conda),
         apt=apt_for([*(need.name for need in packages.pip), *packages.installed]),
     )

@@ -1,5 +1,6 @@
 """conda's environment.yml, written by hand or exported on any system."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import yaml
 from stackbuild.errors import InputError
 from stackbuild.net.mirrors import redact
 from stackbuild.project.conda_specs import read_conda_spec
+from stackbuild.project.knowledge import known, matches
 from stackbuild.project.model import Project, merged, omitting
 from stackbuild.project.pip_lines import read_pip_lines
+from stackbuild.project.pip_options import unusable_source
 from stackbuild.recipe.document import Text, compose
 
 _LONGEST_SPEC = 500
@@ -28,13 +31,27 @@ def read_environment(path: Path) -> Project:
     items = dict.fromkeys(keys["dependencies"].value)
     pip = dict.fromkeys(_mapping(item).get("pip") for item in items)
     parts = [read_pip_lines(line for node in pip for line in _texts(node, path))]
+    for channel in _texts(keys.get("channels"), path):
+        _require_public(channel.value[:_LONGEST_SPEC], path)
     for spec in _texts(keys["dependencies"], path):
+        _require_public(spec.value[:_LONGEST_SPEC].rpartition("::")[0], path)
         found = read_conda_spec(spec.value) if len(spec.value) <= _LONGEST_SPEC else None
         parts.append(found or omitting(redact(spec.value[:_LONGEST_SPEC]), _UNREADABLE))
     for name in _mapping(keys.get("variables")):
         parts.append(omitting(name, "a variable, which may be secret: add it under `env:` if not"))
     # pip runs after conda, so its lines come first: they say what the environment really had.
     return merged(parts)
+
+
+def _require_public(channel: str, path: Path) -> None:
+    """Refuses a channel that has an address of its own, unless it mirrors a well-known one."""
+    name = re.sub(r"(/label/.*|/(linux|win|osx)-\w+|/noarch)?/*$", "", channel.lower(), count=1)
+    is_address = "://" in name or name.startswith(("/", "."))
+    if is_address and not matches(name.rpartition("/")[2], known()["conda"]["channels"]):
+        raise unusable_source(
+            f"{path} names the conda channel {channel}, and a stack has only conda-forge.",
+            "Give that channel's packages as wheels in the `pip:` list, and remove the channel.",
+        )
 
 
 def _mapping(node: yaml.Node | None) -> dict[str, yaml.Node]:

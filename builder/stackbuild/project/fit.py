@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from stackbuild.compat.stack import Stack
@@ -138,7 +138,7 @@ def _beside_conda(need: Need, trial: CondaTrial, notes: Notes) -> Need:
     """A package that conda installs cannot come from PyPI too."""
     if need.versions and need.name in trial.installed:
         if trial.admit(f"{need.name} {need.versions}"):
-            return need
+            return replace(need, hashes=())  # They are those of PyPI's files.
         why = "conda-forge supplies it, and has no such build for this stack"
         return notes.change(need, need.at(""), why)
     return need

@@ -111,11 +111,13 @@ def beside_framework(needs: Sequence[Need], stack: Stack, notes: Notes) -> list[
     for need in needs:
         framework = framework_of(need)
         if framework == stack.framework:
+            kept += [need] if _is_hashed_framework(need, stack) else []
             continue
         if (other := framework or implied_framework(need.name)) in others:
             notes.omit(need.name, f"a stack has one framework, so {other} needs its own recipe")
         elif framework == _GUEST:
             on_cpu = replace(need, name=_GUEST, extras=frozenset())
+            on_cpu = on_cpu if need.name == _GUEST else replace(on_cpu, hashes=())
             kept.append(notes.change(need, on_cpu, f"the stack's CUDA is {stack.framework}'s"))
         elif matches(need.name, stack.pinned) and _must_match(need, stack, is_as_asked):
             kept.append(_matched(need, stack, notes))
@@ -124,7 +126,20 @@ def beside_framework(needs: Sequence[Need], stack: Stack, notes: Notes) -> list[
     return kept
 
 
+def _is_hashed_framework(need: Need, stack: Stack) -> bool:
+    """Tells whether the line has hashes for the very file that the stack takes from PyPI."""
+    is_same = need.name == stack.distribution and need.pin == Version(stack.version)
+    return bool(need.hashes) and is_same and _is_from_pypi(stack)
+
+
+def _is_from_pypi(stack: Stack) -> bool:
+    return bool(stack.pip) and "+" not in stack.pip[0]
+
+
 def _must_match(need: Need, stack: Stack, is_as_asked: bool) -> bool:
+    series = known()["companions"].get(need.name, {}).get(minor(stack.version))
+    if need.hashes and is_as_asked and _is_from_pypi(stack) and minor(str(need.pin)) == series:
+        return False
     if need.name == "keras" and numbers(stack.version) < (2, 6):
         return False
     if pairs := known()["companions"].get(need.name):

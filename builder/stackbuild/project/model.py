@@ -27,6 +27,8 @@ class Need:
     marker: str | None = None
     from_conda: bool = False
     """The name is conda's, so PyPI's project of that name may be something else."""
+    hashes: tuple[str, ...] = ()
+    """From `--hash`. They belong to this name and these versions."""
 
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
@@ -43,7 +45,8 @@ class Need:
         return next((Version(version.removesuffix(".*")) for version in exact), None)
 
     def at(self, versions: str) -> "Need":
-        return replace(self, versions=SpecifierSet(versions))
+        moved = SpecifierSet(versions)
+        return self if moved == self.versions else replace(self, versions=moved, hashes=())
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ class Project:
     """Any one of these ranges will do."""
     cuda: str | None = None
     indexes: tuple[str, ...] = ()
+    """Those that may hold private packages, without their logins."""
+    links: tuple[Path | str, ...] = ()
+    """The folders and pages of `--find-links`."""
+    no_index: bool = False
     torch_index: str | None = None
     """The root of PyTorch's own index, if the project names a place below it."""
     left_out: tuple[LeftOut, ...] = ()
@@ -69,8 +76,12 @@ def allows_series(versions: SpecifierSet, series: str) -> bool:
     return any(f"{series}.{patch}" in versions for patch in range(30))
 
 
+def without_login(text: str) -> str:
+    return _BARE_LOGIN.sub("", redact(text))
+
+
 def omitting(what: str, why: str) -> Project:
-    return Project(left_out=(LeftOut(_BARE_LOGIN.sub("", redact(what)), why),))
+    return Project(left_out=(LeftOut(without_login(what), why),))
 
 
 def merged(projects: Iterable[Project]) -> Project:
@@ -85,6 +96,8 @@ def merged(projects: Iterable[Project]) -> Project:
         pythons=next((part.pythons for part in parts if part.pythons), ()),
         cuda=next((part.cuda for part in parts if part.cuda), None),
         indexes=tuple(dict.fromkeys(index for part in parts for index in part.indexes)),
+        links=tuple(dict.fromkeys(place for part in parts for place in part.links)),
+        no_index=any(part.no_index for part in parts),
         torch_index=next((part.torch_index for part in parts if part.torch_index), None),
         left_out=tuple(dict.fromkeys(entry for part in parts for entry in part.left_out)),
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),

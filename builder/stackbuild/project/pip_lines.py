@@ -1,5 +1,6 @@
 """Lines meant for pip. One that a recipe would refuse is mended, or left out with the reason."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,20 +14,20 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.errors import InputError
+from stackbuild.net.mirrors import redact
 from stackbuild.project.conda_specs import read_conda_spec
 from stackbuild.project.model import Need, Project, merged, omitting
+from stackbuild.project.pip_options import cuda_in, local_path, login_warning, read_option
 from stackbuild.recipe.document import Text
-from stackbuild.recipe.model import NO_CUDA, PipRequirement
+from stackbuild.recipe.model import PipRequirement
 from stackbuild.recipe.requirements import Entry, entries_of, parse_requirement
 
 _LONGEST_LINE = 2000
-_BUILD_TAG = re.compile(r"(?<![a-z])(?:cpu|cu(?:da)?(\d{1,2})(\d))(?![a-z\d])")
-_FRAMEWORK_INDEX = re.compile(
-    r"/whl(/(lts/[\d.]+|nightly|test))?/(cu\d+|cpu|rocm|xpu|torch)|pytorch|jax[-_]releases"
-)
-_FROZEN_FILE = re.compile(r"([\w.-]+) *@ *file:\S+")
+_AT_FILE = re.compile(r"([\w.-]+)(\[[\w ,.-]*\])? *@ *((?:file:|\{root:uri\})\S*)")
+# `pip freeze` gives these in place of a version, for what conda or Poetry installed.
+_INSTALLERS_FOLDER = re.compile(r"_\d+/work\b|conda-bld|feedstock_root|/croot|pypoetry/artifacts")
+_TAG_OF_A_BUILD = re.compile(r"cpu|cu(da)?\d|rocm|xpu|pt\d|torch|mkl|computecanada")
 _PIP_INSTALL = re.compile(r"[!%]?(?:python3? -m )?pip3? install +(.*)")
 _NOT_A_REQUIREMENT = "not a requirement"
 
@@ -44,44 +45,40 @@ def _arguments(line: Text) -> list[Text]:
     if command := _PIP_INSTALL.fullmatch(line.value):
         words = re.findall(r"(?:-[rcefi]|--[\w-]+-(?:url|links)) +\S+|\S+", command[1])
         return [replace(line, value=word.strip("\"'")) for word in words]
-    words = re.split(r"\s+(?=-[fi]\s|--[a-z])", line.value)
+    words = re.split(r"\s+(?=-[fi]\s|--(?!hash)[a-z])", line.value)
     return [replace(line, value=word) for word in words]
 
 
 def _read(entry: Entry) -> Project:
     line = entry.argument
     if entry.flag:
-        return _option(entry.flag, line.value)
+        return read_option(entry.flag, line)
     project = _requirement(line)
+    if entry.hashes:
+        project = _with_hashes(project, entry)
     if entry.constraining:
         return replace(project, needs=(), sources=(), constraints=project.needs)
     return project
 
 
-def _option(flag: str, value: str) -> Project:
-    shown = f"{flag} {value}".strip()
-    if flag not in ("-f", "--find-links", "-i", "--index-url", "--extra-index-url"):
-        return omitting(shown, "an option of pip's that a recipe has no use for")
-    if _FRAMEWORK_INDEX.search(value):
-        root = re.match(r"https://[!-~]+/whl(?=/)", redact(value))
-        left_out = omitting(shown, "the recipe's own keys choose the framework's build")
-        return replace(left_out, cuda=_cuda_in(value), torch_index=root and root[0])
-    if flag in ("-f", "--find-links"):
-        return omitting(shown, "a recipe takes an index, or a wheel's own address or path")
-    if flag == "--extra-index-url" and re.fullmatch(r"https?://[!-~]+", value):
-        try:
-            require_trusted(value)
-        except (StackbuildError, ValueError):
-            return omitting(shown, "an index needs an https:// address, to vouch for its hashes")
-        return Project(indexes=(redact(value).rstrip("/"),), warnings=_login_warning(value))
-    return omitting(shown, "a mirror belongs in pip's settings, and a private index in `index:`")
+def _with_hashes(project: Project, entry: Entry) -> Project:
+    text = entry.argument.value
+    # The hashes are those of one build, and its tag or its file name has been dropped.
+    kept = "".join(map(str, project.needs))
+    if kept and "+" not in kept and re.search(r"\d\+\w|\.whl\b", text):
+        warning = f"The hashes of {redact(text)} are left out, as the stack gets another file."
+        return replace(project, warnings=(*project.warnings, warning))
+    return replace(
+        project,
+        needs=tuple(replace(need, hashes=entry.hashes) for need in project.needs),
+        sources=tuple(replace(source, hashes=entry.hashes) for source in project.sources),
+    )
 
 
 def _requirement(line: Text) -> Project:
     text = re.sub(r"git\+(git@[\w.-]+):", r"git+ssh://\1/", line.value)
-    # `pip freeze` writes where conda built a package, and not its version.
-    if frozen := _FROZEN_FILE.fullmatch(text):
-        return Project(needs=(Need(canonicalize_name(frozen[1]), from_conda=True),))
+    if at_file := _AT_FILE.fullmatch(text):
+        return _at_file(line, canonicalize_name(at_file[1]), at_file[2] or "", at_file[3])
     if "://" in text and (project := read_conda_spec(text)):
         return project
     try:
@@ -103,20 +100,35 @@ def _requirement(line: Text) -> Project:
     return _named(requirement)
 
 
+def _at_file(line: Text, name: str, extras: str, address: str) -> Project:
+    if _INSTALLERS_FOLDER.search(address) or find_framework(name):
+        return Project(needs=(Need(name, from_conda=True),))
+    path = local_path(address.partition("#")[0], line.path)
+    if project := _wheel(path.name):
+        return project
+    if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises if the name is too long.
+        return omitting(line.value, "no such path here")
+    found = _requirement(replace(line, value=f"{path.resolve()}{extras}"))
+    return replace(found, sources=tuple(replace(source, name=name) for source in found.sources))
+
+
 def _named(requirement: Requirement) -> Project:
     clauses = []
     for clause in requirement.specifier:
-        public = clause.version.partition("+")[0]
+        public, _, tag = clause.version.partition("+")
+        # Any other tag marks someone's own version of the package, which PyPI's is not.
+        is_of_build = find_framework(requirement.name) or _TAG_OF_A_BUILD.match(tag)
+        version = public if is_of_build else clause.version
         with suppress(InvalidVersion):  # `===` takes any text
-            Version(public.removesuffix(".*"))
-            clauses.append(clause.operator[:2] + public)
+            Version(version.removesuffix(".*"))
+            clauses.append(clause.operator[:2] + version)
     need = Need(
         requirement.name,
         SpecifierSet(",".join(clauses)),
         frozenset(requirement.extras),
         str(requirement.marker) if requirement.marker else None,
     )
-    return Project(needs=(need,), cuda=_cuda_in(str(requirement.specifier)))
+    return Project(needs=(need,), cuda=cuda_in(str(requirement.specifier)))
 
 
 def _address(url: str, named: Requirement | None = None) -> Project:
@@ -140,27 +152,18 @@ def _address(url: str, named: Requirement | None = None) -> Project:
     if named:
         named.url = clean
     source = PipRequirement(str(named) if named else clean, name)
-    return Project(sources=(source,), warnings=_login_warning(url))
+    return Project(sources=(source,), warnings=login_warning(url))
 
 
 def _wheel(filename: str) -> Project | None:
-    """A wheel of a framework or for another system stands for its name and version."""
+    """Reads a framework's wheel as its name and version, and leaves out one for another system."""
     try:
         name, version, _, tags = parse_wheel_filename(filename)
     except InvalidWheelFilename:
         return None
-    fits = any(tag.platform == "any" or re.search("linux.*x86_64", tag.platform) for tag in tags)
-    if fits and not re.fullmatch(r"torch(vision|audio|text)?|tensorflow(-[cg]pu)?|jaxlib", name):
+    if re.fullmatch(r"torch(vision|audio|text)?|tensorflow(-[cg]pu)?|jaxlib", name):
+        return _named(Requirement(f"{name}=={version}"))
+    if any(tag.platform == "any" or re.search("linux.*x86_64", tag.platform) for tag in tags):
         return None
-    return _named(Requirement(f"{name}=={version}"))
-
-
-def _login_warning(url: str) -> tuple[str, ...]:
-    if redact(url) == url or url.startswith("git+ssh://git@"):
-        return ()
-    return (f"{redact(url)} had a login or a query, which the recipe lacks. Use ~/.netrc.",)
-
-
-def _cuda_in(text: str) -> str | None:
-    tag = _BUILD_TAG.search(text)
-    return tag and (f"{tag[1]}.{tag[2]}" if tag[1] else NO_CUDA)
+    # PyPI's project of that name may be a stranger's.
+    return omitting(filename, f"for another system: add {name} under `pip:` if PyPI's is the same")

@@ -1,5 +1,6 @@
 """pyproject.toml: the standard `[project]` table, and Poetry's own."""
 
+import glob
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from stackbuild import toml
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.errors import InputError
 from stackbuild.files import read_text
-from stackbuild.project.model import Project, merged, omitting
+from stackbuild.project.model import Need, Project, merged, omitting
 from stackbuild.project.pip_lines import read_pip_lines
+from stackbuild.project.pip_options import unusable_source
+from stackbuild.project.pyproject_indexes import index_options
+from stackbuild.project.tidy import may_hold
 from stackbuild.recipe.document import DEEPEST, Text
 from stackbuild.recipe.requirements import SIZE_LIMIT
 
@@ -26,12 +31,12 @@ _OPTIONAL = "optional: add what you need under `pip:`"
 
 
 def read_pyproject(path: Path) -> Project:
-    text = read_text(path, limit=SIZE_LIMIT)
     try:
-        if _DEEP_KEY.search(text):
-            raise RecursionError
-        document = toml.loads(text)
-        return merged([_standard(document, path), _poetry(document, path)])
+        document = _load(path)
+        tool = document.get("tool", {})
+        packages = merged([_standard(document, path), _poetry(document, path)])
+        options = index_options(tool, _indexes_used(tool, packages), path)
+        return merged([packages, _read(list(options), path)])
     except RecursionError:
         problem = "is nested too deeply"
     except toml.TOMLDecodeError as error:
@@ -41,26 +46,70 @@ def read_pyproject(path: Path) -> Project:
     raise InputError("bad-project", f"{path} {problem}.", "Correct it, or give another file.")
 
 
+def _load(path: Path) -> dict[str, Any]:
+    text = read_text(path, limit=SIZE_LIMIT)
+    if _DEEP_KEY.search(text):
+        raise RecursionError
+    return toml.loads(text)
+
+
 def _standard(document: Mapping[str, Any], path: Path) -> Project:
     table, tool = document.get("project", {}), document.get("tool", {})
     lines = _listed(table.get("dependencies", []))
     files = tool.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
     lines += [f"-r {file}" for file in _listed(files)]
-    # Only a framework's index is told apart, as uv and Poetry tie theirs to single packages.
-    indexes = [*tool.get("uv", {}).get("index", []), *tool.get("poetry", {}).get("source", [])]
-    lines += [f"--index-url {index['url']}" for index in indexes if "url" in index]
-    sources = tool.get("uv", {}).get("sources", {})
-    parts = [_read([_from_source(line, sources) for line in lines], path)]
+    parts = [_read([_from_source(line, tool, path) for line in lines], path)]
     for extra, optional in table.get("optional-dependencies", {}).items():
         parts.append(_optional(f"the extra {extra}", _read(_listed(optional), path), parts))
     python = table.get("requires-python")
     return merged([*parts, Project(pythons=(SpecifierSet(python),) if python else ())])
 
 
-def _from_source(line: str, sources: Mapping[str, Any]) -> str:
-    name = re.split(r"[^\w.-]", line)[0]
-    source = sources.get(name)
-    return (isinstance(source, dict) and _direct(name, source)) or line
+def _indexes_used(tool: Mapping[str, Any], packages: Project) -> set[str]:
+    """Returns the names of the indexes that uv or Poetry is told to take a needed package from."""
+    needed = {need.name for need in packages.needs}
+    tables = (tool.get("uv", {}).get("sources", {}), tool.get("poetry", {}).get("dependencies", {}))
+    return {
+        fields[key]
+        for table in tables
+        for name in needed
+        for fields in _variants(table, name)
+        for key in ("index", "source")
+        if key in fields
+    }
+
+
+def _variants(table: Mapping[str, Any], name: str) -> list[Mapping[str, Any]]:
+    """Returns the tables that `table` has for a package, however it spells the name."""
+    value = next((table[key] for key in table if canonicalize_name(key) == name), [])
+    return [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, dict)]
+
+
+def _from_source(line: str, tool: Mapping[str, Any], path: Path) -> str:
+    """Returns the line with the repository, address or folder that uv takes its package from."""
+    named = re.match(r"([\w.-]*) *(\[[^\]]*\])?", line)
+    name, extras = (canonicalize_name(named[1]), named[2] or "") if named else ("", "")
+    for fields in _variants(tool.get("uv", {}).get("sources", {}), name):
+        if "marker" in fields and not may_hold(Need(name, marker=fields["marker"])):
+            continue
+        if fields.get("workspace"):
+            return f"./{_member(name, tool['uv'].get('workspace', {}), path)}{extras}"
+        if direct := _direct(name + extras, fields):
+            return direct
+    return line
+
+
+def _member(name: str, workspace: Mapping[str, Any], path: Path) -> str:
+    """Returns the folder of a member of uv's workspace."""
+    for pattern in _listed(workspace.get("members", [])):
+        for found in sorted(glob.glob(f"{pattern}/pyproject.toml", root_dir=path.parent)):  # noqa: PTH207
+            member = _load(path.parent / found).get("project", {})
+            if canonicalize_name(member.get("name", "")) == name:
+                return Path(found).parent.as_posix()
+    raise unusable_source(
+        f"{path} takes {name} from its workspace, which has no such member here.",
+        "Give --from the pyproject.toml at the workspace's root.",
+    )
 
 
 def _poetry(document: Mapping[str, Any], path: Path) -> Project:
@@ -114,7 +163,7 @@ def _direct(name: str, fields: Mapping[str, Any]) -> str | None:
         folder = f"#subdirectory={fields['subdirectory']}" if "subdirectory" in fields else ""
         return f"{name} @ git+{fields['git'].removeprefix('git+')}{ref}{folder}"
     if "path" in fields:
-        return f"./{fields['path']}"
+        return f"./{fields['path']}" + "".join(name.partition("[")[1:])
     return f"{name} @ {fields['url']}" if "url" in fields else None
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 
+from stackbuild.compat.pythons import pythons_in
 from stackbuild.lock.target import applies
 from stackbuild.project.knowledge import known, why_unwanted
 from stackbuild.project.model import Need, Project
@@ -33,12 +34,12 @@ def tidied(project: Project, notes: Notes) -> Project:
 
 def _renamed(need: Need, notes: Notes) -> Need:
     if name := known()["same_as"].get(need.name):
-        renamed = replace(need, name=name)
+        renamed = replace(need, name=name, hashes=())
         return notes.change(need, renamed, "that is its name among Linux wheels")
     if name := known()["renamed"].get(need.name):
         # The versions of a placeholder such as sklearn are its own.
         is_placeholder = need.pin and need.pin.major == 0 and need.pin.minor == 0
-        renamed = replace(need.at("") if is_placeholder else need, name=name)
+        renamed = replace(need.at("") if is_placeholder else need, name=name, hashes=())
         return notes.change(need, renamed, "that is its name on PyPI")
     return need
 
@@ -49,6 +50,11 @@ def holds(need: Need, python: str) -> bool:
         return applies(need.requirement, python)
     except (UndefinedComparison, UndefinedEnvironmentName):
         return False
+
+
+def may_hold(need: Need) -> bool:
+    """Tells whether its marker is true in a stack with some Python."""
+    return any(holds(need, python) for python in pythons_in("3.."))
 
 
 def one_each(needs: Iterable[Need], constraints: Iterable[Need]) -> list[Need]:
@@ -66,7 +72,9 @@ def one_each(needs: Iterable[Need], constraints: Iterable[Need]) -> list[Need]:
             extras=frozenset().union(*(need.extras for need in group)),
             from_conda=all(need.from_conda for need in group),
         )
-        combined.append(need.at(",".join(str(bound.versions) for bound in bounds)))
+        need = need.at(",".join(str(bound.versions) for bound in bounds))
+        hashes = (x.hashes for x in group if x.hashes and x.versions == need.versions)
+        combined.append(replace(need, hashes=next(hashes, ())))
     return combined
 
 

@@ -40,13 +40,17 @@ def _text(draft: Draft, path: Path) -> str:
         draft=draft,
         needs_name=not is_name(name_from_file(path)),
         files=[_relative(file, folder) for file in draft.files],
-        pip=[_pip_line(requirement, folder) for requirement in draft.pip],
+        pip=[with_hashes(_pip_line(item, folder), item) for item in draft.pip],
     )
 
 
 def printable(text: str) -> str:
     """Without logins, line breaks or a terminal's control codes."""
     return "".join(letter if letter.isprintable() else " " for letter in redact(text))
+
+
+def with_hashes(line: str, requirement: PipRequirement) -> str:
+    return " ".join([line, *(f"--hash={digest}" for digest in requirement.hashes)])
 
 
 def _pip_line(requirement: PipRequirement, folder: Path) -> str:
