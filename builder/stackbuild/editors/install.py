@@ -17,8 +17,7 @@ from stackbuild.lock.index_files import IndexFiles
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.lock.problem import EVERY_PROJECT, ConflictError, Problem, Solution
-from stackbuild.lock.solver_index import SolverIndex
-from stackbuild.lock.uv import Uv
+from stackbuild.lock.uv import Uv, open_uv
 from stackbuild.lock.wheel_files import write_empty_wheel
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
@@ -62,8 +61,7 @@ def kernel_wheels(
         return ()
     client, mirrors = Client(settings, reporter), load_mirrors()
     files = IndexFiles(client, Downloads(settings, mirrors, reporter), reporter)
-    with temporary_folder() as work:
-        uv = Uv(SolverIndex(Indexes(client, mirrors, None), files), work)
+    with temporary_folder() as work, open_uv(Indexes(client, mirrors, None), files, work) as uv:
         # An empty wheel holds uv to the stack's version, which the index need not have.
         held = tuple(
             f"{name} @ {write_empty_wheel(work, name, str(version), ()).as_uri()}"

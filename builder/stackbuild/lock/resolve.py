@@ -27,6 +27,7 @@ from stackbuild.lock.requirements import prepare
 from stackbuild.lock.settled import settled_debian
 from stackbuild.lock.solver import Solver
 from stackbuild.lock.together import CondaSide, solve_together
+from stackbuild.lock.uv import open_uv
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
@@ -65,6 +66,7 @@ def resolve(
     with (
         ExitStack() as lists,
         temporary_folder() as work,
+        open_uv(indexes, IndexFiles(client, downloads, reporter, keep), work) as uv,
     ):
 
         @cache
@@ -80,10 +82,7 @@ def resolve(
         system = build_systems(
             stack.python, lambda names: lock_debian(names) if names else debian, conda, keep
         )
-        files = IndexFiles(client, downloads, reporter, keep)
-        solver = Solver(
-            recipe, stack.python, stack.as_of, indexes, files, builder, system, work, reporter, keep
-        )
+        solver = Solver(recipe, stack, uv, builder, system, work, reporter, keep)
         chosen, wheels = solve_together(
             side, _wheel_solver(recipe, stack, keep, solver, work, reporter)
         )

@@ -11,13 +11,11 @@ from packaging.metadata import parse_email
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackbuild.compat.stack import Stack
 from stackbuild.lock.build_system import BuildFailedError, GetSystem, WheelBuilder
-from stackbuild.lock.index_files import IndexFiles
-from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.model import Lock, LockedFile
 from stackbuild.lock.problem import Chosen, ConflictError, Problem, Solution
 from stackbuild.lock.requirements import prepare, problem_for
-from stackbuild.lock.solver_index import SolverIndex
 from stackbuild.lock.uv import Uv
 from stackbuild.lock.wheel_files import read_metadata
 from stackbuild.lock.wheelhouse import Wheelhouse
@@ -34,22 +32,18 @@ class Solver:
     def __init__(
         self,
         recipe: Recipe,
-        python: str,
-        as_of: date | None,
-        indexes: Indexes,
-        files: IndexFiles,
+        stack: Stack,
+        uv: Uv,
         builder: WheelBuilder,
         system: GetSystem,
         work: Path,
         reporter: Reporter,
         keep: Sequence[Lock] = (),
     ) -> None:
-        self.indexes = indexes
-        self.uv = Uv(SolverIndex(indexes, files), work)
-        self.wheelhouse = Wheelhouse(recipe, python, keep, self._build, files, work, reporter)
-        self._python = python
-        self._as_of = as_of
-        self._files = files
+        self.uv = uv
+        self._files = files = uv.index.files
+        self.wheelhouse = Wheelhouse(recipe, stack.python, keep, self._build, files, work, reporter)
+        self._stack = stack
         self._builder = builder
         self._system = system
         self._work = work
@@ -114,9 +108,9 @@ class Solver:
             name,
             Path(mkdtemp(dir=self._work)),
             system=self._system,
-            python=self._python,
+            python=self._stack.python,
             get_wheels=self._build_tools,
-            day=self._as_of,
+            day=self._stack.as_of,
             subdirectory=subdirectory,
         )
 

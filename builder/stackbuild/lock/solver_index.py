@@ -9,6 +9,7 @@ import json
 import secrets
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from functools import cache
 from http import HTTPStatus
@@ -30,11 +31,13 @@ _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 
 class SolverIndex:
-    def __init__(self, indexes: Indexes, files: IndexFiles) -> None:
+    def __init__(self, indexes: Indexes, files: IndexFiles, network: Executor) -> None:
+        """`network` has the threads that read the real indexes, which keep their connections."""
         self.built: dict[str, bytes] = {}
         """The metadata of the wheels built from sdists, by the sdist's file name."""
-        self._indexes = indexes
-        self._files = files
+        self.indexes = indexes
+        self.files = files
+        self._network = network
         self._installable = cache(self._installable_files)
 
     def offered(self, project: str, problem: Problem) -> dict[Version, IndexFile]:
@@ -60,9 +63,11 @@ class SolverIndex:
         secret, failures = secrets.token_hex(16), list[BaseException]()
         offered = cache(lambda project: self.offered(project, problem))
 
+        submit = self._network.submit
+
         def answer(path: str) -> bytes | None:
             match unquote(path).strip("/").split("/"):
-                case [given, project] if given == secret and self._indexes.files_of(project):
+                case [given, project] if given == secret and self.indexes.files_of(project):
                     return _page(project, offered(project))
                 case [given, project, version, name] if given == secret:
                     if name.endswith(".metadata"):
@@ -75,7 +80,7 @@ class SolverIndex:
 
             def do_GET(self) -> None:
                 try:
-                    body = answer(self.path)
+                    body = submit(answer, self.path).result()
                     status = HTTPStatus.NOT_FOUND if body is None else HTTPStatus.OK
                 except Exception as error:  # The thread that runs uv raises it.
                     failures.append(error)
@@ -101,7 +106,7 @@ class SolverIndex:
     def _installable_files(self, project: str, python: str) -> list[IndexFile]:
         """Returns the sdists and the wheels that fit, with a version's best file last."""
         ranked = []
-        for file in self._indexes.files_of(project):
+        for file in self.indexes.files_of(project):
             listed = file.listed
             rank = wheel_rank(listed.filename, python) if listed.is_wheel else (-1, ())
             if rank:
@@ -112,7 +117,7 @@ class SolverIndex:
     def _metadata(self, file: IndexFile) -> bytes:
         listed = file.listed
         if listed.is_wheel:
-            return self._files.metadata(file)
+            return self.files.metadata(file)
         unknown = f"Metadata-Version: 2.1\nName: {listed.project}\nVersion: {listed.version}\n"
         return self.built.get(listed.filename, unknown.encode())
 

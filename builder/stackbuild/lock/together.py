@@ -144,7 +144,7 @@ def _explained(conflict: ConflictError, chosen: CondaChoice, pip: WheelSolver) -
             or not conflict.mentions(wanted.name)
         ):
             continue
-        files = pip.solver.indexes.files_of(wanted.name)
+        files = pip.solver.uv.index.indexes.files_of(wanted.name)
         versions = sorted({file.listed.version for file in files})
         if not versions:
             return InputError(

@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,20 +15,30 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from stackbuild.errors import InputError
+from stackbuild.lock.index_files import IndexFiles
+from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.problem import Chosen, ConflictError, Problem, Solution
 from stackbuild.lock.solver_index import SolverIndex
 from stackbuild.lock.target import GLIBC_MINOR
 from stackbuild.net.mirrors import redact
+from stackbuild.workers import stopping_together
 
 _HOST_SETTINGS = ("UV_", "PIP_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "RUST_LOG", "SSL_", "NO_PROXY")
+_CONNECTIONS = 6
 _SETTINGS = {
     "UV_NO_WRAP": "1",
-    "UV_CONCURRENT_DOWNLOADS": "8",
+    "UV_CONCURRENT_DOWNLOADS": str(_CONNECTIONS),
     # Our own client retries, and decides when a mirror has taken too long.
     "UV_HTTP_RETRIES": "0",
     "UV_HTTP_TIMEOUT": "86400",
     "NO_PROXY": "127.0.0.1",
 }
+
+
+@contextmanager
+def open_uv(indexes: Indexes, files: IndexFiles, work: Path) -> Iterator["Uv"]:
+    with stopping_together(_CONNECTIONS) as network:
+        yield Uv(SolverIndex(indexes, files, network), work)
 
 
 class Uv:

@@ -15,6 +15,7 @@ from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.problem import Solution
 from stackbuild.lock.repodata import open_repodata
 from stackbuild.lock.solver import Solver
+from stackbuild.lock.uv import open_uv
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
@@ -91,16 +92,19 @@ class Sources:
         debian = partial(
             resolve_debian, security=True, client=client, mirrors=mirrors, reporter=reporter
         )
-        with ExitStack() as lists, temporary_folder() as work:
+        files = IndexFiles(client, downloads, reporter)
+        with (
+            ExitStack() as lists,
+            temporary_folder() as work,
+            open_uv(self._indexes(stack.index), files, work) as uv,
+        ):
             conda = cache(
                 lambda: CondaSolver(lists.enter_context(open_repodata(client, mirrors, reporter)))
             )
             solver = Solver(
                 Recipe("draft", work / "draft.yaml", stack.framework),
-                stack.python,
-                stack.as_of,
-                self._indexes(stack.index),
-                IndexFiles(client, downloads, reporter),
+                stack,
+                uv,
                 wheel_builder(client.settings, reporter),
                 build_systems(stack.python, debian, conda),
                 work,
