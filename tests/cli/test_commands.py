@@ -6,6 +6,7 @@ import pytest
 
 from support.mirror import dead_address, debian_base
 from support.packages import conda, deb, wheel
+from support.running import without_runtimes
 
 RECIPE = "framework: tensorflow==2.8.4\npython: 3.8\ncuda: none\n"
 
@@ -76,9 +77,9 @@ def test_lock_keeps_versions_until_told_to_upgrade(stackbuild, mirror, tmp_path)
 
 def test_with_no_runtime_build_skips_the_test_and_test_fails(stackbuild, mirror, tmp_path):
     # This mirror's bubblewrap is an empty package.
-    env = mirror.env | {"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}
+    env = mirror.env | without_runtimes(tmp_path)
     built = stackbuild("build", "mine.yaml", "--json", env=env)
-    assert built.returncode == 0
+    assert (built.returncode, built.json["tested"]) == (0, False)
     assert [check["status"] for check in built.json["checks"]] == ["passed", "skipped"]
     tested = stackbuild("test", "mine", "--json", env=env)
     assert (tested.returncode, tested.json["error"]["code"]) == (1, "no-runtime")

@@ -9,69 +9,19 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.cli import main
-from stackbuild.image import plan
 from stackbuild.image.assemble import Assembler
 from stackbuild.image.carried import carried_by
 from stackbuild.image.roots import root_of
-from stackbuild.image.store import Store
 from stackbuild.lock import conda_python as conda_python_module
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
 from stackbuild.recipe import catalogue
-from stackbuild.settings import Settings
-from support.locking import conda_python
-from support.mirror import debian_base
+from support.machine import BASE, BIG
 from support.packages import conda, wheel
 from support.tools import posix_only
 
-BIG = "".join(hashlib.sha256(b"%d" % n).hexdigest() for n in range(200))
-BASE = "framework: tensorflow==2.8.4\npython: 3.8\ncuda: none\n"
 PARENT = BASE + "conda: [cudnn, arrays]\npip: [six, ./mine-1.0-py3-none-any.whl]\nenv: {A: b}\n"
 SHARED = ("cudnn", "arrays", "tensorflow")
-
-
-class Machine:
-    def __init__(self, folder, capsys, monkeypatch):
-        self.folder, self._capsys, self._monkeypatch = folder, capsys, monkeypatch
-        self.settings = Settings(folder / "home", folder / "home/cache")
-        self.store = Store(self.settings)
-
-    def __call__(self, *args, code=0):
-        self._monkeypatch.chdir(self.folder)
-        self._monkeypatch.setenv("STACKBUILD_HOME", str(self.store.home))
-        returned = main([*map(str, args), "--json"])
-        printed, self.said = self._capsys.readouterr()
-        assert returned == code, printed
-        return json.loads(printed)
-
-    def build(self, name, recipe=None, *args):
-        if recipe:
-            (self.folder / f"{name}.yaml").write_bytes(recipe.encode())
-        self("build", f"{name}.yaml" if recipe else name, "--no-test", *args)
-        return self.store.get(name)
-
-    def receive(self, sender, name):
-        sender("export", name, "--format", "oci", "-o", self.folder / "sent.tar")
-        self("import", "sent.tar")
-
-
-@pytest.fixture
-def machine(mirror, tmp_path_factory, capsys, monkeypatch):
-    monkeypatch.setattr(plan, "BIG", len(BIG) // 2)
-    mirror.activate(monkeypatch)
-    mirror.add(
-        *debian_base(),
-        *(conda(name) for name in ("pip", "setuptools", "bubblewrap")),
-        conda("python", "3.8.20", {"bin/stand-in": BIG}),
-        conda("micromamba", "2.9.0", extension=".tar.bz2"),
-        conda("cudnn", files={"lib/libcudnn.so.8": BIG}),
-        conda_python("arrays", "1.0", info={"padding": BIG}),
-        wheel("tensorflow-cpu", "2.8.4", {"tensorflow.py": f"# {BIG}"}),
-        wheel("six"),
-        wheel("plots", depends=["arrays"]),
-    )
-    return lambda: Machine(tmp_path_factory.mktemp("machine"), capsys, monkeypatch)
 
 
 @pytest.fixture(scope="module")

@@ -32,6 +32,31 @@ def build_image(
     reporter: Reporter,
     brought: Sequence[Path] = (),
 ) -> "Image":
+    """Builds the image under its project's name, and makes its packages win over the home's."""
+    from stackbuild.image import naming
+    from stackbuild.image.home_packages import settle_home
+
+    if locked.project:
+        name = naming.claim(locked.project, store, reporter)
+    else:
+        name = locked.image.name if locked.image else locked.lock.name
+    image = _built(locked, name, builder, labels, store, settings, reporter, brought)
+    if locked.project and image is not locked.image:
+        naming.mark_built(name, store)
+    settle_home(store, image, reporter)
+    return image
+
+
+def _built(
+    locked: "Locked",
+    name: str,
+    builder: str | None,
+    labels: dict[str, str],
+    store: "Store",
+    settings: Settings,
+    reporter: Reporter,
+    brought: Sequence[Path],
+) -> "Image":
     from stackbuild.cli.stacks import downloads_for
     from stackbuild.image.assemble import Assembler
     from stackbuild.net.mirrors import load_mirrors
@@ -43,7 +68,9 @@ def build_image(
         return locked.image
     assembler = Assembler(store, downloads, reporter, unpack=HOST_RUNS_STACKS and not builder)
     if not builder:
-        return assembler.image(lock, recipe=locked.recipe, labels=labels, lenders=locked.lenders)
+        return assembler.image(
+            lock, name=name, recipe=locked.recipe, labels=labels, lenders=locked.lenders
+        )
 
     from stackbuild.ship.docker_build import build_with_docker
 
@@ -52,6 +79,7 @@ def build_image(
         store,
         assembler,
         reporter,
+        name=name,
         mirrors=mirrors,
         index=index,
         wheels_folder=wheels,

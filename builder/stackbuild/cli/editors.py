@@ -9,7 +9,6 @@ import click
 
 from stackbuild.cli.jupyter import runtime_with_ports
 from stackbuild.cli.output import json_option, print_result
-from stackbuild.cli.terminal import Terminal
 from stackbuild.cli.work import Work, open_work, work_options
 from stackbuild.image import places
 from stackbuild.settings import load_settings
@@ -110,7 +109,7 @@ def _directions(entry: "Registration") -> str:
 
 
 def _remove(stack: str, as_json: bool) -> None:
-    from stackbuild.cli.stacks import built_image
+    from stackbuild.cli.stacks import stored_name
     from stackbuild.editors.register import registration, unregister
     from stackbuild.image.store import Store
     from stackbuild.recipe.read import is_name
@@ -118,7 +117,7 @@ def _remove(stack: str, as_json: bool) -> None:
     store = Store(load_settings())
     # The image may have been removed first.
     is_known = is_name(stack) and store.stack_folder(stack).is_dir()
-    name = stack if is_known else built_image(stack, store, Terminal()).name
+    name = stack if is_known else stored_name(stack, store)
     removed = [str(path) for path in unregister(registration(name, store))]
     sentence = f"Removed {' and '.join(removed)}." if removed else f"{name} was not registered."
     print_result({"name": name, "removed": removed}, sentence, as_json=as_json)
@@ -134,7 +133,8 @@ def launch(stack: str, arguments: tuple[str, ...], as_kernel: bool, **options: A
     from stackbuild.editors.interpreter import for_editor, link_library, with_python
     from stackbuild.editors.kernel import kernel_for
 
-    work = open_work(stack, (), **options)
+    # A launcher names its image exactly, whatever the editor's current folder holds.
+    work = open_work(stack, (), **options, is_exact=True)
     store, image = work.runtime.store, work.runtime.image
     request = for_editor(work.request, arguments, work.runtime.settings)
     if as_kernel:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from stackbuild.cli.output import json_option, print_result
+from stackbuild.cli.registry import name_option
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import move_into_place, scratch
@@ -62,15 +63,16 @@ def export(stack: str, kind: str | None, output: Path, as_json: bool) -> None:
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
+@name_option
 @json_option
-def import_(file: Path, as_json: bool) -> None:
+def import_(file: Path, name: str | None, as_json: bool) -> None:
     """Put a stack into the store, from a file of `export --format docker|oci` or `docker save`."""
     from stackbuild.image.store import Store
     from stackbuild.ship.importing import import_image
 
     store = Store(load_settings())
     with store.in_use():
-        image = import_image(store, file, Terminal())
+        image = import_image(store, file, Terminal(), name)
     print_result(
         {"name": image.name, "digest": image.digest, "size": image.size},
         f"Imported {image.name} ({in_bytes(image.size)}, {image.digest[:19]}).",

@@ -35,19 +35,23 @@ def list_catalogue(as_json: bool) -> None:
 @json_option
 def lock(stack: str, security: bool, upgrade: bool, as_json: bool) -> None:
     """Pin every file of a recipe in NAME.lock.json, beside it."""
-    from stackbuild.cli.stacks import lenders_to, recipe_of
+    from stackbuild.cli.stacks import lenders_to, recipe_behind, recipe_of
     from stackbuild.image.lending import Lenders
+    from stackbuild.image.naming import follow, mark_relocked
     from stackbuild.image.store import Store
     from stackbuild.lock.current import relock, with_writable_lock
 
     settings, terminal = load_settings(), Terminal()
     store = Store(settings)
     with store.in_use():
-        recipe = with_writable_lock(recipe_of(stack, store), settings, anew=True)
+        project = recipe_of(recipe_behind(stack, store), store)
+        follow(project, store)  # While its earlier lock still shows which image is its own.
+        recipe = with_writable_lock(project, settings, anew=True)
         read = Lenders(store, lenders_to(recipe, store), terminal).read
         locked = relock(
             recipe, settings, terminal, security=security, upgrade=upgrade, installed=read
         )
+        mark_relocked(project, locked, store)
     count, size = len(locked.packages), sum(file.size for file in locked.packages)
     print_result(
         {"name": locked.name, "path": str(recipe.lock_path), "files": count, "size": size},

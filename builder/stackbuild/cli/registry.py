@@ -6,8 +6,6 @@ import click
 
 from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError
-from stackbuild.files import is_windows_device
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings, load_settings
 from stackbuild.units import in_bytes
@@ -15,6 +13,7 @@ from stackbuild.units import in_bytes
 if TYPE_CHECKING:
     from stackbuild.image.model import Image
 
+name_option = click.option("--name", help="What to call it here. By default, the stack's own name.")
 plain_http_option = click.option(
     "--plain-http", is_flag=True, help="Reach the registry without TLS, on a network you trust."
 )
@@ -57,7 +56,7 @@ def push(stack: str, ref: str | None, plain_http: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("ref")
-@click.option("--name", help="What to call it here. By default, the stack's own name.")
+@name_option
 @plain_http_option
 @json_option
 def pull(ref: str, name: str | None, plain_http: bool, as_json: bool) -> None:
@@ -83,42 +82,33 @@ def pull_image(
 def _pull(
     ref: str, name: str | None, settings: Settings, reporter: Reporter, plain_http: bool
 ) -> tuple["Image", int]:
+    from stackbuild.image.home_packages import settle_home
+    from stackbuild.image.naming import checked_name, receive
     from stackbuild.image.store import Store
+    from stackbuild.ship.arrival import arrival_of
     from stackbuild.ship.registry.connection import Connection
     from stackbuild.ship.registry.pull import Puller
     from stackbuild.ship.registry.reference import parse_reference
     from stackbuild.ship.registry.repository import Repository
 
     reference, store = parse_reference(ref), Store(settings)
-    chosen = name and _local_name(name)
+    chosen = name and checked_name(name)
     connection = Connection(reference.host, settings, reporter, plain_http)
     puller = Puller(store, Repository(connection, reference.repository), reference, reporter)
     with store.in_use():
         offer = puller.offer()
-        name = chosen or _local_name(offer.lock.name)
+        name = receive(arrival_of(offer, reference, store), chosen, store, reporter)
         if lacking := puller.lacking(offer):
             reporter.note(f"Downloading {in_bytes(lacking)} of {in_bytes(offer.image.size)}")
         earlier = next((image for image in store.images() if image.name == name), None)
         image = puller.complete(offer, name)
+        settle_home(store, image, reporter)
     if earlier and earlier.digest != image.digest:
-        reporter.warn(
+        reporter.note(
             f"This replaced another image named {name} ({earlier.digest[:19]}). "
             "Your files in the stack stay."
         )
     return image, puller.moved
-
-
-def _local_name(text: str) -> str:
-    """It becomes a folder's name, on Windows too."""
-    from stackbuild.recipe.read import is_name
-
-    if not is_name(text.lower()) or is_windows_device(text):
-        raise InputError(
-            "bad-name",
-            f"`{text:.80}` cannot name an image here.",
-            "Choose another with `stackbuild pull --name`: letters and digits, joined by . _ or -.",
-        )
-    return text.lower()
 
 
 COMMANDS = (push, pull)

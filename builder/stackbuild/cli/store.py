@@ -1,12 +1,14 @@
 """images, rm, prune and load: what is built."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from stackbuild.cli.output import json_option, print_json, print_result, print_table
 from stackbuild.cli.terminal import Terminal
+from stackbuild.errors import StackbuildError
 from stackbuild.settings import load_settings
 from stackbuild.units import in_bytes
 
@@ -28,18 +30,20 @@ def images(as_json: bool) -> None:
     """
     from stackbuild.disk.sizes import Sizes
     from stackbuild.disk.usage import usage_of
+    from stackbuild.image.owners import owner_of
     from stackbuild.image.store import Store
 
     settings, sizes = load_settings(), Sizes()
     store = Store(settings)
     _warn_of_damage(store)
     found, total = usage_of(store, store.images(), sizes)
+    recipes = {name: (x := owner_of(store, name)) and x.recipe for name in store.names()}
     if as_json:
-        print_json([_as_json(usage) for usage in found])
+        print_json([_as_json(usage) | {"recipe": recipes.get(usage.image.name)} for usage in found])
         return
     if found:
-        header = ("NAME", "DIGEST", "SIZE", "ON DISK", "SHARED", "RM FREES")
-        print_table(header, [_row(usage) for usage in found])
+        header = ("NAME", "DIGEST", "SIZE", "ON DISK", "SHARED", "RM FREES", "RECIPE")
+        print_table(header, [[*_row(x), recipes.get(x.image.name) or "-"] for x in found])
         click.echo(f"\nImages take {in_bytes(total)} in {store.home}")
     else:
         click.echo("Nothing is built yet. `stackbuild list` shows the catalogue.")
@@ -117,16 +121,21 @@ def rm(stacks: tuple[str, ...], as_json: bool) -> None:
 
     Downloads stay, and so do a stack's home folder and what you installed there.
     """
-    from stackbuild.cli.stacks import built_image
+    from stackbuild.cli.stacks import stored_name
     from stackbuild.image.layout import DamagedStoreError
+    from stackbuild.image.naming import release
     from stackbuild.image.store import Store
+    from stackbuild.wsl.distros import installed
 
-    store, terminal = Store(load_settings()), Terminal()
-    # A damaged image must be removable too, so a stored name is not opened.
-    known = store.names()
-    names = [s if s in known else built_image(s, store, terminal).name for s in stacks]
+    settings, terminal = load_settings(), Terminal()
+    store = Store(settings)
+    names = [stored_name(stack, store) for stack in stacks]
+    in_distros = set(names)  # Assumed, if a distro's record is damaged.
+    with suppress(StackbuildError):
+        in_distros = {distro.stack for distro in installed(settings)}
     for name in names:
         store.remove(name)
+        release(name, store, has_distro=name in in_distros)
         if (kept := store.stack_folder(name)).exists():
             terminal.note(f"Your files for {name} stay in {kept}")
     try:

@@ -81,6 +81,7 @@ def open_work(
     gpus: str | None,
     volumes: tuple[str, ...],
     variables: tuple[str, ...],
+    is_exact: bool = False,
 ) -> Work:
     """An open runtime keeps what it needs from `rm`, so the store need not be held."""
     from stackbuild.image.store import Store
@@ -89,26 +90,33 @@ def open_work(
 
     settings, terminal = load_settings(), Terminal()
     mounts, env = read_volumes(volumes, settings), read_variables(variables)
-    opened = open_stack(stack, runtime, Store(settings), settings, terminal)
+    opened = open_stack(stack, runtime, Store(settings), settings, terminal, is_exact=is_exact)
     gpus = gpus or ("all" if "NVIDIA_VISIBLE_DEVICES" in opened.image.env else "none")
     return Work(opened, Request(command, Path.cwd(), mounts, env, gpus))
 
 
 def open_stack(
-    stack: str, runtime: str | None, store: "Store", settings: Settings, reporter: Reporter
+    stack: str,
+    runtime: str | None,
+    store: "Store",
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    is_exact: bool = False,
 ) -> "Runtime":
     """For WSL, STACK may also be a distro, or a stack whose image the store lacks."""
-    from stackbuild.cli.stacks import built_image
+    from stackbuild.cli.stacks import built_image, image_name
     from stackbuild.runtime.select import candidates, open_runtime
 
     uses_wsl = "wsl" in candidates(runtime)
-    if not uses_wsl or store.find(name := _name_of(stack, store)):
-        image = built_image(stack, store, reporter)
+    if not uses_wsl or store.find(name := image_name(stack, store)):
+        image = built_image(stack, store, reporter, is_exact=is_exact)
         return open_runtime(runtime, store, image, settings, reporter)
 
     from stackbuild.runtime.wsl import not_installed, open_distro
 
     if opened := open_distro(name, store, settings, reporter):
+        _check_distro(opened, stack, store)
         return opened
     try:
         built_image(stack, store, reporter)  # A mistyped name gets its suggestions.
@@ -118,12 +126,17 @@ def open_stack(
     raise not_installed(stack)
 
 
-def _name_of(stack: str, store: "Store") -> str:
-    if not is_file(stack):
-        return stack.lower()
-    from stackbuild.cli.stacks import recipe_of
+def _check_distro(opened: "Runtime", stack: str, store: "Store") -> None:
+    """Raises if a distro, whose image the store lacks, was not made from the recipe as it is."""
+    from stackbuild.cli.stacks import recipe_behind, recipe_of
 
-    return recipe_of(stack, store).name
+    path = recipe_behind(stack, store)
+    if is_file(path) and recipe_of(path, store).fingerprint() != opened.lock().recipe_fingerprint:
+        raise StackbuildError(
+            "image-stale",
+            f"The distro of {opened.image.name} was not built from {path} as it is now.",
+            f"Run `stackbuild wsl update {stack}`.",
+        )
 
 
 class _EndsAtCommand(click.Command):

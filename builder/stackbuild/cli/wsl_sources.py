@@ -40,6 +40,7 @@ def distro_file(text: str) -> Path | None:
 
 
 def source_of(text: str, settings: Settings, reporter: Reporter, *, plain_http: bool) -> Source:
+    from stackbuild.cli.stacks import built_image
     from stackbuild.recipe.catalogue import locate, unknown_stack
     from stackbuild.ship.registry.reference import looks_like_reference, parse_reference
 
@@ -51,7 +52,8 @@ def source_of(text: str, settings: Settings, reporter: Reporter, *, plain_http: 
         return Source(
             None, lambda: None, lambda: pull_image(text, settings, reporter, plain_http=plain_http)
         )
-    if not is_file(text) and (image := store.find(text) or store.find(text.lower())):
+    if not is_file(text) and (store.find(text) or store.find(text.lower())):
+        image = built_image(text, store, reporter)
         return Source(image.name, lambda: store.lock_of(image), lambda: image)
     if recipe := locate(text, Path()):
         return _to_build(recipe, store, settings, reporter)
@@ -61,9 +63,9 @@ def source_of(text: str, settings: Settings, reporter: Reporter, *, plain_http: 
 def _to_build(recipe: Path, store: Store, settings: Settings, reporter: Reporter) -> Source:
     from stackbuild.cli.building import build_stack
     from stackbuild.cli.stacks import locked_stack, recipe_of
+    from stackbuild.image.naming import follow
 
-    name = recipe_of(str(recipe), store).name
-
+    name = follow(recipe_of(str(recipe), store), store)
     locked = cache(lambda: locked_stack(str(recipe), settings, reporter))
 
     def image() -> Image:

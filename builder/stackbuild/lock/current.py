@@ -51,16 +51,16 @@ def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False
     if can_write_in(recipe.path.parent):
         _separate_locks(recipe)
         return recipe
-    found = with_found_lock(recipe, settings)
-    return found if not anew and is_locked(found) else _in_store(recipe, settings)
+    found = with_found_lock(recipe, settings.home)
+    return found if not anew and is_locked(found) else _in_store(recipe, settings.home)
 
 
-def with_found_lock(recipe: Recipe, settings: Settings) -> Recipe:
+def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
     """Returns the recipe with the place where its lock is, for a command that only reads it."""
     shared = replace(recipe, lock_stem=None)
     # Earlier releases kept all of the store's locks in one folder.
-    released = replace(shared, path=settings.home / "locks" / recipe.path.name)
-    stored = next(filter(_has_fingerprint, (_in_store(recipe, settings), released)), None)
+    released = replace(shared, path=home / "locks" / recipe.path.name)
+    stored = next(filter(_has_fingerprint, (_in_store(recipe, home), released)), None)
     if stored and not can_write_in(recipe.path.parent):
         return stored
     return recipe if recipe.lock_path.exists() else shared
@@ -134,8 +134,8 @@ def _has_fingerprint(recipe: Recipe) -> bool:
     return path.exists() and read_fingerprint(path) == recipe.fingerprint()
 
 
-def _in_store(recipe: Recipe, settings: Settings) -> Recipe:
-    folder = settings.home / "locks"
+def _in_store(recipe: Recipe, home: Path) -> Recipe:
+    folder = home / "locks"
     if recipe.path.parent != bundled("recipes"):
         folder /= hashlib.sha256(os.fsencode(recipe.path.resolve())).hexdigest()[:16]
     return replace(recipe, path=folder / recipe.path.name, lock_stem=None)

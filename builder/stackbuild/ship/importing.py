@@ -10,6 +10,7 @@ from stackbuild.archives.safety import check_size
 from stackbuild.archives.tar import Header, checked, chunks_of
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.files import is_file
+from stackbuild.image.home_packages import settle_home
 from stackbuild.image.manifest import (
     DOCUMENT_LIMIT,
     digest_of,
@@ -18,7 +19,9 @@ from stackbuild.image.manifest import (
     read_manifest,
 )
 from stackbuild.image.model import Image, Layer
+from stackbuild.image.naming import Arrival, checked_name, receive
 from stackbuild.image.store import Store
+from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter, counted
 from stackbuild.recipe.read import is_name
 from stackbuild.ship.archive import blob_name
@@ -30,20 +33,32 @@ _LOCK_LAYER = 8 << 20
 _AGAIN = "Copy the file again, or export it again."
 
 
-def import_image(store: Store, path: Path, reporter: Reporter) -> Image:
-    """The caller keeps the store in use."""
+def import_image(store: Store, path: Path, reporter: Reporter, name: str | None = None) -> Image:
+    """Stores the file's image as `name`, or as its lock says. The caller keeps the store in use."""
+    chosen = name and checked_name(name)
     with _opened(path) as tar:
         archive = _Archive(tar, path)
         if "index.json" in archive.members:
-            return _from_layout(store, archive, reporter)
-        if "manifest.json" not in archive.members:
+            arrival, manifest = _from_layout(store, archive, reporter)
+            image = store.adopt(receive(arrival, chosen, store, reporter), manifest)
+        elif "manifest.json" in archive.members:
+            arrival = _from_old_format(store, tar, path, reporter)
+            name = receive(arrival, chosen, store, reporter)
+            image = store.save(name, arrival.image.config, arrival.image.layers)
+        else:
             raise _foreign(path, "it has neither index.json nor manifest.json")
-        reporter.warn(f"{path} is in Docker's old format, so the image gets a new digest.")
-        tar.fileobj.seek(0)
-        with reporter.task(f"Reading {path.name}", None) as advance:
-            chunks = chunks_of(cast(IO[bytes], tar.fileobj))
-            config, layers = read_saved(store, counted(chunks, advance))
-        return store.save(_stack_name(store, reversed(layers), path), config, layers)
+    settle_home(store, image, reporter)
+    return image
+
+
+def _from_old_format(store: Store, tar: tarfile.TarFile, path: Path, reporter: Reporter) -> Arrival:
+    reporter.warn(f"{path} is in Docker's old format, so the image gets a new digest.")
+    tar.fileobj.seek(0)
+    with reporter.task(f"Reading {path.name}", None) as advance:
+        chunks = chunks_of(cast(IO[bytes], tar.fileobj))
+        config, layers = read_saved(store, counted(chunks, advance))
+    image = Image(path.name, "", "", config, tuple(layers))
+    return Arrival(image, _lock_among(store, reversed(layers), path))
 
 
 class _Archive:
@@ -69,7 +84,8 @@ class _Archive:
         return content
 
 
-def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> Image:
+def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> tuple[Arrival, bytes]:
+    """Copies the blobs into the store, and returns the image with its manifest."""
     content = archive.open("index.json").read(DOCUMENT_LIMIT)
     while entry := entry_for_linux(content):
         content = archive.document(entry.digest)
@@ -87,19 +103,19 @@ def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> Image:
             return layer
 
         small = [layer for layer in waiting if layer.size <= _LOCK_LAYER]
-        name = _stack_name(store, map(copy, small), archive.path)
+        lock = _lock_among(store, map(copy, small), archive.path)
         for layer in list(waiting):
             copy(layer)
     store.add_blob(manifest.config.digest, [config])
-    return store.adopt(name, content)
+    return Arrival(image, lock), content
 
 
-def _stack_name(store: Store, layers: Iterable[Layer], path: Path) -> str:
+def _lock_among(store: Store, layers: Iterable[Layer], path: Path) -> Lock:
     for layer in layers:
         if lock := store.lock_in(layer, f"The lock in {path}"):
             if not is_name(lock.name):
                 raise ValueError(f"{lock.name!r} cannot name an image")
-            return lock.name
+            return lock
     hint = "Import an image that stackbuild made. Others are for `docker load`."
     raise InputError("not-a-stack", f"{path} is not a stack: it carries no lock.", hint)
 
