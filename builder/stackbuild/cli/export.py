@@ -103,6 +103,8 @@ def _write(path: Path, chunks: Iterable[bytes], about: int) -> int:
                 size = file.tell()
             move_into_place(draft, target)
     except OSError as error:
+        if error.filename and not target.is_relative_to(Path(error.filename).parent):
+            raise  # It came from reading the store.
         if error.errno in (errno.ENOSPC, errno.EFBIG):
             message = f"There is no room for {path}, which takes about {in_bytes(about)}."
             hint = "Free some space, or choose another disk. FAT32 holds no file over 4 GB."

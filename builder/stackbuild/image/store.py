@@ -10,10 +10,11 @@ from typing import IO, Any
 
 from stackbuild.archives.tar import read_tar
 from stackbuild.errors import InputError, StackbuildError
-from stackbuild.files import made_once, scratch, write_atomically
+from stackbuild.files import scratch, write_atomically
 from stackbuild.image import places, users
 from stackbuild.image.garbage import DRAFT, discard, named, unused
 from stackbuild.image.gzip_sink import GzipSink
+from stackbuild.image.inventory import side_folder
 from stackbuild.image.layer_reader import open_tar
 from stackbuild.image.layout import DamagedStoreError, Layout, as_json, entry_of, hex_of, name_of
 from stackbuild.image.manifest import image_of, read_manifest
@@ -40,12 +41,16 @@ class Store:
         self._layout = Layout(self.layout)
         self.blobs = self._layout.blobs
         self._format = self.home / "format"
-        if self._format.exists() and self._format.read_bytes().strip() != b"%d" % FORMAT:
+        if self._stated_format() not in (b"", b"%d" % FORMAT):
             raise StackbuildError(
                 "store-too-new",
                 f"The store in {self.home} was written by a newer stackbuild.",
                 "Upgrade stackbuild, or set STACKBUILD_HOME to another folder.",
             )
+
+    def _stated_format(self) -> bytes:
+        """Returns nothing for a new store, or one whose file a power cut has left blank."""
+        return self._format.read_bytes().strip(b"\0 \r\n") if self._format.exists() else b""
 
     def blob_path(self, digest: str) -> Path:
         return self._layout.blob_path(digest)
@@ -189,11 +194,8 @@ class Store:
         return users.alone(self.home)
 
     def made_once(self, folder: Path, fill: Callable[[Path], None]) -> Path:
-        """`files.made_once`, for a caller that may not have the store in use."""
-        if folder.is_dir():
-            return folder
-        with self.in_use():
-            return made_once(folder, fill)
+        """Returns a folder that `fill` makes, and makes again if its files get damaged."""
+        return side_folder(self.home, folder, fill)
 
     def every_image(self) -> list[Image]:
         """Those that other tools left nameless too. Raises if one is damaged."""
@@ -211,7 +213,7 @@ class Store:
         import filelock
 
         with self.in_use(), filelock.FileLock(self.home / "index.lock"):
-            if not self._format.exists():
+            if not self._stated_format():
                 write_atomically(self._format, b"%d\n" % FORMAT)
             self._layout.point(name, manifest)
 
