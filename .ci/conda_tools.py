@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 from stackbuild.lock.file import read_lock
 from stackbuild.net.downloads import Downloads
@@ -21,7 +22,8 @@ lock = read_lock(find_recipe("tf-2.8-cpu").lock_path)
 archive = Downloads(load_settings(), mirrors, Reporter()).get(lock.micromamba)
 with tempfile.TemporaryDirectory() as folder:
     subprocess.run(["tar", "-xf", archive, "-C", folder, "bin/micromamba"], check=True)
-    create = [f"{folder}/bin/micromamba", "create", "--quiet", "--yes", "--prefix", prefix]
+    verb = "install" if Path(prefix, "conda-meta").exists() else "create"
+    create = [f"{folder}/bin/micromamba", verb, "--quiet", "--yes", "--prefix", prefix]
     channel = ["--override-channels", "--channel", mirrors.conda[0]]
     env = os.environ | {"MAMBA_ROOT_PREFIX": folder}
     subprocess.run([*create, *channel, *packages], env=env, check=True)
