@@ -17,6 +17,7 @@ from stackbuild.lock.model import Lock
 from stackbuild.progress import Reporter
 from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.read import namesakes, read_recipe
+from stackbuild.recipe.variables import check_before_locking, credential_warnings
 from stackbuild.settings import Settings, bundled
 
 if TYPE_CHECKING:
@@ -70,7 +71,10 @@ def lock_if_needed(
     recipe: Recipe, settings: Settings, reporter: Reporter, installed: "ReadInstalled | None" = None
 ) -> Lock:
     if lock := matching_lock(recipe):
+        for warning in credential_warnings(recipe):
+            reporter.warn(warning)
         return lock
+    check_before_locking(recipe)
     is_stale = recipe.lock_path.exists()
     state = "no longer matches" if is_stale else "does not exist yet for"
     changed = "the local code of " if _has_fingerprint(recipe) else ""
@@ -100,6 +104,7 @@ def relock(
     from stackbuild.lock.resolve import resolve
     from stackbuild.wheels.builder import wheel_builder
 
+    check_before_locking(recipe)
     stack = plan(recipe, looking_up(settings, reporter))
     keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
     started = time.time()

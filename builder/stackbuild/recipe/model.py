@@ -66,6 +66,8 @@ class Recipe:
     conda: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     index: str | None = None
+    index_withheld: bool = False
+    """Whether this is an image's recipe, and the image leaves out its index's address."""
     env: dict[str, str] = field(default_factory=dict)
     run: tuple[str, ...] = ()
     parent: "Recipe | None" = None

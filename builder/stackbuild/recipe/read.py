@@ -8,11 +8,12 @@ from pathlib import Path
 
 from stackbuild.errors import InputError
 from stackbuild.files import is_file, read_text
+from stackbuild.masking import mask_in_messages
 from stackbuild.recipe.catalogue import locate, unknown_stack
 from stackbuild.recipe.document import DEEPEST, Document, Text
 from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.recipe.requirements import Requirements, read_requirements
-from stackbuild.recipe.variables import read_variable
+from stackbuild.recipe.variables import read_variables
 
 DATE_HINT = "Write year, month and day, as 2022-02-01."
 VERSION = r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}"
@@ -50,6 +51,14 @@ def read_recipe(
     conda = [_conda_spec(text) for text in document.items("conda")]
     cuda = _cuda(document.scalar("cuda")) or inherited.cuda
     cudnn = _version(document.scalar("cudnn"), "8.1")
+    index = _index(document.scalar("index"), pip) or inherited.index
+    if inherited.index_withheld and not index:
+        raise InputError(
+            "no-index",
+            f"{path} extends the image {inherited.image}, which uses a private wheel index. The "
+            "image does not keep the address, as it may hold a token.",
+            "Ask the image's publisher for the address, and add it to the recipe as `index:`.",
+        )
     name = _name(document)
     return Recipe(
         name=name,
@@ -64,8 +73,8 @@ def read_recipe(
         hashed_constraints=(*inherited.hashed_constraints, *pip.hashed_constraints),
         conda=tuple({_conda_name(spec): spec for spec in (*inherited.conda, *conda)}.values()),
         apt=tuple(dict.fromkeys((*inherited.apt, *map(_apt_name, document.items("apt"))))),
-        index=_index(document.scalar("index"), pip) or inherited.index,
-        env=inherited.env | dict(read_variable(*pair) for pair in document.pairs("env")),
+        index=index,
+        env=read_variables(document.pairs("env"), inherited.env),
         run=(*inherited.run, *(step.value for step in document.items("run"))),
         parent=parent,
         lock_stem=_lock_stem(path, name),
@@ -200,6 +209,7 @@ def _index(written: Text | None, pip: Requirements) -> str | None:
             raise value.error(f"pip's option {flag} has no meaning in a recipe.", hint)
         addresses.append(value)
     for address in addresses:
+        mask_in_messages(address.value)
         if not re.fullmatch(INDEX, address.value):
             raise address.error("this is not an index's address.", "Start it with https://.")
         if address.value.rstrip("/") != addresses[0].value.rstrip("/"):
