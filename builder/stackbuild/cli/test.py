@@ -84,6 +84,7 @@ def test(
 
 def _test_stack(stack: str, runtime: str | None, wishes: GpuWishes) -> tuple[str, list[Check]]:
     """Returns the name of the stack's image, and its checks."""
+    from stackbuild.image.roots import mend_root
     from stackbuild.image.store import Store
     from stackbuild.verify.audit.report import audit_image, unread
     from stackbuild.verify.smoke import smoke_test
@@ -94,6 +95,7 @@ def _test_stack(stack: str, runtime: str | None, wishes: GpuWishes) -> tuple[str
         with terminal.stage("runtime"):
             opened = open_stack(stack, runtime, store, settings, terminal)
         image, lock = opened.image, opened.lock()
+        mend_root(store, image, terminal)
         audit = partial(audit_image, store, image, terminal)
         if not image.layers:  # A distro, whose image the store lacks.
             audit = partial(unread, lock)

@@ -15,6 +15,7 @@ from stackbuild.archives.tar import Header, checked, chunks_of
 from stackbuild.archives.zip import open_zip
 from stackbuild.errors import InputError
 from stackbuild.files import CHUNK, is_file
+from stackbuild.image.inventory import is_whole
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.roots import OPAQUE, WHITEOUT
 from stackbuild.image.store import Store, chain_id
@@ -88,11 +89,11 @@ class HostTree(Tree):
 def image_tree(store: Store, image: Image, reporter: Reporter) -> Tree:
     """From the unpacked root if a runtime has made one, as seeking beats decompressing."""
     root = store.roots / chain_id(image.layers)
-    if root.is_dir():
+    if is_whole(root):
         return Tree(dict(_walk(str(root), "", strings=False)))
     jobs = [partial(_read_layer, store, layer, reporter) for layer in image.layers]
     entries: dict[str, Entry] = {}
-    for added, removed in run_all(jobs, CORES, reporter):
+    for added, removed in run_all(jobs, CORES):
         entries = {path: e for path, e in entries.items() if not f"{path}/".startswith(removed)}
         entries |= added
     return Tree(entries)
