@@ -1,0 +1,1 @@
+"""A maintainers' kit that checks stackbuild's GPU code on a bare, offline machine."""
