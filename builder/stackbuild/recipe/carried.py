@@ -79,6 +79,7 @@ def read_carried(path: Path, lock: Lock, image: str) -> Recipe:
             conda=texts("conda", CONDA_SPEC),
             apt=lock.apt,
             index=text("index", INDEX),
+            index_withheld=bool(document.get("index-withheld")),
             env=lock.env,
             run=lock.run,
             image=image,
