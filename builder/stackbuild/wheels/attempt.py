@@ -40,6 +40,7 @@ def run_build(
     _install(tools, runner, work)
     job = {
         "project": f"{project}/{source.subdirectory}",
+        "repository": project if source.has_repository else None,
         "backend": source.backend,
         "backend_path": source.backend_path,
         "provided": provided,

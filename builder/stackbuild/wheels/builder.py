@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,13 @@ from pathlib import Path
 from stackbuild.errors import StackbuildError
 from stackbuild.holds import temporary_folder
 from stackbuild.image.store import Store
-from stackbuild.lock.build_system import BuildSystem, GetSystem, GetWheels, WheelBuilder
+from stackbuild.lock.build_system import (
+    BuildFailedError,
+    BuildSystem,
+    GetSystem,
+    GetWheels,
+    WheelBuilder,
+)
 from stackbuild.progress import Reporter
 from stackbuild.runtime.select import candidates
 from stackbuild.settings import Settings
@@ -33,6 +39,8 @@ def wheel_builder(settings: Settings, reporter: Reporter) -> WheelBuilder:
 class _Builder:
     settings: Settings
     reporter: Reporter
+    in_progress: set[str] = field(default_factory=set)
+    """A build tool that has no wheel is built during the build that needs it."""
 
     def build(
         self,
@@ -46,14 +54,18 @@ class _Builder:
         day: date | None,
         subdirectory: str = "",
     ) -> Path:
+        if name in self.in_progress:
+            raise BuildFailedError(name, "its build tools need it in turn.")
         with ExitStack() as cleanup:
+            self.in_progress.add(name)
+            cleanup.callback(self.in_progress.remove, name)
+            cleanup.enter_context(self.reporter.task(f"building {name}", None))
             cleanup.enter_context(Store(self.settings).in_use())
             scratch = cleanup.enter_context(temporary_folder())
             opened = open_source(source, name, subdirectory, scratch)
             debian = ("git",) if opened.has_repository else ()
             runner = self._runner(name, python, cache(lambda: system(debian)), cleanup)
-            with self.reporter.task(f"building {name}", None):
-                return build_wheel(runner, opened, get_wheels, day, into)
+            return build_wheel(runner, opened, get_wheels, day, into)
 
     def _runner(self, name: str, python: str, system: _System, cleanup: ExitStack) -> Runner:
         """Returns the first runner that works here, and leaves its removal to `cleanup`."""

@@ -6,10 +6,12 @@ from pathlib import Path
 
 # What git needs to read the repository. The rest can hold tokens, as a CI job's checkout does.
 _KEPT_SETTINGS = re.compile(
-    rb"\s*(\[(core|extensions)\]\s*$|(repositoryformatversion|filemode|symlinks|autocrlf"
+    rb"\s*(\[(core|extensions)\]\s*$|(repositoryformatversion|filemode|symlinks"
     rb"|objectformat|refstorage)\s*=|worktree\s*=\s*\.\.)",
     re.IGNORECASE,
 )
+# Otherwise the line ends of a checkout on Windows count as changes, which alters the version.
+_ADDED_SETTINGS = b"\n[core]\n\tautocrlf = input\n"
 _HOST_ONLY = shutil.ignore_patterns("worktrees", "commondir", "gitdir", "config.worktree")
 
 
@@ -25,7 +27,7 @@ def isolate_repository(project: Path) -> None:
         if config.with_name("objects").is_dir() and config.is_file():
             lines = config.read_bytes().splitlines(keepends=True)
             config.unlink()
-            config.write_bytes(b"".join(filter(_KEPT_SETTINGS.match, lines)))
+            config.write_bytes(b"".join(filter(_KEPT_SETTINGS.match, lines)) + _ADDED_SETTINGS)
 
 
 def _copy_worktree(git: Path) -> None:

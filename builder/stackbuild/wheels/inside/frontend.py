@@ -4,10 +4,12 @@ It runs from the work folder, where job.json describes the build and env/ holds 
 It writes what the backend requires to requires.json. If the job provides all of that, it goes on
 to build a wheel in dist/.
 """
+# ruff: noqa: UP
 
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -44,6 +46,9 @@ def main() -> int:
     for folder, variables in FOLDERS.items():
         environment.update(dict.fromkeys(variables, str(WORK / folder)))
 
+    if JOB["repository"] and shutil.which("git"):
+        ignore_lfs_files(WORK / JOB["repository"], environment)
+
     def call(hook: str) -> int:
         command = [str(scripts / "python"), str(SCRIPT), hook]
         return subprocess.call(command, cwd=str(WORK / JOB["project"]), env=environment)
@@ -54,6 +59,15 @@ def main() -> int:
         if set(required) <= set(JOB["provided"]):
             status = call("build_wheel")
     return 1 if status else 0
+
+
+def ignore_lfs_files(repository: Path, environment: "dict[str, str]") -> None:
+    """Keeps git, which has no LFS here, from taking those files for changes in the version."""
+    git = ["git", "-C", str(repository)]
+    listing = [*git, "ls-files", "-z", ":(attr:filter=lfs)"]
+    files = subprocess.run(listing, env=environment, stdout=subprocess.PIPE).stdout
+    marking = [*git, "update-index", "--assume-unchanged", "-z", "--stdin"]
+    subprocess.run(marking, env=environment, input=files)
 
 
 def call_hook(hook: str) -> None:
