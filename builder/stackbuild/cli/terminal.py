@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.masking import masked
 from stackbuild.progress import Advance, Reporter
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Terminal(Reporter):
         self._answers: dict[str, bool] = {}
 
     def note(self, message: str) -> None:
+        message = masked(message)
         with self._lock:
             if self._bars:
                 from rich.text import Text

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stackbuild.errors import StackbuildError
+from stackbuild.masking import mask_in_messages, masked
 from stackbuild.net import link, machine
 from stackbuild.net.client import retry_seconds
 from stackbuild.net.mirrors import (
@@ -55,9 +56,11 @@ def _row(key: str, find: Callable[[], Setting | None]) -> InEffect:
         return InEffect(key, variable_of(key), (), None)
     if key in ("certificates", "debian-keyring"):
         return InEffect(key, variable_of(key), (found.value,), found.origin)
+    for address in found.value.split():
+        mask_in_messages(address)
     # A registry or a proxy may be written without the scheme that redact() looks for.
     words = (redact(x) if "://" in x else x.rpartition("@")[2] for x in found.value.split())
-    return InEffect(key, variable_of(key), tuple(words), found.origin)
+    return InEffect(key, variable_of(key), tuple(map(masked, words)), found.origin)
 
 
 def _mirror(mirrors: Mirrors, source: str) -> Setting | None:
