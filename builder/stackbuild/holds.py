@@ -23,6 +23,7 @@ class Hold:
     _descriptor: int | None = None
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         if sys.platform == "win32":
             self._descriptor = os.open(folder / _MARKER, os.O_CREAT)
         else:
@@ -32,6 +33,11 @@ class Hold:
             fcntl.flock(self._descriptor, fcntl.LOCK_SH)
             if not os.path.samestat(folder.stat(), os.fstat(self._descriptor)):
                 raise FileNotFoundError(folder)  # It was deleted while the lock was awaited.
+
+    def fileno(self) -> int:
+        """Returns the descriptor. A process that inherits it has the hold too."""
+        assert self._descriptor is not None, "the hold was released"
+        return self._descriptor
 
     def release(self) -> None:
         if self._descriptor is not None:
@@ -76,11 +82,15 @@ def is_held(folder: Path) -> bool:
 
 @contextmanager
 def temporary_folder(parent: str | None = None) -> Iterator[Path]:
-    """A private folder, by default in the system's place. `prune` finds it if we are killed."""
+    """A private folder, by default in the system's place. `prune` finds it if we are killed.
+
+    It is deleted at the end, unless something else holds it by then.
+    """
     folder, hold = held(lambda: Path(tempfile.mkdtemp(TEMPORARY_SUFFIX, TEMPORARY_PREFIX, parent)))
     try:
         yield folder
     finally:
         hold.release()
         with suppress(OSError):
-            delete(folder)
+            if not is_held(folder):
+                delete(folder)

@@ -50,7 +50,10 @@ def created(runtime, monkeypatch):
     def containers():
         text = b"".join(records).decode("latin-1")
         heads = re.finditer(r"POST \S+/containers/create.*?\r\n\r\n", text, re.DOTALL)
-        return [json.JSONDecoder().raw_decode(text, head.end())[0] for head in heads]
+        bodies = (json.JSONDecoder().raw_decode(text, head.end())[0] for head in heads)
+        return [
+            body for body in bodies if "Env" in body
+        ]  # The others are only read, and never run.
 
     # Not in tmp_path, which can be too long for a socket's address.
     with (

@@ -15,6 +15,7 @@ from stackbuild.cli.fetch import from_option
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
 from stackbuild.errors import StackbuildError
+from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings, load_settings
 from stackbuild.units import in_bytes
@@ -114,12 +115,16 @@ def _check_runtime(
     runtime, such as a Mac or a container, can only be building to export or push, and goes on.
     """
     from stackbuild.cli.stacks import downloads_for
+    from stackbuild.runtime.embedded import sandbox_folder
     from stackbuild.runtime.select import BlockedError, candidates, require_runtime
 
     if "wsl" in candidates(None):  # `wsl install` comes next, and tests the stack.
         return
-    if brought:  # bubblewrap may be among them.
-        downloads_for(locked, brought, settings, reporter)
+    downloads = downloads_for(locked, brought, settings, reporter)  # bubblewrap may be brought.
+    needs_mirror = not (locked.image or all(map(downloads.has, locked.lock.packages)))
+    if HOST_RUNS_STACKS and needs_mirror and not settings.offline:
+        # A mirror that is down ends the build here, so that it is not waited for twice.
+        sandbox_folder(store, locked.lock, settings, reporter)
     try:
         require_runtime(store, locked.lock, settings, reporter)
     except BlockedError as error:

@@ -2,11 +2,12 @@
 
 import io
 import os
+import posixpath
 import socket
 import tarfile
 import threading
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from docker import APIClient
@@ -21,11 +22,12 @@ Write = Callable[[bytes], object]
 class Container:
     def __init__(self, api: APIClient, container_id: str) -> None:
         self._api = api
-        self._id = container_id
+        self.id = container_id
+        self._connections = ExitStack()
 
     def read(self, path: str) -> bytes:
         try:
-            chunks, _ = self._api.get_archive(self._id, path)
+            chunks, _ = self._api.get_archive(self.id, path)
         except NotFound:
             return b""
         with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
@@ -33,58 +35,66 @@ class Container:
             content = archive.extractfile(member) if member.isfile() else None
             return content.read() if content else b""
 
-    def write(self, files: dict[str, bytes]) -> None:
+    def link(self, folder: str, links: Mapping[str, str]) -> None:
+        """Makes symbolic links in `folder`, which must be a volume."""
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as archive:
-            for path, content in files.items():
-                member = tarfile.TarInfo(path.lstrip("/"))
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-        self._api.put_archive(self._id, "/", buffer.getvalue())
+            for path, target in links.items():
+                member = tarfile.TarInfo(posixpath.relpath(path, folder))
+                member.type, member.linkname = tarfile.SYMTYPE, target
+                archive.addfile(member)
+        self._api.put_archive(self.id, folder, buffer.getvalue())
 
     def start(self, *, stdin: bool) -> None:
         api = self._api
         if stdin:
             # A connection of its own: on a Windows pipe, ending the input closes both directions.
             params = {"stdin": 1, "stream": 1, "detachKeys": _UNLIKELY_KEYS}
-            self._input = api.attach_socket(self._id, params=params)
-        self._output = api.attach(self._id, stream=True, demux=True)
+            self._input = api.attach_socket(self.id, params=params)
+        self._output = api.attach(self.id, stream=True, demux=True)
+        self._connections.callback(self._output.close)
         # The wait must be in place before the container can vanish, and the SDK's own blocks.
         self._ending = api.post(
-            f"{api.base_url}/v{api.api_version}/containers/{self._id}/wait",
+            f"{api.base_url}/v{api.api_version}/containers/{self.id}/wait",
             params={"condition": "removed"},
             stream=True,
         )
+        self._connections.enter_context(self._ending)
         self._ending.raise_for_status()
-        try:
-            api.start(self._id)
-        except APIError:
-            self._output.close()
-            self._ending.close()
-            raise
+        api.start(self.id)
 
     def feed_stdin(self) -> None:
         threading.Thread(target=_feed, args=(self._input,), daemon=True).start()
 
     def resize(self, size: os.terminal_size) -> None:
         with suppress(APIError):  # It has just ended.
-            self._api.resize(self._id, size.lines, size.columns)
+            self._api.resize(self.id, size.lines, size.columns)
+
+    def output(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yields pieces of stdout and stderr until the container ends."""
+        for stdout, stderr in self._output:
+            yield stdout or b"", stderr or b""
+
+    def exit_code(self) -> int:
+        return int(self._ending.json()["StatusCode"])
 
     def finish(self, write_stdout: Write, write_stderr: Write) -> int:
-        # The engine cannot remove a container whose output is waiting to be read.
-        with self._ending, closing(self._output):
-            for stdout, stderr in self._output:
-                write_stdout(stdout or b"")
-                write_stderr(stderr or b"")
-            return int(self._ending.json()["StatusCode"])
+        for stdout, stderr in self.output():
+            write_stdout(stdout)
+            write_stderr(stderr)
+        return self.exit_code()
+
+    def detach(self) -> None:
+        self._connections.close()
 
     def kill(self, signal_name: str) -> None:
         with suppress(APIError):  # It has just ended.
-            self._api.kill(self._id, signal_name)
+            self._api.kill(self.id, signal_name)
 
     def remove(self) -> None:
+        self.detach()  # The engine cannot remove a container whose output is waiting to be read.
         with suppress(APIError):  # Usually the engine has removed it already.
-            self._api.remove_container(self._id, force=True)
+            self._api.remove_container(self.id, v=True, force=True)
 
 
 def writer(descriptor: int) -> Write:

@@ -1,7 +1,6 @@
-"""The Docker runtime: one container for each command, removed when it ends."""
+"""The Docker runtime: one container for each command, removed when its last process ends."""
 
-import configparser
-import io
+import hashlib
 import os
 import posixpath
 import sys
@@ -13,14 +12,15 @@ from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError
-from docker.types import LogConfig, Mount
+from docker.types import LogConfig
+from docker.types import Mount as EngineMount
 
-from stackbuild.image import places
+from stackbuild.files import write_atomically
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.runtime.console import following_size, in_foreground, is_interactive, raw_mode
-from stackbuild.runtime.container import Container, writer
+from stackbuild.runtime.container import Container, Write, writer
 from stackbuild.runtime.docker_gpus import (
     NO_GPUS,
     GpuRequest,
@@ -28,6 +28,7 @@ from stackbuild.runtime.docker_gpus import (
     shares_one_device,
     ways_to_ask,
 )
+from stackbuild.runtime.docker_jobs import SUPERVISOR, SUPERVISOR_INSIDE, Supervisor, holding
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -39,12 +40,11 @@ from stackbuild.runtime.gpus import (
 )
 from stackbuild.runtime.host_files import amended_files
 from stackbuild.runtime.launch import Launch, plan_launch
-from stackbuild.runtime.protocol import Captured, Request, Runtime
+from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
 from stackbuild.runtime.signals import passing_signals
 from stackbuild.settings import Settings
 from stackbuild.ship.engine import load, session
 
-_SITE_PIP_CONF = f"{places.PREFIX}/pip.conf"
 _KILLED_BY_SIGPIPE = 128 + 13
 _SHELLS = ("bash", "dash", "fish", "sh", "zsh")
 
@@ -67,21 +67,29 @@ class Docker(Runtime):
         tty = is_interactive()
         # A job in the background would be stopped for reading the keyboard.
         stdin = in_foreground() or not os.isatty(0)
-        with self._started(request, stdin=stdin, tty=tty) as container, ExitStack() as attached:
+        supervisor, reader_left = Supervisor(tty=tty), threading.Event()
+        with (
+            self._started(request, supervisor, stdin=stdin, tty=tty) as container,
+            ExitStack() as attached,
+        ):
             attached.enter_context(passing_signals(lambda number: container.kill(number.name)))
             if tty:
                 attached.enter_context(raw_mode())
                 attached.enter_context(following_size(container.resize))
             if stdin:
                 container.feed_stdin()
-            try:
-                return container.finish(writer(1), writer(2))
-            except BrokenPipeError:  # As in `stackbuild run … | head`.
-                return _KILLED_BY_SIGPIPE
+            streams = (_until_reader_leaves(writer(n), container, reader_left) for n in (1, 2))
+            exit_code = supervisor.finish(container, *streams)
+        return _KILLED_BY_SIGPIPE if reader_left.is_set() else exit_code
 
     def capture(self, request: Request, timeout: float | None) -> Captured:
-        with self._started(request) as container:
-            return _captured(container, timeout)
+        if timeout is not None:
+            with self._started(request) as container:
+                return _captured(container, timeout)
+        supervisor, stdout, stderr = Supervisor(tty=False), bytearray(), bytearray()
+        with self._started(request, supervisor) as container:
+            exit_code = supervisor.finish(container, stdout.extend, stderr.extend)
+        return Captured(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
         try:
@@ -94,14 +102,23 @@ class Docker(Runtime):
 
     @contextmanager
     def _started(
-        self, request: Request, *, stdin: bool = False, tty: bool = False, need_gpu: bool = False
+        self,
+        request: Request,
+        supervisor: Supervisor | None = None,
+        *,
+        stdin: bool = False,
+        tty: bool = False,
+        need_gpu: bool = False,
     ) -> Iterator[Container]:
         """Only starting a container shows whether the engine can pass a GPU to it."""
         launch = plan_launch(request, self.image, self.stack_folder, self.settings)
         if tty:
             launch = replace(launch, command=(*_terminal_setup(request.command), *launch.command))
+        if supervisor:
+            launch = replace(launch, command=(*supervisor.prefix, *launch.command))
         with session(f"run {self.image.name}") as api, ExitStack() as cleanup:
             engine = api.info()
+            launch = replace(launch, mounts=(*self._own_files(api, engine, launch), *launch.mounts))
             ways = [] if request.gpus == NONE else ways_to_ask(engine, request.gpus)
             if request.gpus not in (ALL, NONE) and shares_one_device(engine):
                 chosen_indexes(request.gpus, self._count_gpus())
@@ -111,19 +128,55 @@ class Docker(Runtime):
             for way in ways:
                 container = self._create(api, engine, launch, way, stdin=stdin, tty=tty)
                 cleanup.callback(container.remove)
-                _amend(container, engine, launch)
+                if launch.tmp and launch.tmp.links:
+                    container.link("/tmp", launch.tmp.links)
                 try:
                     container.start(stdin=stdin)
                     break
                 except APIError as error:
                     if way is NO_GPUS:
                         raise
+                    container.remove()
                     refusals.append(explained(str(error.explanation)))
             else:
                 raise refusals[0]
             if way is NO_GPUS and refusals and machine_has_gpu():
                 self.reporter.warn(refusals[0].warning)
-            yield container
+            if not supervisor:
+                yield container
+                return
+            cleanup.pop_all()  # The engine removes the container when its last job ends.
+            cleanup.callback(container.detach)
+            try:
+                with holding(container, launch.holds, supervisor):
+                    yield container
+            except BaseException:
+                container.kill("SIGPIPE")  # Nobody reads the output now, so the command ends.
+                raise
+            if not supervisor.container_ended:
+                self.reporter.note(
+                    f"Background jobs go on in Docker, and `docker stop {container.id[:12]}` ends "
+                    "them. Only output that they redirect to a file is kept."
+                )
+
+    def _own_files(self, api: APIClient, engine: Engine, launch: Launch) -> list[Mount]:
+        """Returns mounts for our files, which cannot be copied into a read-only container."""
+        uid, gid, _ = container_account(engine)
+        created = api.create_container(self.tag, entrypoint=["true"], network_disabled=True)
+        image = Container(api, created["Id"])
+        try:
+            files = amended_files(image.read, uid, gid, launch.env["HOME"])
+        finally:
+            image.remove()
+        files[SUPERVISOR_INSIDE] = SUPERVISOR.read_bytes()
+        mounts = []
+        for target in files.keys() - {mount.target for mount in launch.mounts}:
+            name = hashlib.sha256(content := files[target]).hexdigest()
+            source = self.settings.cache / "container-files" / name
+            if not (source.is_file() and source.read_bytes() == content):
+                write_atomically(source, content)
+            mounts.append(Mount(source, target))
+        return mounts
 
     def _count_gpus(self) -> int:
         with self._started(Request(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
@@ -139,7 +192,7 @@ class Docker(Runtime):
         stdin: bool,
         tty: bool,
     ) -> Container:
-        uid, gid, _ = _account(engine)
+        uid, gid, _ = container_account(engine)
         created = api.create_container(
             self.tag,
             entrypoint=list(launch.command),
@@ -162,22 +215,28 @@ def _terminal_setup(command: tuple[str, ...]) -> tuple[str, ...]:
     return ("/bin/sh", "-c", f'stty rows {rows} cols {columns} {suspend}; exec "$@"', "sh")
 
 
-def _amend(container: Container, engine: Engine, launch: Launch) -> None:
-    uid, gid, _ = _account(engine)
-    files = amended_files(container.read, uid, gid, launch.env["HOME"])
-    if uid == 0:
-        files[_SITE_PIP_CONF] = _installing_for_user(container.read(_SITE_PIP_CONF))
-    container.write(files)
+def _until_reader_leaves(write: Write, container: Container, left: threading.Event) -> Write:
+    """Returns a `write` that stops the command once its reader has left, as in `run … | head`."""
+
+    def guarded(data: bytes) -> None:
+        try:
+            write(data)
+        except BrokenPipeError:
+            if not left.is_set():
+                left.set()
+                container.kill("SIGPIPE")
+
+    return guarded
 
 
-def _captured(container: Container, timeout: float | None) -> Captured:
+def _captured(container: Container, timeout: float) -> Captured:
     stdout, stderr, expired = bytearray(), bytearray(), threading.Event()
 
     def expire() -> None:
         expired.set()
         container.kill("SIGKILL")
 
-    timer = threading.Timer(timeout or threading.TIMEOUT_MAX, expire)
+    timer = threading.Timer(timeout, expire)
     timer.start()
     try:
         exit_code = container.finish(stdout.extend, stderr.extend)
@@ -190,7 +249,7 @@ def _captured(container: Container, timeout: float | None) -> Captured:
     )
 
 
-def _account(engine: Engine) -> tuple[int, int, list[int]]:
+def container_account(engine: Engine) -> tuple[int, int, list[int]]:
     """Who to be inside, so that new files belong to the user outside."""
     if sys.platform == "linux":
         # These engines map the container's root to the user.
@@ -201,12 +260,18 @@ def _account(engine: Engine) -> tuple[int, int, list[int]]:
 
 
 def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuRequest) -> Any:
-    _, _, groups = _account(engine)
+    _, _, groups = container_account(engine)
+    mounts = [
+        EngineMount(mount.target, str(mount.source), "bind", read_only=not mount.writable)
+        for mount in launch.mounts
+    ]
+    if launch.tmp:
+        mounts.append(EngineMount("/tmp", None, "volume"))  # It is on disk, and goes with the run.
+        mounts += [EngineMount(at, None, "tmpfs", read_only=True) for at in launch.tmp.read_only]
     return api.create_host_config(
-        mounts=[
-            Mount(mount.target, str(mount.source), "bind", read_only=not mount.writable)
-            for mount in launch.mounts
-        ],
+        mounts=mounts,
+        # A file written anywhere else would be lost, so the write had better fail.
+        read_only=True,
         group_add=groups,
         device_requests=gpus.device_requests or None,
         # Data loaders pass batches through /dev/shm. This is Linux's limit; Docker's is 64 MB.
@@ -221,15 +286,3 @@ def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuReques
         auto_remove=True,
         log_config=LogConfig(type="none"),
     )
-
-
-def _installing_for_user(pip_conf: bytes) -> bytes:
-    """Root may write to the prefix, so its pip would install into a container that is about to go.
-
-    Unlike PIP_USER, the prefix's pip.conf leaves virtual environments alone.
-    """
-    config, text = configparser.RawConfigParser(), io.StringIO()
-    config.read_string(pip_conf.decode())
-    config.read_dict({"install": {"user": "true"}})
-    config.write(text)
-    return text.getvalue().encode()

@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path, PurePosixPath
 
 from stackbuild.errors import InputError
-from stackbuild.holds import held
+from stackbuild.holds import Hold, held
 from stackbuild.image import places
 from stackbuild.image.model import Image
 from stackbuild.net import link
@@ -15,6 +15,7 @@ from stackbuild.net.machine import configured_pip_index
 from stackbuild.net.mirrors import VARIABLES, load_mirrors
 from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.host_files import BUNDLE_VARIABLES
+from stackbuild.runtime.private_tmp import PrivateTmp, plan_tmp
 from stackbuild.runtime.protocol import Mount, Request
 from stackbuild.runtime.sharing import HOME, OURS, guarded, workdir_for
 from stackbuild.settings import Settings
@@ -50,6 +51,12 @@ class Launch:
     env: dict[str, str]
     mounts: tuple[Mount, ...]
     """Outer ones first."""
+    tmp: PrivateTmp | None
+    """None if the user shares a folder at /tmp."""
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [mount.hold for mount in self.mounts if mount.hold]
 
 
 def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Settings) -> Launch:
@@ -77,9 +84,9 @@ def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Se
     by_target = {PurePosixPath(mount.target): mount for mount in mounts}  # The later one wins.
     ordered = tuple(by_target[target] for target in sorted(by_target))
     _make_mount_points(ordered)
-    return Launch(
-        found_or_127(image.name, request.command), workdir, {**env, **request.env}, ordered
-    )
+    tmp, ordered, workdir = plan_tmp(ordered, workdir)
+    command = found_or_127(image.name, request.command)
+    return Launch(command, workdir, {**env, **request.env}, ordered, tmp)
 
 
 def found_or_127(stack: str, command: tuple[str, ...]) -> tuple[str, ...]:

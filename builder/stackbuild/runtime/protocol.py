@@ -81,11 +81,17 @@ class Runtime(ABC):
 
     @abstractmethod
     def attach(self, request: Request) -> int:
-        """Run with this process's standard streams, passing on its signals."""
+        """Run with this process's standard streams, passing on its signals.
+
+        It returns when the command does. Background jobs go on, and keep the folders that they use.
+        """
 
     @abstractmethod
     def capture(self, request: Request, timeout: float | None) -> Captured:
-        """Run with no input, for at most `timeout` seconds."""
+        """Runs with no input, for at most `timeout` seconds.
+
+        With a timeout, what the command leaves running is killed. Without one it goes on.
+        """
 
     def gpu_problem(self, gpus: str = ALL) -> str | None:
         """Starts the driver inside the image. If that fails, the cause and its remedy."""

@@ -32,9 +32,11 @@ from stackbuild.runtime.gpus import (
     machine_has_gpu,
 )
 from stackbuild.runtime.host_files import amended_files
+from stackbuild.runtime.kept import KeptProcess
 from stackbuild.runtime.launch import Launch, plan_launch
-from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
-from stackbuild.runtime.signals import passable_signals, passing_signals, shell_code
+from stackbuild.runtime.private_tmp import PrivateTmp
+from stackbuild.runtime.protocol import Captured, Request, Runtime
+from stackbuild.runtime.signals import passable_signals, passing_signals
 from stackbuild.settings import Settings
 
 _HOST_NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
@@ -72,7 +74,7 @@ class Sandbox(Runtime):
                 cleanup.enter_context(passing_signals(lambda number: _pass_on(number, pid)))
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            return shell_code(bwrap.wait())
+            return bwrap.wait()
 
     def capture(self, request: Request, timeout: float | None) -> Captured:
         # Files, unlike pipes, cannot be held open by a process that the command left behind.
@@ -81,17 +83,19 @@ class Sandbox(Runtime):
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
         ):
             streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
-            with self._started(request, [], start_new_session=True, **streams) as (bwrap, _):
+            with self._started(request, [], apart=True, **streams) as (bwrap, _):
+                ended = False
                 try:
-                    exit_code = shell_code(bwrap.wait(timeout))
-                except subprocess.TimeoutExpired:
-                    exit_code = None
+                    ended = bwrap.ends_within(timeout)
                 finally:
-                    with suppress(ProcessLookupError):
-                        os.killpg(bwrap.pid, signal.SIGKILL)
+                    if timeout is not None:
+                        bwrap.signal_group(signal.SIGKILL)
+                    elif not ended:  # Ctrl-C, which background jobs ignore.
+                        bwrap.signal_group(signal.SIGINT)
+                    exit_code = bwrap.wait()
             stdout.seek(0)
             stderr.seek(0)
-            return Captured(exit_code, stdout.read(), stderr.read())
+            return Captured(exit_code if ended else None, stdout.read(), stderr.read())
 
     def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
         find_passthrough(driver_root(), request.gpus)
@@ -110,36 +114,39 @@ class Sandbox(Runtime):
     @contextmanager
     def _started(
         self, request: Request, prefix: Sequence[str], **popen: Any
-    ) -> Iterator[tuple["subprocess.Popen[bytes]", int]]:
+    ) -> Iterator[tuple[KeptProcess, int]]:
         """bwrap, and the process id of the command in it."""
         driver = self._passthrough(request.gpus)
         launch = plan_launch(request, self.image, self.stack_folder, self.settings)
         with temporary_folder(_on_disk()) as tmp:
-            mounts = (Mount(tmp, "/tmp", writable=True), *driver.files, *launch.mounts)
+            mounts = (*driver.files, *launch.mounts)
             launch = replace(launch, mounts=mounts, env={**launch.env, **driver.env, **request.env})
-            bwrap, pid = self._spawn(launch, driver, prefix, popen)
-            with bwrap:
-                yield bwrap, pid
+            yield self._spawn(launch, tmp, driver, prefix, popen)
 
     def _spawn(
-        self, launch: Launch, driver: Passthrough, prefix: Sequence[str], popen: dict[str, Any]
-    ) -> tuple["subprocess.Popen[bytes]", int]:
+        self,
+        launch: Launch,
+        tmp: Path,
+        driver: Passthrough,
+        prefix: Sequence[str],
+        popen: dict[str, Any],
+    ) -> tuple[KeptProcess, int]:
         files = amended_files(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
         for path in _HOST_NETWORK_FILES:
             with suppress(OSError):
                 files[path] = Path(path).read_bytes()
-        descriptors = {path: _in_memory(content) for path, content in files.items()}
+        descriptors = {path: _descriptor_of(content) for path, content in files.items()}
         # Not on the command line, where other users could read a proxy's password.
-        words = self._options(launch, driver, descriptors)
-        options = _in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
+        words = self._options(launch, tmp, driver, descriptors)
+        options = _descriptor_of(b"".join(os.fsencode(word) + b"\0" for word in words))
         info_reader, info_writer = os.pipe()
         inherited = [*descriptors.values(), options, info_writer]
         arguments = ["--args", str(options), "--info-fd", str(info_writer), "--", *prefix]
+        command = [*self.bwrap, *arguments, *launch.command]
+        holds = [self.hold, Hold(tmp), *launch.holds]
         with os.fdopen(info_reader, "rb") as info:
             try:
-                bwrap = subprocess.Popen(
-                    [*self.bwrap, *arguments, *launch.command], env={}, pass_fds=inherited, **popen
-                )
+                bwrap = KeptProcess(command, tmp, holds, pass_fds=inherited, **popen)
             finally:
                 for descriptor in inherited:
                     os.close(descriptor)
@@ -147,14 +154,22 @@ class Sandbox(Runtime):
             report = info.read()
         return bwrap, json.loads(report)["child-pid"] if report else bwrap.pid
 
-    def _options(self, launch: Launch, driver: Passthrough, files: dict[str, int]) -> Iterator[str]:
-        targets = [*_FRESH_FOLDERS, *files, *driver.links, *(m.target for m in launch.mounts)]
+    def _options(
+        self, launch: Launch, tmp: Path, driver: Passthrough, files: dict[str, int]
+    ) -> Iterator[str]:
+        in_tmp = launch.tmp or PrivateTmp()
+        links = {**driver.links, **in_tmp.links}
+        targets = [*_FRESH_FOLDERS, "/tmp", *files, *links, *(m.target for m in launch.mounts)]
         yield from image_options(self.root, {PurePosixPath(target) for target in targets})
         for folder, option in _FRESH_FOLDERS.items():
             yield from (*option, folder)
+        if launch.tmp:
+            yield from ("--bind", str(tmp), "/tmp")
+        for folder in in_tmp.read_only:
+            yield from ("--tmpfs", folder)
         for device in driver.devices:
             yield from ("--dev-bind", str(device.source), device.target)
-        for link, target in driver.links.items():
+        for link, target in links.items():
             yield from ("--symlink", target, link)
         for path, descriptor in files.items():
             yield from ("--ro-bind-data", str(descriptor), path)
@@ -165,7 +180,9 @@ class Sandbox(Runtime):
                 mount.target,
             )
         # A file written anywhere else would be lost, so the write had better fail.
-        yield from ("--remount-ro", "/", "--chdir", launch.workdir, "--die-with-parent")
+        for folder in ("/", *in_tmp.read_only):
+            yield from ("--remount-ro", folder)
+        yield from ("--chdir", launch.workdir, "--die-with-parent")
         for name, value in launch.env.items():
             yield from ("--setenv", name, value)
 
@@ -179,10 +196,12 @@ def _on_disk() -> str | None:
     return "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
 
 
-def _in_memory(content: bytes) -> int:
-    descriptor = os.memfd_create("stackbuild")
-    os.pwrite(descriptor, content, 0)
-    return descriptor
+def _descriptor_of(content: bytes) -> int:
+    """Returns an open, nameless file. conda's Python has no os.memfd_create."""
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        return os.dup(file.fileno())
 
 
 def _pass_on(number: signal.Signals, pid: int) -> None:

@@ -64,7 +64,7 @@ class InWsl(Runtime):
         pid_file = f"/run/stackbuild-{secrets.token_hex(8)}.pid"
         # Given a terminal, wsl.exe sends Ctrl-C on as a key. Without one it would die of it.
         with_keys = os.isatty(0) and in_foreground()
-        with self._started(request, pid_file, apart=not with_keys) as process:
+        with self._started(request, pid_file, None, apart=not with_keys) as process:
 
             def pass_on(number: signal.Signals) -> None:
                 name = number.name.removeprefix("SIG")
@@ -78,7 +78,7 @@ class InWsl(Runtime):
     def capture(self, request: Request, timeout: float | None) -> Captured:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             streams = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": stderr}
-            with self._started(request, None, apart=True, **streams) as process:
+            with self._started(request, None, timeout, apart=True, **streams) as process:
                 finished = ends_within(process, timeout)
             stdout.seek(0)
             stderr.seek(0)
@@ -118,7 +118,13 @@ class InWsl(Runtime):
 
     @contextmanager
     def _started(
-        self, request: Request, pid_file: str | None, *, apart: bool, **streams: Any
+        self,
+        request: Request,
+        pid_file: str | None,
+        timeout: float | None,
+        *,
+        apart: bool,
+        **streams: Any,
     ) -> Iterator[Process]:
         if request.gpus not in (ALL, NONE):
             self._require_gpus(request.gpus)
@@ -126,6 +132,7 @@ class InWsl(Runtime):
         with ExitStack() as cleanup:
             binds = [Bind(self._place_of(m, cleanup), m.target, m.writable) for m in request.mounts]
             plan = folders(self.account, cwd, binds) | {"pid_file": pid_file}
+            plan["keep_jobs"] = timeout is None
             plan |= surroundings(self.account, request, self.image)
             command = (*_PYTHON, *found_or_127(self.image.name, request.command))
             process = subprocess.Popen(

@@ -131,7 +131,7 @@ def supervise(plan: Plan, user: pwd.struct_passwd) -> int:
         start_new_session=captured,
         preexec_fn=become_user,
     )
-    with tied_to_stdin(child.pid) if captured else findable(plan["pid_file"]):
+    with tied_to_stdin(child.pid, plan["keep_jobs"]) if captured else findable(plan["pid_file"]):
         while child.poll() is None:
             got = signal.sigwaitinfo({*passed_on, signal.SIGCHLD})
             # The terminal sends its keys' signals to the command too, and they have no sender.
@@ -142,7 +142,7 @@ def supervise(plan: Plan, user: pwd.struct_passwd) -> int:
 
 
 @contextmanager
-def tied_to_stdin(group: int) -> Iterator[None]:
+def tied_to_stdin(group: int, keep_jobs: bool) -> Iterator[None]:
     """Killing wsl.exe kills nothing in a distro, but it does end the input."""
 
     def kill() -> None:
@@ -155,7 +155,8 @@ def tied_to_stdin(group: int) -> Iterator[None]:
 
     threading.Thread(target=watch, daemon=True).start()
     yield
-    kill()
+    if not keep_jobs:
+        kill()
 
 
 @contextmanager
