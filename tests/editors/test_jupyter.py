@@ -122,3 +122,26 @@ def test_a_later_start_is_offline_private_and_on_the_next_free_port(
                 if connection.status == psutil.CONN_LISTEN
             }
             assert listening == {(socket.AF_INET, "127.0.0.1")}
+
+
+@pytest.mark.parametrize("runtime", ["sandbox", "docker"])
+def test_what_is_deleted_goes_to_a_trash_folder_on_the_host(real_stack, tmp_path, runtime):
+    runtime_or_skip(runtime, real_stack)
+    (tmp_path / "data/raw").mkdir(parents=True)
+    (tmp_path / "data/raw/table.csv").write_text("1,2")
+    trash = tmp_path / "jupyter-trash"
+    with lab(real_stack, tmp_path, "--no-browser", f"--runtime={runtime}") as (_, ready):
+
+        def delete(path):
+            url = ready["url"].replace("/lab?", f"/api/contents/{path}?")
+            return requests.delete(url).status_code
+
+        for draft in ("first", "second"):
+            (tmp_path / "notes.txt").write_text(draft)
+            assert delete("notes.txt") == 204
+        assert (delete("data/raw"), delete("absent")) == (204, 404)
+        assert {path.name for path in tmp_path.iterdir()} == {"data", "jupyter-trash"}
+        assert sorted(path.read_text() for path in trash.glob("*/notes.txt")) == ["first", "second"]
+        assert [path.read_text() for path in trash.glob("*/data/raw/table.csv")] == ["1,2"]
+        assert delete("jupyter-trash") == 204
+        assert not trash.exists()

@@ -44,8 +44,7 @@ _OPTIONS = (
     # All stacks share this JupyterLab, and it is upgraded with stackbuild.
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    # A trash can in the stack's home is one that nobody would find.
-    "--FileContentsManager.delete_to_trash=False",
+    "--ServerApp.contents_manager_class=lab_trash.TrashingContentsManager",
 )
 
 

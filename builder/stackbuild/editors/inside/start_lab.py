@@ -12,6 +12,7 @@ if __name__ == "__main__":
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     from jupyterlab.labapp import LabApp
 
+    sys.path.append(str(Path(__file__).parent))  # For lab_trash, as -I leaves this folder out.
     # Kernels inherit these streams, and stdout is for stackbuild's result alone.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
