@@ -75,6 +75,7 @@ def build(
 ) -> int:
     """Lock a stack if needed, build its image, and audit and smoke-test it."""
     from stackbuild.cli.stacks import locked_stack
+    from stackbuild.image.roots import mend_root
     from stackbuild.image.store import Store
 
     if builder and (offline or brought):
@@ -87,6 +88,7 @@ def build(
         if not (no_test or builder):
             _check_runtime(locked, brought, store, settings, terminal)
         image = build_image(locked, builder, labels, store, settings, terminal, brought)
+        mend_root(store, image, terminal)
         checks = [] if no_test else _check_build(image, builder, store, settings, terminal)
     tested = bool(checks) and not any(check.name == _UNTESTED for check in checks)
     if as_json:

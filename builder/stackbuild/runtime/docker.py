@@ -286,3 +286,6 @@ def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuReques
         auto_remove=True,
         log_config=LogConfig(type="none"),
     )
+
+
+_account = container_account

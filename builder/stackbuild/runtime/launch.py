@@ -39,7 +39,8 @@ WITH_GPUS = {
 GPU_CHOICE = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 # $0 is the stack's name. Each runtime has its own words and exit code for a missing command.
-_EXEC = """command -v -- "$1" >/dev/null && exec "$@"
+_EXEC = f"""[ ! -r {places.ACTIVATE} ] || . {places.ACTIVATE}
+command -v -- "$1" >/dev/null && exec "$@"
 printf 'stackbuild: %s: command not found in %s\\n' "$1" "$0" >&2
 exit 127"""
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from stackbuild.holds import Hold, temporary_folder
 from stackbuild.image.model import Image
-from stackbuild.image.roots import held_root
+from stackbuild.image.roots import held_root, mend_root
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.runtime.bubblewrap import add_mount_points, image_options
@@ -74,7 +74,11 @@ class Sandbox(Runtime):
                 cleanup.enter_context(passing_signals(lambda number: _pass_on(number, pid)))
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            return bwrap.wait()
+            exit_code = bwrap.wait()
+        # Starting checks only a sample of the stack's files, so a failure may come from another.
+        if exit_code and mend_root(self.store, self.image, self.reporter):
+            self.reporter.note("That may be why the command failed. Run it again.")
+        return exit_code
 
     def capture(self, request: Request, timeout: float | None) -> Captured:
         # Files, unlike pipes, cannot be held open by a process that the command left behind.
@@ -184,7 +188,9 @@ class Sandbox(Runtime):
             yield from ("--remount-ro", folder)
         yield from ("--chdir", launch.workdir, "--die-with-parent")
         for name, value in launch.env.items():
-            yield from ("--setenv", name, value)
+            # The image's own text is UTF-8, whatever this machine's locale is.
+            is_own = value == self.image.env.get(name)
+            yield from ("--setenv", name, os.fsdecode(value.encode()) if is_own else value)
 
     def _read(self, path: str) -> bytes:
         file = self.root / path.lstrip("/")

@@ -16,7 +16,7 @@ from stackbuild.image.store import Store
 from stackbuild.lock.build_system import BuildSystem
 from stackbuild.progress import Reporter
 from stackbuild.runtime.container import Container
-from stackbuild.runtime.docker import container_account
+from stackbuild.runtime.docker import _account as container_account
 from stackbuild.settings import Settings
 from stackbuild.ship.engine import session
 from stackbuild.wheels.runner import WORK
