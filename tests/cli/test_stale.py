@@ -121,6 +121,15 @@ def test_a_lock_without_a_code_hash_is_compared_with_its_wheel(machine):
     assert code_in(lab, lab.build("paper")) == "VALUE = 2\n"
 
 
+def test_a_wheel_that_a_file_url_names_is_watched_too(machine):
+    lab = machine()
+    path = wheel("mine", files={"mine/__init__.py": "VALUE = 1"}).write(lab.folder)
+    lab.build("paper", BASE + f"pip: ['mine @ {path.as_uri()}']\n")
+    assert is_current(lab.folder)
+    wheel("mine", files={"mine/__init__.py": "VALUE = 2"}).write(lab.folder)
+    assert code_in(lab, lab.build("paper")) == "VALUE = 2"
+
+
 def test_large_data_is_not_copied_for_the_build(tmp_path, monkeypatch):
     project = tmp_path / "project"
     for name in ("data/a/0.jpg", "assets/big.bin", "mine/big.py", "model.pt"):

@@ -13,6 +13,8 @@ from stackbuild.units import in_bytes
 if TYPE_CHECKING:
     from stackbuild.image.model import Image
 
+_TRIAL_SECONDS = 5
+
 name_option = click.option("--name", help="What to call it here. By default, the stack's own name.")
 plain_http_option = click.option(
     "--plain-http", is_flag=True, help="Reach the registry without TLS, on a network you trust."
@@ -100,6 +102,7 @@ def _pull(
         name = receive(arrival_of(offer, reference, store), chosen, store, reporter)
         if lacking := puller.lacking(offer):
             reporter.note(f"Downloading {in_bytes(lacking)} of {in_bytes(offer.image.size)}")
+            _warn_if_nothing_runs(settings, reporter)
         earlier = next((image for image in store.images() if image.name == name), None)
         image = puller.complete(offer, name)
         settle_home(store, image, reporter)
@@ -109,6 +112,14 @@ def _pull(
             "Your files in the stack stay."
         )
     return image, puller.moved
+
+
+def _warn_if_nothing_runs(settings: Settings, reporter: Reporter) -> None:
+    from stackbuild.doctor.readiness import docker_readiness, sandbox_readiness
+
+    sandbox = sandbox_readiness(settings, _TRIAL_SECONDS)
+    if sandbox and sandbox.ready is False and docker_readiness().ready is False:
+        reporter.warn(f"No stack can run here yet. {sandbox.detail}\n{sandbox.fix}")
 
 
 COMMANDS = (push, pull)

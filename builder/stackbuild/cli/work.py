@@ -106,12 +106,17 @@ def open_stack(
 ) -> "Runtime":
     """For WSL, STACK may also be a distro, or a stack whose image the store lacks."""
     from stackbuild.cli.stacks import built_image, image_name
+    from stackbuild.image.owners import owner_of
     from stackbuild.runtime.select import candidates, open_runtime
 
     uses_wsl = "wsl" in candidates(runtime)
     if not uses_wsl or store.find(name := image_name(stack, store)):
         image = built_image(stack, store, reporter, is_exact=is_exact)
-        return open_runtime(runtime, store, image, settings, reporter)
+        started = open_runtime(runtime, store, image, settings, reporter)
+        is_behind = started.image.digest != image.digest  # Only a distro can be.
+        if is_behind and (owner := owner_of(store, image.name)) and owner.recipe_file:
+            raise _stale_distro(image.name, stack)
+        return started
 
     from stackbuild.runtime.wsl import not_installed, open_distro
 
@@ -132,11 +137,12 @@ def _check_distro(opened: "Runtime", stack: str, store: "Store") -> None:
 
     path = recipe_behind(stack, store)
     if is_file(path) and recipe_of(path, store).fingerprint() != opened.lock().recipe_fingerprint:
-        raise StackbuildError(
-            "image-stale",
-            f"The distro of {opened.image.name} was not built from {path} as it is now.",
-            f"Run `stackbuild wsl update {stack}`.",
-        )
+        raise _stale_distro(opened.image.name, stack)
+
+
+def _stale_distro(name: str, stack: str) -> StackbuildError:
+    message = f"The distro of {name} was not built from its recipe as it is now."
+    return StackbuildError("image-stale", message, f"Run `stackbuild wsl update {stack}`.")
 
 
 class _EndsAtCommand(click.Command):

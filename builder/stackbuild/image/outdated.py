@@ -2,7 +2,7 @@
 
 from stackbuild.image.model import Image
 from stackbuild.image.store import Store
-from stackbuild.lock.current import with_found_lock
+from stackbuild.lock.current import has_current_wheels, with_found_lock
 from stackbuild.lock.file import read_lock
 from stackbuild.recipe.model import Recipe
 
@@ -15,15 +15,15 @@ def change_since(image: Image, recipe: Recipe, store: Store, *, received: bool) 
     built = store.lock_of(image)
     if built.recipe_fingerprint != recipe.fingerprint():
         return str(recipe.path)
-    if any(requirement.folder for requirement in recipe.pip):
+    wheels = recipe.wheels_folder
+    if any(x.source == "local" for x in built.wheels) and any(x.local_path for x in recipe.pip):
         from stackbuild.image.carried import carried_by
-        from stackbuild.lock.folders import has_current_code
 
+        # The image's own copies, since `lock` may have replaced those beside the recipe.
         carried = carried_by(store, image).wheels_folder
-        if not has_current_code(
-            built, recipe, carried if carried.exists() else recipe.wheels_folder
-        ):
-            return f"The local code that {recipe.path} installs"
+        wheels = carried if carried.exists() else wheels
+    if not has_current_wheels(built, recipe, wheels):
+        return f"The local code or a hash that {recipe.path} names"
     path = with_found_lock(recipe, store.home).lock_path
     if received or not path.exists():
         return None

@@ -28,16 +28,21 @@ def is_locked(recipe: Recipe) -> bool:
     """Returns whether the recipe has a lock, and neither it nor its local code changed since."""
     if not _has_fingerprint(recipe):
         return False
-    if not (recipe.hashed_constraints or any(x.folder or x.hashes for x in recipe.pip)):
+    if not _has_more_inputs(recipe):
+        return True
+    return has_current_wheels(read_lock(recipe.lock_path), recipe, recipe.wheels_folder)
+
+
+def has_current_wheels(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
+    """Returns whether the lock fits what no fingerprint covers: local code and `--hash` options."""
+    if not _has_more_inputs(recipe):
         return True
     # Slow to load, and seldom needed.
     from stackbuild.lock.folders import has_current_code
     from stackbuild.lock.hashes import hash_mismatch
 
-    lock = read_lock(recipe.lock_path)
-    if hash_mismatch(recipe, lock.python, lock.wheels):
-        return False
-    return has_current_code(lock, recipe, recipe.wheels_folder)
+    has_hashes = not hash_mismatch(recipe, lock.python, lock.wheels)
+    return has_hashes and has_current_code(lock, recipe, wheels_folder)
 
 
 def matching_lock(recipe: Recipe) -> Lock | None:
@@ -77,7 +82,7 @@ def lock_if_needed(
     check_before_locking(recipe)
     is_stale = recipe.lock_path.exists()
     state = "no longer matches" if is_stale else "does not exist yet for"
-    changed = "the local code of " if _has_fingerprint(recipe) else ""
+    changed = "the local code or hashes of " if _has_fingerprint(recipe) else ""
     problem = f"{recipe.lock_path.name} {state} {changed}{recipe.path.name}."
     if settings.offline:
         hint = f"Locking needs the network: run `stackbuild lock {recipe.path}` while online."
@@ -132,6 +137,10 @@ def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
         if path := next(filter(Path.exists, places), None):
             yield read_lock(path)
         recipe = recipe.parent
+
+
+def _has_more_inputs(recipe: Recipe) -> bool:
+    return bool(recipe.hashed_constraints) or any(x.local_path or x.hashes for x in recipe.pip)
 
 
 def _has_fingerprint(recipe: Recipe) -> bool:

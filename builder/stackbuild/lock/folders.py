@@ -64,7 +64,7 @@ def with_code_hashes(lock: Lock, recipe: Recipe, started: float) -> Lock:
 
 
 def has_current_code(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
-    """Returns whether each wheel built from a folder still matches one of the recipe's folders."""
+    """Returns whether the lock's local wheels still match the recipe's folders and files."""
 
     def matches(wheel: LockedFile, project: Path) -> bool:
         try:
@@ -77,17 +77,27 @@ def has_current_code(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
             files = project_files.sources_of(project, _members(archive))
         return _origin(project, files) == wheel.origin
 
+    # The fingerprint covers a file that a path names, but not one that a `file:` URL names.
+    by_url = (entry.local_path for entry in recipe.pip if not entry.path)
+    if any(path and is_file(path) and _has_changed(path, lock) for path in by_url):
+        return False
     projects = _projects(recipe)
-    return not projects or all(any(matches(w, x) for x in projects) for w in folder_wheels(lock))
+    return not projects or all(any(matches(w, x) for x in projects) for w in _folder_wheels(lock))
 
 
-def folder_wheels(lock: Lock) -> list[LockedFile]:
-    """Returns the lock's wheels that were built from local folders."""
+def _folder_wheels(lock: Lock) -> list[LockedFile]:
     return [wheel for wheel in lock.wheels if (wheel.origin or "").partition(" ")[0] == _FOLDER]
 
 
 def _projects(recipe: Recipe) -> list[Path]:
-    return [folder for requirement in recipe.pip if (folder := requirement.folder)]
+    return [path for entry in recipe.pip if (path := entry.local_path) and path.is_dir()]
+
+
+def _has_changed(file: Path, lock: Lock) -> bool:
+    """Returns whether the lock has another wheel or sdist of this file's name."""
+    sdist = f"sdist {file.name} "
+    same = [x for x in lock.wheels if x.filename == file.name or (x.origin or "").startswith(sdist)]
+    return any(content_hash(file) not in f"{x.sha256} {x.origin}" for x in same)
 
 
 def _provisional(project: Path) -> str:

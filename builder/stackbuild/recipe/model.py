@@ -28,14 +28,13 @@ class PipRequirement:
     """From `--hash`, as `sha256:HEX`. If there are any, the package's file must have one."""
 
     @property
-    def folder(self) -> Path | None:
-        """Returns the local project folder, whether a path or a `file:` URL names it."""
-        path = self.path
+    def local_path(self) -> Path | None:
+        """Returns the local file or folder, whether a path or a `file:` URL names it."""
         if url := re.search(r"(?:^|@ ?)file:(?://[^/]*)?([^\s#?]+)", self.text):
             from urllib.request import url2pathname  # Slow to load.
 
-            path = Path(url2pathname(url[1]))
-        return path if path and path.is_dir() else None
+            return Path(url2pathname(url[1]))
+        return self.path
 
     def identity(self) -> list[str]:
         """Returns what the fingerprint covers. A folder's code is hashed in its wheel's origin."""
