@@ -18,6 +18,7 @@ from stackbuild.image.labels import standard_labels
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.store import Store, hex_of
 from stackbuild.lock.model import Lock
+from stackbuild.masking import mask_in_messages
 from stackbuild.net.link import Proxy, as_variables, load_proxy, trusted_authorities
 from stackbuild.net.mirrors import Mirrors, redact
 from stackbuild.progress import Reporter, counted
@@ -49,6 +50,7 @@ def build_with_docker(
     labels: Mapping[str, str] | None = None,
 ) -> Image:
     name = name or lock.name
+    mask_in_messages(index or "")  # pip prints it, and a failed build's output is shown.
     with (
         engine.session(f"build {name}") as api,
         temporary_folder() as context,

@@ -23,7 +23,7 @@ def activate() -> None:
     if any(name.startswith(_READ_AT_START) for name in changed) and _can_start_again():
         with open("/proc/self/cmdline", "rb") as file:
             arguments = file.read().split(b"\0")[1:-1]
-        os.execv(sys.executable, [sys.executable, *arguments])
+        os.execv(sys.executable, [os.fsencode(sys.executable), *arguments])
 
 
 def _can_start_again() -> bool:
