@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -15,8 +15,8 @@ from support.packages import conda, deb
 from support.wsl import Windows, programs
 
 FOR_UPDATES = (
-    "basename comm cp cut date dirname echo find flock grep gzip mkdir mktemp mv nproc rm sed sort "
-    "sync tar tr uniq xargs"
+    "chown comm cp cut date dirname echo find flock grep gzip join ln mkdir mktemp mv nproc "
+    "readlink realpath rm rmdir sed sort stat sync tar tr uniq xargs"
 )
 # It is the test command's interpreter, so it answers in that command's place.
 PYTHON = """#!/bin/sh
@@ -72,12 +72,14 @@ def store(tmp_path):
 def tiny(store):
     """Puts a stack into the store. It has this machine's shell, and no real Python."""
 
-    def build(name="tiny", *, files=None, cuda=None, cudnn=None, updatable=False):
-        lock = _lock(name, cuda, cudnn)
+    def build(
+        name="tiny", *, files=None, cuda=None, cudnn=None, updatable=False, prefix=None, run=()
+    ):
+        lock = replace(_lock(name, cuda, cudnn), run=run)
         ours = {f"{places.SYSTEM_COMMANDS}/python": PYTHON, places.LOCK: lock_to_json(lock)}
         tools = programs("sh cat " + FOR_UPDATES * updatable)
         stack = {path: text.encode() for path, text in (ours | (files or {})).items()}
-        layers = [store.add_layer(_writing(part)) for part in (tools, stack)]
+        layers = [store.add_layer(_writing(part)) for part in (tools, prefix, stack) if part]
         return store.save(name, {"architecture": "amd64", "os": "linux"}, layers)
 
     return build

@@ -128,6 +128,39 @@ def test_update_changes_the_stack_and_keeps_the_users_files(wsl, windows, tiny):
     assert started(windows) == {"Lab"}
 
 
+@pytest.mark.parametrize("later", [{}, {"/opt/stack/new": "2"}], ids=["same image", "new image"])
+def test_one_update_undoes_a_pip_install_over_the_stack(wsl, windows, tiny, later):
+    site = "lib/python3.8/site-packages"
+    six = {f"/opt/stack/{site}/{name}": b"1.17" for name in ("six.py", "six-1.17.dist-info/RECORD")}
+    tiny(prefix=six, updatable=True)
+    assert wsl("install", "tiny").returncode == 0
+    prefix, local = windows.root("tiny") / "opt/stack", windows.root("tiny") / HOME[1:] / ".local"
+    (local / site / "six-1.12.dist-info").mkdir(parents=True)
+    (local / site / "six-1.12.dist-info/RECORD").write_text("six.py,,\n")
+    (local / site / "six.py").write_text("1.12")
+    tiny(prefix=six, files=later, updatable=True)
+    assert wsl("update", "tiny", "--json").json["changed"] is bool(later)
+    assert list((local / site).iterdir()) == []
+
+    (prefix / site / "six.py").write_text("1.12.0")
+    tiny(prefix=six, updatable=True)
+    assert wsl("update", "tiny", "--json").json["changed"] is True
+    assert (prefix / site / "six.py").read_text() == "1.17"
+    [kept] = prefix.parent.glob(f"stack-set-aside-*/{site}/six.py")
+    assert kept.read_text() == "1.12.0"
+    assert wsl("update", "tiny", "--json").json["changed"] is False
+
+
+def test_update_asks_before_it_applies_part_of_new_run_steps(wsl, tiny):
+    tiny(updatable=True)
+    assert wsl("install", "tiny").returncode == 0
+    tiny(updatable=True, run=("make install",))
+    assert wsl("update", "tiny", "--json").code == "needs-consent"
+    assert wsl("update", "tiny", "--yes", "--json").json["changed"] is True
+    tiny(updatable=True, run=("make install",), files={"/opt/stack/new": "2"})
+    assert wsl("update", "tiny", "--json").json["changed"] is True
+
+
 def test_update_needs_room_for_what_it_sends(wsl, windows, tiny, double_click, monkeypatch):
     def leave_free(size):
         monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=size))

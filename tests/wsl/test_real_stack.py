@@ -42,9 +42,17 @@ def test_install_work_update_and_remove(wsl, windows, recipe):
     package = Path(wheel("hello").write(windows.drive("d"))).name
     inside(f"pip install --quiet --no-index /mnt/d/{package}; echo mine > 论文.txt")
 
+    hiding = Path(wheel("tabulate", "0.0.1").write(windows.drive("d"))).name
+    inside(f"pip install --quiet --no-index /mnt/d/{hiding}")
+    assert wsl("update", catalogue()["tf-2.8-cpu"], "--json").json["changed"] is False
+    (windows.root("lab") / "etc/apt/sources.list").write_text("")  # apt must stay off the network.
+
     updated = wsl("update", recipe, "--name", "lab", "--yes", "--json")
     assert updated.returncode == 0, updated
-    assert updated.json["notes"] == ["This distro is now lab.", "Your pip installs stay: hello"]
+    done, replaced, staying = updated.json["notes"]
+    assert (done, staying) == ("This distro is now lab.", "Your pip installs stay: hello")
+    assert "replace what pip had installed of: tabulate." in replaced
+    assert inside("python -c 'import tabulate; print(tabulate.__file__)'").startswith("/opt/stack/")
     kept = inside("cat 论文.txt; python -c 'import tabulate, hello; print(hello.__file__)'")
     assert kept.startswith(f"mine\n{HOME}/.local/lib/")
     assert [one["digest"] for one in wsl("list", "--json").json] == [updated.json["digest"]]

@@ -1,11 +1,12 @@
 """The steps of `wsl update`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stackbuild.cli.wsl_install import gpu_serves
 from stackbuild.cli.wsl_sources import Source
 from stackbuild.errors import InputError, StackbuildError
+from stackbuild.image.model import Image
 from stackbuild.image.store import Store
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings
@@ -14,11 +15,16 @@ from stackbuild.ship.wsl.update import update_to
 from stackbuild.verify.check import Check
 from stackbuild.wsl.distros import Distro, installed
 from stackbuild.wsl.failures import known
-from stackbuild.wsl.inside import apply_update, smoke_test
+from stackbuild.wsl.inside import apply_update, check_unchanged, smoke_test
 from stackbuild.wsl.locations import default_parent
 from stackbuild.wsl.machine import usable_wsl
 from stackbuild.wsl.ownership import ours, registered
 from stackbuild.wsl.survey import known_location, record
+
+_NEW_STEPS = (
+    "The recipe's `run:` steps differ from the distro's. An update carries only what they wrote in "
+    "/opt and /usr/local; `stackbuild wsl install --name NEW` makes a distro with all of it."
+)
 
 
 @dataclass(frozen=True)
@@ -46,17 +52,34 @@ class Updater:
         with store.in_use():
             image = source.image()
             name, marker = self._target(name, image.name, agreed)
-            lock, notes = store.lock_of(image), []
-            if changed := marker.digest != image.digest:
+            lock, notes = store.lock_of(image), None
+            if marker.digest == image.digest:
+                if (notes := check_unchanged(self._wsl, name, lock.python)) is None:
+                    marker = replace(marker, layers=())
+            elif lock.run and lock.run != marker.run:
+                self._consent(_NEW_STEPS)
+            changed = notes is None
+            if notes is None:
                 with self._reporter.stage(f"updating {name}"):
-                    update = update_to(store, image, marker, self._reporter)
-                    self._check_room(name, update.size_unpacked)
-                    notes = apply_update(self._wsl, name, update.chunks)
+                    notes = self._apply(store, image, name, marker)
         distro = record(self._wsl, self._settings, name, ours(self._wsl, name)[1])
         expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
         with self._reporter.stage("smoke test"):
             checks = smoke_test(self._wsl, name, require_gpu=expects_gpu)
         return Updated(distro, changed, notes, checks)
+
+    def _apply(self, store: Store, image: Image, name: str, marker: Marker) -> list[str]:
+        update = update_to(store, image, marker, self._reporter)
+        self._check_room(name, update.size_unpacked)
+        try:
+            return apply_update(self._wsl, name, update.chunks)
+        except StackbuildError as error:
+            # The distro forgets its layers when it finds that one of their files was changed.
+            is_retried = error.code == "update-failed" and marker.layers
+            if not is_retried or (marker := ours(self._wsl, name)[1]).layers:
+                raise
+        self._reporter.note(f"Some of the stack's files were changed in {name}, so all are sent.")
+        return self._apply(store, image, name, marker)
 
     def _check_room(self, name: str, size: int) -> None:
         """On Windows' drive, since a distro's own disk claims a terabyte."""

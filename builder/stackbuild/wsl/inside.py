@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from stackbuild.errors import StackbuildError
 from stackbuild.ship.wsl.places import COMPILE_COMMAND, TEST_COMMAND
-from stackbuild.ship.wsl.update import UPDATE_COMMAND
+from stackbuild.ship.wsl.update import ALTERED, CHECK_COMMAND, UPDATE_COMMAND, check_script
 from stackbuild.verify.check import Check
-from stackbuild.wsl.exe import Wsl, quoted
+from stackbuild.wsl.exe import Finished, Wsl, quoted
 
 
 def compile_sources(wsl: Wsl, name: str) -> None:
@@ -37,6 +37,20 @@ def smoke_test(wsl: Wsl, name: str, *, require_gpu: bool) -> list[Check]:
 def apply_update(wsl: Wsl, name: str, chunks: Iterable[bytes]) -> list[str]:
     """What the update has to say, such as what became of the user's pip installs."""
     ran = wsl.feed(wsl.argv(name, UPDATE_COMMAND, user="root", cwd="/"), chunks, None)
+    return _notes(wsl, name, ran)
+
+
+def check_unchanged(wsl: Wsl, name: str, python: str) -> list[str] | None:
+    """Sets aside pip installs that hide the stack, and returns the notes on that.
+
+    Returns None if the stack's own files were changed, which takes an update to undo.
+    """
+    command = wsl.argv(name, [*CHECK_COMMAND, python], user="root", cwd="/")
+    ran = wsl.feed(command, [check_script()], None)
+    return None if ran.returncode == ALTERED else _notes(wsl, name, ran)
+
+
+def _notes(wsl: Wsl, name: str, ran: Finished) -> list[str]:
     if failure := wsl.failure(ran.returncode, ran.stdout, name=name):
         raise failure
     if ran.returncode:

@@ -9,7 +9,7 @@ from stackbuild.ship.wsl import places
 from stackbuild.ship.wsl.marker import marker_from_json
 from stackbuild.ship.wsl.update import UPDATE_COMMAND, update_to
 from support.distro import Distro, exported, needs_distro, stack_of
-from support.packages import Symlink
+from support.packages import Symlink, deb
 
 pytestmark = [pytest.mark.real, needs_distro]
 
@@ -28,6 +28,11 @@ def packages(name):
         "opt/stack/bin/shared": name.encode(),
         f"opt/stack/bin/{name}": b"",
         f"opt/stack/{SITE}/numpy-1.0.dist-info/METADATA": b"",
+        f"opt/stack/{SITE}/numpy/__init__.py": b"",
+        f"opt/stack/{SITE}/tests/__init__.py": b"",
+        f"opt/stack/lib/lib{name}.so": Symlink("libcudnn.so.8"),
+        f"opt/stack/empty-{name}": 0o755,
+        "usr/local/bin/shared": Symlink("/opt/stack/bin/shared"),
         f"usr/local/bin/{name}": Symlink(f"/opt/stack/bin/{name}"),
     }
 
@@ -38,9 +43,11 @@ class Scene:
         # Beneath the stack and not in it, which saves reading it for each update.
         Distro.install(root, [store.blob_path(base.digest).read_bytes()])
         self.distro = Distro.install(root, [exported(store, self.stack("old"))])
+        (self.distro / "/usr/bin/apt-get").write_text("#!/bin/sh\nexit 100")  # No network here.
 
     def stack(self, name, *beneath, **lock_fields):
-        return stack_of(self.store, *beneath, CUDA, packages(name), name=name, **lock_fields)
+        fields = {"name": name, "base": (deb("mount").locked(),)} | lock_fields
+        return stack_of(self.store, *beneath, CUDA, packages(name), **fields)
 
     @property
     def marker(self):
@@ -51,6 +58,20 @@ class Scene:
 
     def apply(self, stream, **options):
         return self.distro.run(*UPDATE_COMMAND, uid=0, stdin=stream, **options)
+
+    def update(self, image):
+        done = self.apply(self.stream(image))
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    def set_aside(self, folder="/opt"):
+        """Returns the files, links and empty folders that were set aside, by their paths there."""
+        return {
+            str(path.relative_to(aside)): path
+            for aside in (self.distro / folder).glob("stack-set-aside-*")
+            for path in aside.rglob("*")
+            if path.is_symlink() or path.is_file() or not any(path.iterdir())
+        }
 
     def assert_is(self, image):
         name, distro = image.name, self.distro
@@ -69,7 +90,7 @@ def scene(debian, tmp_path):
 
 def test_the_stack_changes_and_what_is_the_users_stays(scene):
     distro, new = scene.distro, scene.stack("new", scene.base)
-    distro.output(f"cd; echo work > thesis; mkdir -p .local/{SITE}/numpy-2.dist-info")
+    distro.output(f"cd; echo work > thesis; mkdir -p .local/{SITE}/mine-2.dist-info")
     distro.output(
         "echo friend:x:1001:1001::/:/bin/sh >> /etc/passwd; echo >> /var/lib/dpkg/status\n"
         f"cd /opt/stack; echo mine > notes; mkdir {SITE}/Py_YAML-6.dist-info\n"
@@ -89,12 +110,111 @@ def test_the_stack_changes_and_what_is_the_users_stays(scene):
     assert not (distro / "/usr/local/bin/old").is_symlink()
     (aside,) = (distro / "/opt").glob("stack-set-aside-*")
     assert {path.name for path in aside.rglob("*") if path.is_file()} == {"notes", "METADATA"}
-    for words in (aside.name, "pip install py-yaml\n", "stay: numpy", "pip uninstall numpy"):
+    for words in (aside.name, "pip install py-yaml\n", "stay: mine\n"):
         assert words in done.stdout
 
-    done = scene.apply(scene.stream(scene.stack("newer", python="3.9")))
-    assert "python3.9 does not see what pip put in" in done.stdout
+    newer = scene.stack("newer", {"opt/stack/lib/python3.9/site-packages": 0o755}, python="3.9")
+    done = scene.apply(scene.stream(newer))
+    lost = f"python3.9 does not see what pip put in {places.HOME}/.local/{SITE}."
+    assert f"{lost} To get it back: pip install mine\n" in done.stdout
     assert list((distro / "/opt").glob("stack-set-aside-*")) == [aside]
+
+
+@pytest.mark.parametrize("lists_its_links", [True, False])
+def test_no_link_folder_or_file_of_the_users_is_lost(scene, lists_its_links):
+    distro, new = scene.distro, scene.stack("new", {"usr/local/share/tool/data": b"ours"})
+    if not lists_its_links:  # As the first release made distros.
+        distro.output(f"rm {places.LINK_INVENTORY} {places.OUTSIDE_INVENTORY}", uid=0)
+    distro.output(
+        """cd /opt/stack; mkdir results; echo mine > notes
+        ln -s /mnt/d/sets data; ln -s notes latest; ln -s /home/stack/mine bin/new
+        cd lib; ln -s libcudnn.so.7 'a chain'; cp -a libcudnn.so.8 libcudnn.so.7
+        cd /usr/local/bin; ln -s /opt/stack/bin/old alias; ln -sf /usr/bin/true shared
+        echo script > new; mkdir -p ../share; echo file > ../share/tool
+        echo 'export MINE=1' >> /etc/profile.d/stackbuild.sh""",
+        uid=0,
+    )
+    said = scene.update(new)
+
+    scene.assert_is(new)
+    staying = {
+        "/opt/stack/data": "/mnt/d/sets",
+        "/opt/stack/lib/a chain": "libcudnn.so.7",
+        "/opt/stack/lib/libcudnn.so.7": "libcudnn.so.8.1",
+        "/usr/local/bin/alias": "/opt/stack/bin/old",
+    }
+    assert {path: str((distro / path).readlink()) for path in staying} == staying
+    assert not (distro / "/usr/local/bin/old").is_symlink()
+    aside = scene.set_aside()
+    in_the_way = ["/usr/local/bin/new", "/usr/local/bin/shared", "/usr/local/share/tool"]
+    expected = {"results", "notes", "latest", "bin/new", "etc/profile.d/stackbuild.sh"}
+    expected |= {path[1:] for path in in_the_way} | (set() if lists_its_links else {"empty-old"})
+    assert set(aside) == expected
+    assert all(path in said for path in in_the_way)
+    assert aside["latest"].read_text() == "mine\n"
+    assert aside["usr/local/bin/new"].read_text() == "script\n"
+    assert aside["etc/profile.d/stackbuild.sh"].read_text().endswith("export MINE=1\n")
+
+    scene.update(scene.stack("old"))
+    assert set(scene.set_aside()) == expected
+    assert {path: str((distro / path).readlink()) for path in staying} == staying
+    assert not (distro / "/usr/local/share/tool/data").exists()
+
+
+NUMPY = "mkdir numpy; echo old > numpy/__init__.py; echo old > ../../../bin/f2py"
+RECORD = "printf '%s,,\\r\\n' numpy/__init__.py ../../../bin/f2py ../../../../thesis gone.py >"
+
+
+@pytest.mark.parametrize(
+    ("metadata", "script"),
+    [
+        ("numpy-2.dist-info", f"{NUMPY}; mkdir $0; {RECORD} $0/RECORD"),
+        ("numpy_mkl-2.dist-info", f"{NUMPY}; mkdir $0; {RECORD} $0/RECORD"),
+        (
+            "numpy-2-py3.8.egg-info",
+            f"{NUMPY}; mkdir $0\n"
+            "printf '../%s\\n' numpy/__init__.py ../../../bin/f2py > $0/installed-files.txt",
+        ),
+        ("numpy.egg-link", "printf '/src/numpy\\n.' > $0; echo /src/numpy >> easy-install.pth"),
+    ],
+)
+def test_the_stacks_package_wins_over_one_that_pip_installed(scene, metadata, script):
+    local = f"{places.HOME}/.local"
+    scene.distro.output(
+        f"""cd; echo work > thesis; mkdir -p .local/bin .local/{SITE}; cd .local/{SITE}
+        mkdir mine-1.dist-info; echo tests/__init__.py,, > mine-1.dist-info/RECORD
+        echo /src/other > easy-install.pth
+        {script.replace("$0", metadata)}"""
+    )
+    said = scene.update(scene.stack("new"))
+
+    site = scene.distro / f"{local}/{SITE}"
+    assert {path.name for path in site.iterdir()} == {"mine-1.dist-info", "easy-install.pth"}
+    assert (site / "easy-install.pth").read_text() == "/src/other\n"
+    assert not (scene.distro / f"{local}/bin/f2py").exists()
+    assert (scene.distro / f"{places.HOME}/thesis").read_text() == "work\n"
+    aside = scene.set_aside(local)
+    assert any(metadata in path for path in aside)
+    if "link" not in metadata:
+        assert aside["bin/f2py"].read_text() == aside[f"{SITE}/numpy/__init__.py"].read_text()
+    assert {path.stat().st_uid for path in aside.values()} == {site.stat().st_uid}
+    assert "replace what pip had installed of: numpy" in said
+    assert "Your pip installs stay: mine\n" in said
+
+
+def test_debians_packages_are_brought_up_to_the_locks(scene, tmp_path):
+    base = (deb("mount").locked(), deb("sudo", "99").locked(), deb("absent", "99").locked())
+    stream = scene.stream(new := scene.stack("new", base=base))
+    (apt := tmp_path / "apt-get").touch(0o755)
+    apt.write_text('#!/bin/sh\necho "$@" > /tmp/asked')
+    (dpkg := tmp_path / "dpkg").touch(0o755)
+    dpkg.write_text('#!/bin/sh\n[ "$1" = --configure ] || exec real-dpkg "$@"')
+    (scene.distro / "/usr/bin/real-dpkg").hardlink_to(scene.distro / "/usr/bin/dpkg")
+    offline = scene.apply(stream, mounts={"/usr/bin/dpkg": dpkg})
+    assert "those lack Debian's fixes" in offline.stdout
+    scene.assert_is(new)
+    scene.apply(stream, mounts={"/usr/bin/dpkg": dpkg, "/usr/bin/apt-get": apt})
+    assert (scene.distro / "/tmp/asked").read_text().endswith(" --only-upgrade -- sudo\n")
 
 
 def test_bytecode_is_kept_for_unchanged_files_and_the_compiler_gets_the_rest(scene, tmp_path):

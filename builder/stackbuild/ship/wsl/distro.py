@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stackbuild.errors import StackbuildError
 from stackbuild.image.model import Image
-from stackbuild.image.places import LOCK, PREFIX, SYSTEM_LIBRARIES
+from stackbuild.image.places import LOCK, SYSTEM_LIBRARIES
 from stackbuild.image.store import Store
 from stackbuild.lock.file import lock_from_json
 from stackbuild.lock.model import Lock
@@ -15,6 +15,7 @@ from stackbuild.progress import Reporter
 from stackbuild.ship.wsl import places
 from stackbuild.ship.wsl.entries import file, folder, text_of
 from stackbuild.ship.wsl.flatten import parents, survivors
+from stackbuild.ship.wsl.inventory import inventories, is_in_prefix
 from stackbuild.ship.wsl.marker import Marker, marker_to_json
 from stackbuild.ship.wsl.splice import Part, spliced
 from stackbuild.ship.wsl.survey import Entry, Survey, survey_image
@@ -39,13 +40,11 @@ class Contents:
 
 def check_installable(lock: Lock) -> None:
     """Locks from before there were distros lack Debian's mount."""
-    debs = (*lock.base, *lock.debian)
-    if all(deb.name != "mount" for deb in debs):
-        flag = " --security" * any(deb.source == "debian-security" for deb in debs)
+    if all(deb.name != "mount" for deb in (*lock.base, *lock.debian)):
         raise StackbuildError(
             "old-lock",
             f"{lock.name} was locked without Debian's mount, which WSL needs for Windows' drives.",
-            f"Run `stackbuild lock RECIPE{flag}`, which keeps its conda and PyPI versions, and "
+            "Run `stackbuild lock RECIPE`, which keeps its conda and PyPI versions, and "
             f"then `stackbuild build RECIPE`. RECIPE is the file or catalogue name of {lock.name}.",
         )
 
@@ -76,11 +75,12 @@ def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
         )
     lock = lock_from_json(text_of(present[LOCK]), f"image {image.name}")
     first = list(first_files(present, lock))
-    later = [*stack_files(image, lock), file(places.INVENTORY, inventory(present.values()))]
+    later = list(stack_files(image, lock))
+    later += inventories(present.values(), later)
     parts = _parts(surveys, [*first, *later, Entry(places.MARKER)])
     size = size_on_disk((*present.values(), *first, *later))
     whole = tuple(filter(None, map(holding, parts)))
-    marker = Marker(image.name, image.digest, size, lock.cuda, lock.python, whole)
+    marker = Marker(image.name, image.digest, size, lock.cuda, lock.python, whole, lock.run)
     return Contents(marker, lock, parts, first, later)
 
 
@@ -88,20 +88,9 @@ def size_on_disk(entries: Iterable[Entry]) -> int:
     return _DISK_BLOCK * sum(-(-entry.size // _DISK_BLOCK) or 1 for entry in entries)
 
 
-def inventory(entries: Iterable[Entry]) -> str:
-    """The prefix's files, as `find -printf '%s %Ts %P\\0'` run in it would give them."""
-    by_path = {entry.path: entry for entry in entries}
-    lines = []
-    for path, entry in by_path.items():
-        original = by_path.get(entry.target, entry) if entry.kind == tarfile.LNKTYPE else entry
-        if _is_in_prefix(entry) and original.is_file:
-            lines.append(f"{original.size} {original.mtime} {path.removeprefix(f'{PREFIX}/')}\0")
-    return "".join(lines)
-
-
 def holding(part: Part) -> str | None:
     """Names a part that lies wholly in the prefix. Equal names mean equal files."""
-    if not part.is_whole or not all(e.is_folder or _is_in_prefix(e) for e in part.entries):
+    if not part.is_whole or not all(e.is_folder or is_in_prefix(e) for e in part.entries):
         return None
     if any(entry.kind == tarfile.LNKTYPE for entry in part.entries):
         return None
@@ -124,11 +113,7 @@ def _parts(surveys: Sequence[Survey], above: Sequence[Entry]) -> list[Part]:
             return Part(survey, wanted)
         # TensorBoard replaces one script of TensorFlow's, which is no reason to pack all that anew.
         lost = ((n, entry) for n, entry in enumerate(entries) if n not in positions)
-        overwritten = (n for n, e in lost if e.is_file and _is_in_prefix(e) and e.path in files)
+        overwritten = (n for n, e in lost if e.is_file and is_in_prefix(e) and e.path in files)
         return Part(survey, wanted, frozenset(overwritten))
 
     return list(map(part, surveys, kept))
-
-
-def _is_in_prefix(entry: Entry) -> bool:
-    return entry.path.startswith(f"{PREFIX}/")

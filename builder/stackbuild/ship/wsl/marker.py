@@ -28,6 +28,8 @@ class Marker:
     python: str = ""
     layers: tuple[str, ...] = ()
     """The layers that the prefix holds, which an update need not send again."""
+    run: tuple[str, ...] = ()
+    """The recipe's `run:` steps. Earlier distros do not record them."""
 
 
 def marker_to_json(marker: Marker) -> str:
@@ -52,7 +54,8 @@ def marker_from_json(text: str | bytes) -> Marker:
             "python": str(python),
             "layers": list(layers),
         }:
-            return Marker(name, digest, size, cuda, python, tuple(map(str, layers)))
+            run = tuple(map(str, steps)) if isinstance(steps := document.get("run"), list) else ()
+            return Marker(name, digest, size, cuda, python, tuple(map(str, layers)), run)
     raise InputError("not-a-distro", f"The distro's {MARKER} is damaged.", _MAKE_ONE)
 
 

@@ -6,8 +6,11 @@ stage=$PWD
 prefix=/opt/stack
 old=/opt/.stack-old
 marker=/usr/share/stackbuild/distro.json
-python=python$(cat update/python)
+outside_inventory=/usr/share/stackbuild/inventory
+python=$(cat update/python)
 cache_tag=cpython-$(tr -d . <update/python)
+# shellcheck source=/dev/null
+. update/pip-installs.sh
 
 mark() {
     cp "$stage/update/$1.json" "$marker.new"
@@ -19,15 +22,29 @@ files_in() {
     find "$1" -type f -printf '%s %Ts %P\0' | sort -z
 }
 
+links_and_folders_in() {
+    find "$1" -mindepth 1 -type l -printf '%s %Ts %P\0' -o -type d -printf '- - %P\0' | sort -z
+}
+
+# Gives the size and time of each path that is read, if it exists below the folder $1.
+described_in() {
+    (cd "$1" && xargs -0r stat --printf '%s %Y %n\0' -- 2>/dev/null) | sort -zu
+}
+
 paths() {
     cut -z -d ' ' -f 3-
 }
 
-# The names of the Python distributions in a site-packages folder.
-distributions() {
-    [ -d "$1" ] || return 0
-    find "$1" -maxdepth 1 -name '*.dist-info' -printf '%f\n' | sed 's/-.*//' |
-        tr 'A-Z_.' 'a-z--' | sort -u
+new_folder_to_set_aside() {
+    mktemp -u "/opt/stack-set-aside-$(date +%F)-XXX"
+}
+
+# apt may neither remove a package nor replace a settings file that the user has edited.
+apt_install() {
+    export DEBIAN_FRONTEND=noninteractive
+    { dpkg --configure -a && apt-get update &&
+        apt-get install -y --no-install-recommends --no-remove \
+            -o Dpkg::Options::=--force-confold "$@"; } >update/log 2>&1 </dev/null
 }
 
 install_apt_packages() {
@@ -38,13 +55,28 @@ install_apt_packages() {
     done <update/apt
     [ $# -gt 0 ] || return 0
     echo "Installing with apt: $*"
-    export DEBIAN_FRONTEND=noninteractive
-    if ! { dpkg --configure -a && apt-get update &&
-        apt-get install -y --no-install-recommends -- "$@"; } >update/log 2>&1 </dev/null; then
+    if ! apt_install -- "$@"; then
         tail -n 8 update/log >&2
         echo "apt could not install $*. The stack is as it was. Check the network." >&2
         exit 1
     fi
+}
+
+# Brings Debian's packages up to the lock's, which may have newer security fixes.
+upgrade_debian_packages() {
+    set --
+    dpkg-query -W -f '${Package} ${Version}\n' 2>/dev/null | sort >update/installed
+    sort update/debian | join update/installed - >update/versions
+    while read -r name installed locked; do
+        if [ "$installed" != "$locked" ] && dpkg --compare-versions "$installed" lt "$locked"; then
+            set -- "$@" "$name"
+        fi
+    done <update/versions
+    [ $# -gt 0 ] || return 0
+    echo "Upgrading with apt: $*"
+    # The rest of an update needs no network, so this does not stop it.
+    apt_install --only-upgrade -- "$@" ||
+        echo "apt failed, so those lack Debian's fixes. Run: sudo apt-get update && sudo apt-get upgrade"
 }
 
 link_reused_files() {
@@ -62,40 +94,95 @@ link_reused_files() {
         (cd "$prefix" && xargs -0r cp -ln --parents -t "$stage$prefix" -- 2>/dev/null) || :
 }
 
-# Deletes what we shipped of the earlier prefix. Whatever is left is the user's.
-retire_old_prefix() {
-    [ -d "$old" ] || return 0
-    inventory=$old/share/stackbuild/inventory
-    if [ -f "$inventory" ]; then
-        files_in "$old" >update/found
-        sort -z "$inventory" | comm -z -12 - update/found | paths | (cd "$old" && xargs -0r rm --)
-        find "$old" -xdev \( -type l -o -path '*/__pycache__/*.pyc' \) -delete
-        rm "$inventory"
-    fi
-    find "$old" -xdev -type d -empty -delete
-    [ -d "$old" ] || return 0
-    aside=$(mktemp -d "/opt/stack-set-aside-$(date +%F)-XXX")
-    mv -T "$old" "$aside"
-    echo "What you had added to $prefix, or changed there, is now in $aside."
-    for site in "$aside"/lib/python*/site-packages; do
-        names=$(distributions "$site" | xargs)
-        [ -z "$names" ] || echo "To get back what \`sudo pip\` installed: pip install $names"
-    done
+# Deletes what we shipped of the earlier prefix. An older distro has no list of its links and
+# folders, so those that the new prefix has too count as shipped.
+delete_shipped_files() (
+    cd "$old"
+    lists=share/stackbuild/inventory
+    { cat "$lists"*; links_and_folders_in "$prefix"; } | sort -zu >"$stage/update/shipped"
+    { files_in .; links_and_folders_in .; } | sort -z | comm -z -12 - "$stage/update/shipped" |
+        grep -zv '^- ' | paths | xargs -0r rm --
+    find . -xdev -type f -path '*/__pycache__/*.pyc' -delete
+    {
+        find . -xdev -type d -name __pycache__ -printf '%P\0'
+        grep -z '^- ' "$stage/update/shipped" | paths
+        paths <"$stage/update/shipped" | xargs -0r dirname -z --
+    } | sort -zru | xargs -0r rmdir -p -- 2>/dev/null || :
+    rm "$lists"*
+    rmdir -p share/stackbuild 2>/dev/null || :
+)
+
+# Puts the user's links back, unless the path is taken or what they name has left the prefix.
+restore_links() {
+    find "$old" -xdev -mindepth 1 -type l -printf '%P\n' | while IFS= read -r link; do
+        if target=$(readlink "$old/$link") && ln -sT -- "$target" "$prefix/$link" 2>/dev/null; then
+            printf '%s\n' "$link"
+        fi
+    done >update/restored
+    while IFS= read -r link; do
+        if [ ! -e "$prefix/$link" ] && realpath -m "$prefix/$link" | grep -q "^$prefix/"; then
+            rm "$prefix/$link"
+        else
+            rm "$old/$link"
+            (cd "$old" && rmdir -p -- "$(dirname -- "$link")" 2>/dev/null) || :
+        fi
+    done <update/restored
 }
 
-report_pip_installs() {
-    distributions "$prefix/lib/$python/site-packages" >update/ours
-    for site in /home/*/.local/lib/python*/site-packages; do
-        names=$(distributions "$site" | xargs)
-        [ -n "$names" ] || continue
-        if [ "$(basename "$(dirname "$site")")" != "$python" ]; then
-            echo "$python does not see what pip put in $site. To get it back: pip install $names"
-            continue
-        fi
-        echo "Your pip installs stay: $names"
-        hiding=$(distributions "$site" | comm -12 - update/ours | xargs)
-        [ -z "$hiding" ] || echo "Some hide the stack's own. To use those: pip uninstall $hiding"
-    done
+# Whatever is left of the earlier prefix is the user's, and is kept.
+retire_old_prefix() {
+    [ -d "$old" ] || return 0
+    if [ ! -L "$old" ] && [ -f "$old/share/stackbuild/inventory" ]; then
+        delete_shipped_files
+    fi
+    restore_links
+    ! rmdir "$old" 2>/dev/null || return 0
+    aside=$(new_folder_to_set_aside)
+    mv -T "$old" "$aside"
+    echo "What you had added to $prefix, or changed there, is now in $aside."
+    distributions "$prefix/lib/python$python/site-packages" >update/provided
+    for site in "$aside"/lib/python*/site-packages; do
+        distributions "$site"
+    done | sort -u | comm -23 - update/provided >update/lost
+    [ ! -s update/lost ] ||
+        echo "To get back what \`sudo pip\` installed: pip install $(xargs -d '\n' <update/lost)"
+}
+
+# Prints what we shipped outside the prefix. An older distro has no list, but our files all have
+# one time, which is also that of this script.
+shipped_outside() {
+    [ ! -f "$outside_inventory" ] || { sort -z "$outside_inventory" && return; }
+    {
+        cat update/arriving
+        (cd / && find usr/local/bin usr/lib/x86_64-linux-gnu -maxdepth 1 -lname "$prefix/*" \
+            -xtype l -print0 2>/dev/null) || :
+    } | described_in / | grep -z "^[0-9]* $(stat -c %Y update/apply) " || :
+}
+
+# Replaces our files outside the prefix. Any of the user's that is in the way is set aside first.
+replace_outside_files() {
+    find . -mindepth 1 -path ./update -prune -o -printf '%P\0' >update/outside
+    find . -path ./update -prune -o ! -type d -printf '%P\0' | sort -z >update/arriving
+    shipped_outside >update/shipped
+    described_in . <update/arriving | sort -z - update/shipped >update/ours
+    {
+        described_in / <update/arriving | comm -z -23 - update/ours | paths
+        find . -mindepth 1 -path ./update -prune -o -type d -printf '%P\n' |
+            while IFS= read -r path; do
+                [ -d "/$path" ] || printf '%s\0' "$path"
+            done | described_in / | comm -z -23 - update/ours | paths
+    } | grep -zvxF "${outside_inventory#/}" >update/theirs || :
+    if [ -s update/theirs ]; then
+        aside=$(new_folder_to_set_aside)
+        xargs -0 dirname -z -- <update/theirs | xargs -0 -I {} mkdir -p "$aside/{}"
+        xargs -0 -I {} mv -T '/{}' "$aside/{}" <update/theirs
+        echo "The stack replaces $(sed -z 's|^|/|' update/theirs | xargs -0). Yours is now in $aside."
+    fi
+    paths <update/shipped | described_in / >update/found
+    comm -z -12 update/found update/shipped | paths | sort -z |
+        comm -z -23 - update/arriving | (cd / && xargs -0r rm --)
+    tar -cf update/outside.tar --null --no-recursion -T update/outside
+    tar -xpf update/outside.tar -C / --numeric-owner --no-overwrite-dir --keep-directory-symlink
 }
 
 # An earlier run may have stopped between its two renames, or after them.
@@ -104,18 +191,15 @@ retire_old_prefix
 
 link_reused_files
 install_apt_packages
+upgrade_debian_packages
 
 mark half-done
 mv -T "$prefix" "$old"
 mv -T "$stage$prefix" "$prefix"
-find . -mindepth 1 -path ./update -prune -o -print0 >update/outside
-tar -cf update/outside.tar --null --no-recursion -T update/outside
-tar -xpf update/outside.tar -C / --numeric-owner --no-overwrite-dir --keep-directory-symlink
-find /usr/local/bin /usr/lib/x86_64-linux-gnu -maxdepth 1 -lname "$prefix/*" -xtype l -delete
+replace_outside_files
 ldconfig 2>/dev/null || echo "ldconfig failed. WSL runs it again at the distro's next start." >&2
 retire_old_prefix
 /usr/share/stackbuild/compile
-mark 'done'
-
 echo "This distro is now $(cat update/name)."
-report_pip_installs
+reconcile_pip_installs "$python" "$(cat update/earlier-python)"
+mark 'done'
