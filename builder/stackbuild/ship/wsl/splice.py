@@ -12,6 +12,7 @@ from isal import isal_zlib
 from stackbuild.archives.tar import read_tar
 from stackbuild.files import CHUNK
 from stackbuild.image.gzip_sink import ENDING_SIZE, GZIP_HEADER, Deflater, gzip_ending
+from stackbuild.image.layer_reader import open_blob
 from stackbuild.image.store import Store
 from stackbuild.progress import Advance, Reporter
 from stackbuild.ship.wsl.survey import HOST_LABEL, Entry, Survey
@@ -60,7 +61,7 @@ def spliced(
 
 def _blocks(store: Store, survey: Survey, advance: Advance) -> Iterator[bytes]:
     end = survey.layer.size - ENDING_SIZE
-    with store.blob_path(survey.layer.digest).open("rb") as blob:
+    with open_blob(store.blob_path(survey.layer.digest)) as blob:
         blob.seek(len(GZIP_HEADER))
         while chunk := blob.read(min(CHUNK, end - blob.tell())):
             yield chunk

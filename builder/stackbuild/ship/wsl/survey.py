@@ -14,6 +14,7 @@ from stackbuild.archives.safety import LARGEST_METADATA, inside, whole
 from stackbuild.archives.tar import Header, checked
 from stackbuild.files import CHUNK
 from stackbuild.image.gzip_sink import END_OF_TAR, ENDING_SIZE, GZIP_HEADER, gzip_ending
+from stackbuild.image.layer_reader import open_blob
 from stackbuild.image.model import Image, Layer
 from stackbuild.image.places import LOCK
 from stackbuild.image.store import Store
@@ -67,7 +68,7 @@ def survey_image(store: Store, image: Image, reporter: Reporter) -> list[Survey]
         return survey
 
     with reporter.task(f"Reading {image.name}", image.size) as advance:
-        return run_all([partial(job, layer) for layer in image.layers], CORES, reporter)
+        return run_all([partial(job, layer) for layer in image.layers], CORES)
 
 
 def _survey(store: Store, layer: Layer) -> Survey:
@@ -82,7 +83,7 @@ def _survey(store: Store, layer: Layer) -> Survey:
             has_labels |= any(map(HOST_LABEL.fullmatch, member.pax_headers))
         while tally.read(CHUNK):  # At its end, gzip checks all that it has given.
             pass
-    with store.blob_path(layer.digest).open("rb") as blob:
+    with open_blob(store.blob_path(layer.digest)) as blob:
         header = blob.read(len(GZIP_HEADER))
         blob.seek(max(blob.seek(0, os.SEEK_END) - ENDING_SIZE, 0))
         is_ours = header == GZIP_HEADER and blob.read() == gzip_ending(crc, size)

@@ -64,13 +64,14 @@ def stack_files(image: Image, lock: Lock) -> Iterator[Entry]:
 
 def _profile(image: Image, lock: Lock) -> str:
     # The rest of the image's variables are for container engines.
-    wanted = {"XLA_FLAGS", *lock.env} - {"PATH"}
-    variables = {name: value for name, value in image.env.items() if name in wanted} | lock.env
+    wanted = {"XLA_FLAGS", *lock.env}
+    variables = {name: value for name, value in image.env.items() if name in wanted}
     path = shlex.quote(variables.pop("PATH", f"{stack.PREFIX}/bin"))
     lines = [
         "# An update of the stack replaces this file.",
         f'export PATH="$HOME/.local/bin":{path}:"${{_wsl_path:-$PATH}}"',
-        "unset _wsl_path",
+        "# stackbuild_activate.sh runs next, and completes these variables.",
+        "unset _wsl_path STACKBUILD_ACTIVE",
         *(f"export {shlex.quote(f'{name}={value}')}" for name, value in sorted(variables.items())),
     ]
     return "".join(f"{line}\n" for line in lines)
