@@ -27,8 +27,7 @@ def lock_with_security_updates(recipe: Recipe) -> Lock:
     if not (committed := matching_lock(recipe)):
         advice = f"Commit {recipe.lock_path.name}, or versions may differ from run to run."
         annotate("warning", f"{recipe.path.name} has no lock that matches it. {advice}")
-        stackbuild("lock", recipe.path)
-        return read_lock(recipe.lock_path)
+        return read_lock(Path(stackbuild("lock", recipe.path)["path"]))
     client, mirrors = Client(load_settings()), load_mirrors()
     debian = resolve_debian(
         recipe.apt, security=True, client=client, mirrors=mirrors, reporter=Terminal()

@@ -101,7 +101,7 @@ def receive() -> None:
     archive = folder(_CARGO) / _IMAGE
     if (encrypted := archive.with_name(_ENCRYPTED)).exists():
         decrypt(encrypted, archive)
-    image = stackbuild("import", archive)
+    image = stackbuild("import", archive, "--name", variable("NAME"))
     archive.unlink()
     if image["digest"] != variable("DIGEST"):
         message = f"The artifact holds {image['digest']}, and {variable('DIGEST')} was tested."

@@ -22,8 +22,12 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
-      - name: Allow the user namespaces that the sandbox needs
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Allow user namespaces to the two programs that the tests use
+        run: |
+          for name in bwrap unshare; do
+            echo "abi <abi/4.0>, profile $name /usr/bin/$name flags=(unconfined) { userns, }" |
+              sudo apparmor_parser -r
+          done
       - run: .ci/run
 
   # Tests that need Linux skip themselves. windows.yml covers what only a real WSL can.

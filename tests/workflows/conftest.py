@@ -51,8 +51,8 @@ class Lab(Repository):
         write_lock(recipe.lock_path, lock)
         return lock
 
-    def tags(self, registry="registry"):
-        tags = self.folder / registry / "data/docker/registry/v2/repositories/lab/stacks/mine"
+    def tags(self, registry="registry", name="mine"):
+        tags = self.folder / registry / "data/docker/registry/v2/repositories/lab/stacks" / name
         links = tags.glob("_manifests/tags/*/current/link")
         return {link.parents[1].name: link.read_text() for link in links}
 

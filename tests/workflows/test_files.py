@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import yaml
 
+from stackbuild.runtime.bubblewrap import APPARMOR_PROFILE
 from support.tools import needs
 from workflows.runner import PROJECT, load
 
@@ -59,6 +60,11 @@ def test_an_image_is_uploaded_only_after_the_check_and_is_never_cached():
     before, upload = STEPS[paths["image"] - 1], STEPS[paths["image"]]
     assert (before["run"], before["if"]) == ("python -m publishing seal", upload["if"])
     assert not [step for step in STEPS if "cache" in f"{step.get('uses')}{step.get('with')}"]
+
+
+def test_the_sandbox_gets_the_profile_that_users_are_offered_and_no_kernel_setting():
+    assert APPARMOR_PROFILE in SETUP[-1]["run"]
+    assert not [step for step in STEPS if "sysctl" in step.get("run", "")]
 
 
 def test_a_change_to_any_file_starts_a_run(example):

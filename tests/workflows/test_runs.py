@@ -1,25 +1,29 @@
 """The workflows from start to end, against a real registry."""
 
+import io
 import json
 import tarfile
+import zipfile
 from dataclasses import replace
 
 from stackbuild import __version__
+from stackbuild.image.carried import carried_by
 from stackbuild.image.store import Store
 from stackbuild.settings import Settings
-from support.packages import deb, wheel
+from support.builder import ON_HOST
+from support.packages import deb, sdist, wheel
 from workflows.runner import one_check
 
 MINE = {"recipe": "recipes/mine.yaml"}
 TAG = f"v{__version__}"
 
 
-def pulled_lock(lab, cli):
+def pulled(lab, cli):
     reference = f"{lab.host}/lab/stacks/mine"
     env = lab.env | {"DOCKER_CONFIG": str(lab.folder / "registry/docker")}
     assert cli("pull", reference, env=env).returncode == 0
     store = Store(Settings(lab.folder / "home", lab.folder / "home/cache"))
-    return store.lock_of(store.get("mine"))
+    return store, store.get("mine")
 
 
 def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(tiny, mirror, cli):
@@ -52,7 +56,8 @@ def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(t
     third = tiny.run("stack.yml", "schedule", inputs=MINE)
     assert (third.results["publish"], third.actions) == ("success", []), third.log
     base = tuple(fixed if file.name == "sudo" else file for file in committed.base)
-    assert pulled_lock(tiny, cli) == replace(committed, base=base)
+    store, image = pulled(tiny, cli)
+    assert store.lock_of(image) == replace(committed, base=base)
     assert tiny.tags()[f"mine-{digest[7:19]}"] == digest != tiny.tags()["latest"]
 
     tiny.commit_package()
@@ -67,6 +72,43 @@ def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(t
     assert any((tiny.folder / "bin/gh-files").glob("stackbuild-*.whl"))
     notes = (tiny.folder / "bin/gh-files/notes.md").read_text()
     assert f"`mine.wsl`, or `stackbuild wsl install {name}@{tiny.tags()['latest']}`" in notes
+
+
+def test_an_edit_to_local_code_alone_is_published(tiny, cli):
+    def commit_code(text):
+        archive = io.BytesIO(sdist("local", files={"local.py": text}).content)
+        with tarfile.open(fileobj=archive) as tar:
+            for member in tar:
+                (files / member.name.partition("/")[2]).write_bytes(tar.extractfile(member).read())
+        (files / "local.py").write_text(text)
+
+    files = tiny.folder / "files"
+    recipe = files / "recipes/mine.yaml"
+    recipe.write_text(recipe.read_text().replace("[six]", "[../]"))
+    tiny.smoke_test("passed")
+    tiny.env |= ON_HOST
+    commit_code("VALUE = 1\n")
+    assert cli("lock", recipe, env=tiny.env).returncode == 0
+    first = tiny.run("stack.yml", inputs=MINE)
+    assert first.results["publish"] == "success", first.log
+    assert "has no lock that matches it" not in first.log
+
+    commit_code("VALUE = 2\n")
+    second = tiny.run("stack.yml", inputs=MINE)
+    assert second.results["publish"] == "success", second.log
+    store, image = pulled(tiny, cli)
+    [built] = carried_by(store, image).wheels_folder.iterdir()
+    assert zipfile.Path(built, "local.py").read_bytes() == b"VALUE = 2\n"
+
+
+def test_a_catalogue_entry_with_no_lock_is_locked_and_published_under_its_name(tiny):
+    recipes, name = tiny.folder / "files/recipes", "torch-1.8-lts-cu111"
+    (recipes / "mine.yaml").rename(recipes / f"{name}.yaml")
+    tiny.smoke_test("passed")
+    run = tiny.run("publish.yml")
+    assert run.results["publish"] == "success", run.log
+    tags = tiny.tags(name=name)
+    assert tags[f"{name}-{tags['latest'][7:19]}"] == tags["latest"]
 
 
 def test_a_failed_test_publishes_nothing(tiny):

@@ -26,7 +26,11 @@ runs:
           echo "PYTHONSAFEPATH=1" # The caller's own folders must not hide ours.
           echo "STACKBUILD_HOME=$RUNNER_TEMP/store"
         } >> "$GITHUB_ENV"
-    - name: Allow the user namespaces that the sandbox needs
+    - name: Allow user namespaces to bubblewrap alone, for the sandbox
       if: inputs.sandbox == 'true' && runner.environment == 'github-hosted'
       shell: bash
-      run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      run: |
+        sudo apt-get update -q
+        sudo apt-get install -qy bubblewrap
+        echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' |
+          sudo apparmor_parser -r

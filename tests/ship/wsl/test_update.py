@@ -4,11 +4,12 @@ import random
 
 import pytest
 
+from stackbuild.image.writer import MTIME
 from stackbuild.progress import Reporter
 from stackbuild.ship.wsl import places
 from stackbuild.ship.wsl.marker import marker_from_json
 from stackbuild.ship.wsl.update import UPDATE_COMMAND, update_to
-from support.distro import Distro, exported, needs_distro, stack_of
+from support.distro import Distro, exported, needs_distro, stack_of, tar_of
 from support.packages import Symlink, deb
 
 pytestmark = [pytest.mark.real, needs_distro]
@@ -28,8 +29,6 @@ def packages(name):
         "opt/stack/bin/shared": name.encode(),
         f"opt/stack/bin/{name}": b"",
         f"opt/stack/{SITE}/numpy-1.0.dist-info/METADATA": b"",
-        f"opt/stack/{SITE}/numpy/__init__.py": b"",
-        f"opt/stack/{SITE}/tests/__init__.py": b"",
         f"opt/stack/lib/lib{name}.so": Symlink("libcudnn.so.8"),
         f"opt/stack/empty-{name}": 0o755,
         "usr/local/bin/shared": Symlink("/opt/stack/bin/shared"),
@@ -46,8 +45,9 @@ class Scene:
         (self.distro / "/usr/bin/apt-get").write_text("#!/bin/sh\nexit 100")  # No network here.
 
     def stack(self, name, *beneath, **lock_fields):
-        fields = {"name": name, "base": (deb("mount").locked(),)} | lock_fields
-        return stack_of(self.store, *beneath, CUDA, packages(name), **fields)
+        fields = {"name": name, "base": (deb("mount", "0").locked(),)} | lock_fields
+        top = self.store.add_layer(lambda sink: sink.write(tar_of(packages(name), mtime=MTIME)))
+        return stack_of(self.store, *beneath, CUDA, top, **fields)
 
     @property
     def marker(self):
@@ -155,7 +155,7 @@ def test_no_link_folder_or_file_of_the_users_is_lost(scene, lists_its_links):
     assert aside["usr/local/bin/new"].read_text() == "script\n"
     assert aside["etc/profile.d/stackbuild.sh"].read_text().endswith("export MINE=1\n")
 
-    scene.update(scene.stack("old"))
+    scene.update(scene.stack("newer"))
     assert set(scene.set_aside()) == expected
     assert {path: str((distro / path).readlink()) for path in staying} == staying
     assert not (distro / "/usr/local/share/tool/data").exists()
@@ -186,7 +186,8 @@ def test_the_stacks_package_wins_over_one_that_pip_installed(scene, metadata, sc
         echo /src/other > easy-install.pth
         {script.replace("$0", metadata)}"""
     )
-    said = scene.update(scene.stack("new"))
+    modules = {f"opt/stack/{SITE}/{name}/__init__.py": b"" for name in ("numpy", "tests")}
+    said = scene.update(scene.stack("new", modules))
 
     site = scene.distro / f"{local}/{SITE}"
     assert {path.name for path in site.iterdir()} == {"mine-1.dist-info", "easy-install.pth"}
@@ -203,7 +204,7 @@ def test_the_stacks_package_wins_over_one_that_pip_installed(scene, metadata, sc
 
 
 def test_debians_packages_are_brought_up_to_the_locks(scene, tmp_path):
-    base = (deb("mount").locked(), deb("sudo", "99").locked(), deb("absent", "99").locked())
+    base = (deb("mount", "0").locked(), deb("sudo", "99").locked(), deb("absent", "99").locked())
     stream = scene.stream(new := scene.stack("new", base=base))
     (apt := tmp_path / "apt-get").touch(0o755)
     apt.write_text('#!/bin/sh\necho "$@" > /tmp/asked')
@@ -273,7 +274,7 @@ def test_apt_gets_only_what_is_missing_and_its_failure_leaves_the_old_stack(scen
     assert "Could not resolve\napt could not install libgl1." in refused.stderr
     scene.assert_is(old)
 
-    apt.write_text('#!/bin/sh\necho "$@" > /tmp/asked')
+    apt.write_text('#!/bin/sh\necho "$@" >> /tmp/asked')
     assert scene.apply(stream, mounts=mounts).returncode == 0
-    assert (scene.distro / "/tmp/asked").read_text().endswith(" -- libgl1\n")
+    assert " -- libgl1\n" in (scene.distro / "/tmp/asked").read_text()
     scene.assert_is(new)

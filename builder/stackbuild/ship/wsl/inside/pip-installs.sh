@@ -30,7 +30,7 @@ recorded_files() {
 hides_the_stack() {
     printf '%s\n' "$provided" | grep -qxF -e "$(printf '%s\n' "$2" | normalised_names)" ||
         recorded_files "$1" "$2" | grep -E '^[^/]+(/__init__)?\.py$' |
-        grep -vE '^(tests?|docs?|examples?|scripts|benchmarks?|setup|__init__)[/.]' |
+        grep -vE '^(backports|tests?|docs?|examples?|scripts|benchmarks?|setup|__init__)[/.]' |
         (cd "$stack_site" && xargs -rd '\n' stat -c %n -- 2>/dev/null) | grep -q .
 }
 
