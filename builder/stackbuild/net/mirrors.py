@@ -13,6 +13,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from stackbuild.errors import InputError, StackbuildError
+from stackbuild.masking import mask_in_messages
 from stackbuild.net import machine
 from stackbuild.net.apt_sources import apt_archives
 from stackbuild.settings_file import Setting, from_file
@@ -132,6 +133,7 @@ def load_mirrors() -> Mirrors:
 
 def checked_address(url: str, origin: str) -> str:
     """`url` without its trailing slash, if it is a web address."""
+    mask_in_messages(url)
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
