@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from unittest import mock
@@ -106,6 +107,7 @@ def test_the_own_index_serves_only_where_it_must_or_is_set(monkeypatch):
     assert ask("torch 1.9.0", "T4", python="3.9").source == "pypi"
     by_tag = ask("torch==1.9.1+cu111", "3060", python="3.8")
     assert (by_tag.source, by_tag.python) == ("index", "3.8")
+    assert ask("torch==2.1.2+cu118", "H100").runs == "native"
     on_cpu = ask("torch")
     assert on_cpu.source == "conda-forge"
     offered = on_cpu.alternatives[0].rpartition("ask for ")[2].removesuffix(".")
@@ -240,6 +242,8 @@ def test_each_choice_as_a_recipe_plans_to_the_same_stack(spec, gpus, driver, pyt
             cudnn=choice.cudnn,
             as_of=as_of,
         )
+        if choice.index_folder and not plan(recipe).index:  # `new` then writes it
+            recipe = replace(recipe, index=f"{INDEX}/{choice.index_folder}")
         stack, selected = plan(recipe), select(recipe)
     keys = ("framework", "version", "python", "cuda", "cudnn")
     assert [getattr(stack, key) for key in keys] == [getattr(choice, key) for key in keys]

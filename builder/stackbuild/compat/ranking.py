@@ -38,16 +38,16 @@ def ranked(
 
     def merit(candidate: Candidate) -> tuple[object, ...]:
         chosen, runs = candidate.chosen, candidate.runs
-        apart = pythons_apart(python, chosen.python) if python else 0
+        lacks_python = bool(python and not agree(python, chosen.python))
         return (
             runs == "no",
             runs == "no" and runs_on_host(chosen, Host(host.gpus)) == "no",
             candidate.misses,
             runs == "unknown",
-            # A tag such as +cu111 asks for the index's build, unless another has the same Python.
-            apart if spec.tagged else 0,
+            # A tag such as +cu111 asks for the index's build, unless another serves as well.
+            (lacks_python, runs == "jit") if spec.tagged else (),
             candidate.on_public_index,
-            apart,
+            pythons_apart(python, chosen.python) if python else 0,
             newest_first[chosen.option.release.version],
             runs == "jit",
             (chosen.option.build.source == "index") != spec.tagged,

@@ -81,7 +81,7 @@ def _indexes_used(tool: Mapping[str, Any], packages: Project) -> set[str]:
 
 def _variants(table: Mapping[str, Any], name: str) -> list[Mapping[str, Any]]:
     """Returns the tables that `table` has for a package, however it spells the name."""
-    value = next((table[key] for key in table if canonicalize_name(key) == name), [])
+    value: Any = next((table[key] for key in table if canonicalize_name(key) == name), [])
     return [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, dict)]
 
 
