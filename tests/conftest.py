@@ -1,11 +1,12 @@
 import json
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -70,6 +71,12 @@ def run_stackbuild(*args, home, cwd=None, env=None, stdin=""):
     return Finished(process.returncode, process.stdout, process.stderr)
 
 
+@pytest.fixture(autouse=True)
+def no_remembered_tokens(monkeypatch):
+    """Keeps an address that one test used from being masked in another's messages."""
+    monkeypatch.setattr("stackbuild.masking._private_parts", set())
+
+
 @pytest.fixture
 def cli(tmp_path):
     """Runs the real command in `tmp_path`, with a store of its own unless `home` names one."""
@@ -119,3 +126,21 @@ def real_stack(pytestconfig):
     store = Store(settings)
     image = store.get(REAL_STACK)
     return RealStack(settings, store, image, store.lock_of(image))
+
+
+@pytest.fixture
+def own_stack(real_stack, pytestconfig):
+    """The real stack in a store that no other worker uses, for tests that free space."""
+    home = pytestconfig.cache.mkdir(f"own-stack-{os.getpid()}")
+    with real_stack.store.in_use():
+        for layer in real_stack.image.layers:
+            blob = real_stack.store.blob_path(layer.digest)
+            linked = home / blob.relative_to(real_stack.settings.home)
+            linked.parent.mkdir(parents=True, exist_ok=True)
+            os.link(blob, linked)
+    (home / "cache").symlink_to(real_stack.settings.cache.resolve())
+    settings = Settings(home, home / "cache")
+    store = Store(settings)
+    store.save(REAL_STACK, real_stack.image.config, real_stack.image.layers)
+    yield replace(real_stack, settings=settings, store=store)
+    shutil.rmtree(home)

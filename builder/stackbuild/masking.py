@@ -15,6 +15,7 @@ _COMMON_WORD = re.compile(
     re.IGNORECASE,
 )
 _ADDRESS = re.compile(r"(://(?:[^\s/]*@)?)([^\s/]+)(/[^\s?#]*)")
+_UNMISTAKABLE_LENGTH = 16
 _private_parts: set[tuple[str, str]] = set()
 
 
@@ -38,6 +39,9 @@ def masked(text: str) -> str:
                 path = re.sub(rf"/{re.escape(part)}(?![\w-])", "/***", path)
         return address[1] + address[2] + path
 
+    # Other programs also print a token in a cache's path, or in an address that they have cut.
+    for part in {part for _, part in _private_parts.copy() if len(part) >= _UNMISTAKABLE_LENGTH}:
+        text = re.sub(rf"/{re.escape(part)}(?![\w-])", "/***", text)
     return _ADDRESS.sub(hide, text)
 
 

@@ -39,7 +39,7 @@ def stopping_together(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def run_all(jobs: Sequence[Callable[[], T]], threads: int, _reporter: object = None) -> list[T]:
+def run_all(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
     """The jobs' results, in order. The first failure, or Ctrl-C, stops the rest at once."""
     with stopping_together(threads) as pool:
         futures = [pool.submit(job) for job in jobs]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from stackbuild.errors import InputError
 from stackbuild.image.assemble import Assembler
 from stackbuild.image.carried import carried_by
 from stackbuild.image.roots import root_of
@@ -16,6 +17,7 @@ from stackbuild.lock import conda_python as conda_python_module
 from stackbuild.net.downloads import Downloads
 from stackbuild.progress import Reporter
 from stackbuild.recipe import catalogue
+from stackbuild.recipe.carried import read_carried
 from support.machine import BASE, BIG
 from support.packages import conda, wheel
 from support.tools import posix_only
@@ -166,8 +168,7 @@ def test_an_image_without_a_recipe_works_and_cannot_be_extended(lab, mirror):
     (lab.folder / "paper.yaml").write_text("extends: old\n")
     assert lab("build", "paper.yaml", code=2)["error"]["code"] == "no-recipe"
 
-    carried = carried_by(lab.store, lab.store.get("base")).recipe
-    (lab.folder / "paper.yaml").write_text("extends: base\n")
+    carried = lab.folder / "recipe.json"
     for change, code in (
         ({"pip": ["x @ file:///elsewhere"]}, "bad-image"),
         ({"pip": ["x.whl"]}, "bad-image"),
@@ -176,7 +177,9 @@ def test_an_image_without_a_recipe_works_and_cannot_be_extended(lab, mirror):
         ({"format": 2}, "recipe-too-new"),
     ):
         carried.write_text(json.dumps({"format": 1, "framework": "tensorflow"} | change))
-        assert lab("build", "paper.yaml", code=2)["error"]["code"] == code
+        with pytest.raises(InputError) as refusal:
+            read_carried(carried, lock, "base")
+        assert refusal.value.code == code
 
 
 def test_lock_finds_a_parent_that_is_only_an_image(laptop):

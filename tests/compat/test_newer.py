@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import shutil
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -119,7 +120,7 @@ def test_only_parts_of_the_wheel_are_read_if_the_server_allows(mirror, ask, rang
     assert all(span and not span.startswith("bytes=0-") for span in asked) == ranges
 
 
-def test_the_indexs_own_copy_of_the_metadata_is_used_and_checked(mirror, ask):
+def test_the_indexs_own_copy_of_the_metadata_is_used_and_checked(mirror, ask, tmp_path):
     metadata = "".join(f"Requires-Dist: {need}\n" for need in TORCH_NEEDS).encode()
     listed = {"core-metadata": {"sha256": hashlib.sha256(metadata).hexdigest()}}
     package = replace(binary("torch", TORCH), metadata=listed)
@@ -127,7 +128,8 @@ def test_the_indexs_own_copy_of_the_metadata_is_used_and_checked(mirror, ask):
     mirror.files[f"{mirror.path_of(package)}.metadata"] = metadata
     assert ask(f"torch=={TORCH}").cuda == "13.4"
     mirror.files[f"{mirror.path_of(package)}.metadata"] += b"Requires-Dist: more\n"
-    with pytest.raises(StackbuildError, match="does not have the hash"):
+    shutil.rmtree(next(tmp_path.rglob("wheel-metadata")))
+    with pytest.raises(StackbuildError, match="lacks the hash"):
         ask(f"torch=={TORCH}")
 
 

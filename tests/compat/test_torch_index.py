@@ -9,8 +9,8 @@ import pytest
 from stackbuild.compat.other_sources import other_sources_hint
 from stackbuild.compat.plan import plan
 from stackbuild.compat.selection import index_of_wheel, select
+from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.compat.verdict import facts_verdict
-from stackbuild.net.torch_index import is_pytorch_index
 from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.read import find_recipe
 

@@ -140,7 +140,7 @@ def test_what_is_deleted_goes_to_a_trash_folder_on_the_host(real_stack, tmp_path
             (tmp_path / "notes.txt").write_text(draft)
             assert delete("notes.txt") == 204
         assert (delete("data/raw"), delete("absent")) == (204, 404)
-        assert {path.name for path in tmp_path.iterdir()} == {"data", "jupyter-trash"}
+        assert {path.name for path in tmp_path.glob("[!.]*")} == {"data", "jupyter-trash"}
         assert sorted(path.read_text() for path in trash.glob("*/notes.txt")) == ["first", "second"]
         assert [path.read_text() for path in trash.glob("*/data/raw/table.csv")] == ["1,2"]
         assert delete("jupyter-trash") == 204

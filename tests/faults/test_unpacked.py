@@ -66,7 +66,7 @@ def test_starting_a_stack_mends_it_and_keeps_it_held(built, is_old):
     whole = contents(root)
     if is_old:
         drop_inventories(built.home)
-    emptied(root / MODULE)
+    emptied(root / max(whole, key=lambda name: len(whole[name])))  # Every sample has the biggest.
     assert contents(held_root(built.store, layers)[0]) == whole
     built.run("prune", "--json")
     assert contents(root) == whole

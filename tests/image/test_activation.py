@@ -96,7 +96,7 @@ def test_micromamba_gives_the_same_variables(stack, real_stack, tmp_path):
     command = [tmp_path / "micromamba", "run", "-p", made.prefix, sys.executable, "-c", PRINT]
     printed = subprocess.check_output(command, env={"HOME": tmp_path, "PATH": "/usr/bin:/bin"})
     theirs, ours = json.loads(printed.splitlines()[-1]), made.env()
-    names = ours.keys() - {"PATH", "STACKBUILD_ACTIVE"}
+    names = ours.keys() - {"PATH", "STACKBUILD_ACTIVE", "LC_CTYPE"}  # Python may set the last.
     assert {name: theirs[name] for name in names} == {name: ours[name] for name in names}
 
 

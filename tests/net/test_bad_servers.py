@@ -58,7 +58,9 @@ def test_a_malformed_redirect_is_explained_or_passed_over(
     assert project.build() == usual
 
 
-@pytest.mark.parametrize("path", ["/pypi/pip/", LIST, "/debian/dists/bookworm/InRelease"])
+@pytest.mark.parametrize(
+    "path", ["/pypi/tensorflow-cpu/", LIST, "/debian/dists/bookworm/InRelease"]
+)
 def test_a_malformed_redirect_is_explained_while_locking(project, mirror, path):
     mirror.faults[path] = [("redirect", "http://[")] * 20
     assert "redirects to a malformed address" in project.build()["message"]

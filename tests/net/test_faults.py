@@ -7,6 +7,7 @@ import pytest
 from stackbuild.net import client
 from support.locking import conda_python
 from support.mirror import Mirror, dead_address
+from support.packages import wheel
 
 PORTAL = "<html><body><form>Sign in to the campus network</form></body></html>"
 CUT = ("cut", 100_000)
@@ -103,7 +104,7 @@ def test_a_sign_in_page_in_place_of_a_wheels_index(project, usual, mirror):
     assert project.build() == usual
 
 
-@pytest.mark.parametrize("path", ["/pypi/pip/", f"{LIST}.zst", LIST])
+@pytest.mark.parametrize("path", ["/pypi/tensorflow-cpu/", f"{LIST}.zst", LIST])
 def test_a_sign_in_page_spoils_no_later_lock(project, mirror, path):
     mirror.etags, mirror.faults[path] = True, [("page", PORTAL)]
     error = project.build()
@@ -156,6 +157,12 @@ def test_plain_http_builds_but_locks_only_through_the_next_mirror(
     for name in names:
         monkeypatch.setenv(name, f"{plain[name]} {mirror.env[name]}")
     assert "error" not in project("lock", "mine.yaml")
+
+    with Mirror() as private:
+        private.add(wheel("tensorflow-cpu", "2.8.4.1"))
+        first = private.env[names[0]].replace("127.0.0.1", "localhost")
+        monkeypatch.setenv(names[0], f"{first} {mirror.env[names[0]]}")
+        assert project("lock", "mine.yaml")["error"]["code"] == "insecure-mirror"
 
 
 def test_a_mirror_without_dates_builds_but_locks_only_through_the_next(

@@ -147,13 +147,13 @@ def company(write, home, monkeypatch):
         yield secure, relay
 
 
-def test_our_client_and_uv_take_the_link(project, company, monkeypatch):
+def test_locking_and_building_take_the_link(project, company, monkeypatch):
     secure, relay = company
     project.stock(secure)
     secure.activate(monkeypatch)
     assert project.build().startswith("sha256:")
     agents = {request.headers["User-Agent"].split("/")[0] for request in secure.requests}
-    assert agents == {"stackbuild", "uv"}
+    assert agents == {"stackbuild"}  # uv asks only the index on loopback.
     assert len(relay.asked) >= len(secure.requests)
     assert {headers["Proxy-Authorization"] for _, headers in relay.asked} == {"Basic bWU6c2VjcmV0"}
 

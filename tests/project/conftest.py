@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stackbuild.cli import main
-from stackbuild.net import torch_index
+from stackbuild.compat import torch_index
 
 
 @pytest.fixture

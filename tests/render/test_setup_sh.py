@@ -296,9 +296,11 @@ def test_an_unfit_system_is_refused_before_any_download(setup, mirror):
 
 def test_no_file_holds_a_login_and_a_script_of_the_users_stays(tmp_path):
     (tmp_path / scripts.POWERSHELL).write_text("mine")
-    mirrors = Mirrors({**os.environ, "STACKBUILD_PYPI_MIRROR": "https://me:hunter2@example.org/a"})
+    mirrors = Mirrors(
+        {**os.environ, "STACKBUILD_PYPI_MIRROR": "https://me:hunter2@example.org/pip"}
+    )
     files = scripts.render(LOCK, tmp_path, mirrors=mirrors, index=None)
-    assert "index_url=https://example.org/a\n" in (tmp_path / scripts.SHELL).read_text()
+    assert "index_url=https://example.org/pip\n" in (tmp_path / scripts.SHELL).read_text()
     assert not [file for file in files if b"hunter2" in file.read_bytes()]
     assert (tmp_path / scripts.POWERSHELL).read_text() == "mine"
 

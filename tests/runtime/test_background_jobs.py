@@ -103,13 +103,13 @@ def test_a_job_keeps_its_side_folders_until_it_ends(runtime, finish_job, tmp_pat
 
 
 @only_sandbox
-def test_a_job_keeps_its_system_until_it_ends(runtime, real_stack, finish_job, tmp_path):
-    store, script = real_stack.store, NOHUP.replace("job.sh", "job.sh /etc/marker")
-    with derived_image(real_stack, {"/etc/marker": b"still here"}) as image:
-        derived = runtime_or_skip("sandbox", real_stack, image)
+def test_a_job_keeps_its_system_until_it_ends(runtime, own_stack, finish_job, tmp_path):
+    store, script = own_stack.store, NOHUP.replace("job.sh", "job.sh /etc/marker")
+    with derived_image(own_stack, {"/etc/marker": b"still here"}) as image:
+        derived = runtime_or_skip("sandbox", own_stack, image)
         assert derived.attach(Request(("sh", "-c", script), tmp_path)) == 0
     del derived
     root = store.roots / chain_id(image.layers)
-    wait_until(store.collect_garbage)
+    assert store.collect_garbage()
     assert finish_job() == "early\nlater\nstill here"
     wait_until(lambda: store.collect_garbage() and not root.exists())

@@ -74,10 +74,10 @@ def test_options_end_where_the_command_starts(cli, real_stack):
     assert result.stdout == "-v|--json|--|-e|"
 
 
-def test_a_running_stack_keeps_its_root_and_lets_the_rest_be_freed(real_stack):
-    store = real_stack.store
-    with derived_image(real_stack, {"/etc/marker": b"still here"}) as image:
-        running = runtime_or_skip("sandbox", real_stack, image)
+def test_a_running_stack_keeps_its_root_and_lets_the_rest_be_freed(own_stack):
+    store = own_stack.store
+    with derived_image(own_stack, {"/etc/marker": b"still here"}) as image:
+        running = runtime_or_skip("sandbox", own_stack, image)
     assert store.collect_garbage()
     assert not store.blob_path(image.layers[-1].digest).exists()
     assert running.capture(Request(("cat", "/etc/marker")), 60).stdout == "still here"

@@ -119,7 +119,14 @@ def test_a_command_runs_as_the_user_in_the_windows_folder_with_its_words_intact(
     ran = run("run", "-e", "TOKEN", "python", "-c", code, *words, env={"TOKEN": token}, stdin="hi")
     inside = f"/mnt/c/{folder.parent.name}/{AWKWARD}"
     assert (ran.returncode, ran.stderr) == (255, "")
-    assert json.loads(ran.stdout) == [1000, inside, "/opt/stack", words, token, []]
+    assert json.loads(ran.stdout) == [
+        1000,
+        inside,
+        "/opt/stack",
+        words,
+        token,
+        ["STACKBUILD_ACTIVE"],
+    ]
     assert ((folder / "made").read_text(), (folder / "made").stat().st_uid) == ("hi", 1000)
     assert "secret" not in json.dumps(windows.calls())
 

@@ -54,7 +54,7 @@ def derived_image(stack, files):
         writer.close()
 
     layers = [*stack.image.layers, stack.store.add_layer(write)]
-    image = stack.store.save("derived-for-a-test", stack.image.config, layers)
+    image = stack.store.save(f"derived-in-{os.getpid()}", stack.image.config, layers)
     try:
         yield image
     finally:

@@ -128,7 +128,7 @@ def test_an_unknown_failure_refuses_only_the_real_import(wsl, windows, tiny):
 
 @needs("docker-registry")
 def test_a_reference_is_pulled_and_installed(wsl, windows, tiny, tmp_path, monkeypatch):
-    image = tiny()
+    image = tiny(updatable=True)
     with running_registry(tmp_path / "registry", secure=False) as registry:
         monkeypatch.setenv("DOCKER_CONFIG", registry.env["DOCKER_CONFIG"])
         ref = f"{registry.host}/lab/stacks:today"
@@ -283,7 +283,8 @@ def test_a_recipe_is_built_unless_its_image_is_up_to_date(wsl, tiny, monkeypatch
 
     def build(locked, settings, reporter):
         builds.append(locked.lock.name)
-        return tiny("tf-2.8-cpu", files={LOCK: recipe.with_suffix(".lock.json").read_text()})
+        files = {LOCK: recipe.with_suffix(".lock.json").read_text()}
+        return tiny("tf-2.8-cpu", files=files, updatable=True)
 
     tiny("tf-2.8-cpu")  # Of another lock.
     monkeypatch.setattr("stackbuild.cli.building.build_stack", build)

@@ -11,10 +11,10 @@ from stackbuild.compat.ranking import Candidate, ranked
 from stackbuild.compat.selection import Selection
 from stackbuild.compat.spec import parse_spec
 from stackbuild.compat.stack import Stack
+from stackbuild.compat.torch_index import TORCH_INDEX_VARIABLE
 from stackbuild.compat.verdict import facts_verdict
 from stackbuild.compat.versions import listed, numbers
 from stackbuild.compat.wording import described
-from stackbuild.net.torch_index import TORCH_INDEX_VARIABLE
 from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.settings_file import named
 

@@ -8,8 +8,8 @@ from stackbuild.compat.options import Option, options_of
 from stackbuild.compat.pythons import default_python
 from stackbuild.compat.releases import LookUp, matching_releases, up_to_date
 from stackbuild.compat.spec import Spec, parse_spec
+from stackbuild.compat.torch_index import TORCH_INDEX_VARIABLE, torch_index
 from stackbuild.compat.versions import agree, within
-from stackbuild.net.torch_index import TORCH_INDEX_VARIABLE, torch_index
 from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.settings_file import setting
 

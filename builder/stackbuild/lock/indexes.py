@@ -5,21 +5,31 @@ on to the next: after a refusal or an outage the index may still have the name, 
 public package must never take the place of a private one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
+from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.lock.model import Source
 from stackbuild.net.client import Client
 from stackbuild.net.failures import FetchError, StatusError
-from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, redact
-from stackbuild.net.simple_index import ListedFile, list_files
-from stackbuild.net.torch_index import is_pytorch_index
+from stackbuild.net.mirrors import (
+    VARIABLES,
+    Mirrors,
+    checked_address,
+    is_trusted,
+    redact,
+    require_trusted,
+)
+from stackbuild.net.simple_index import ListedFile, list_files, list_versions
 
+_Page = TypeVar("_Page")
 _NO_FALLBACK = (
     "No later index is asked in its place, as a public package could then replace a private one."
 )
@@ -68,11 +78,21 @@ class Indexes:
             if (own := self._page(extra, project)) is not None:
                 self._refuse_namesakes(extra, project, own)
                 return self._from_private_index(own, "pypi")
-        mirrors = [*self._mirrors, *self._fallbacks]
-        for position, mirror in enumerate(mirrors):
-            if (own := self._page(mirror, project)) is not None:
-                return self._from_mirror(own, mirrors[position + 1 :])
-        return []
+        return self._from_mirrors([*self._mirrors, *self._fallbacks], project)
+
+    def _from_mirrors(self, mirrors: Sequence[str], project: str) -> list[IndexFile]:
+        if not mirrors:
+            return []
+        first, *later = mirrors
+        if later and not is_trusted(first):
+            # Its hashes are of no use to a lock, so it gives way unless it has private releases.
+            files = self._from_mirrors(later, project)
+            versions = self._read(first, partial(list_versions, self._client, first, project))
+            if (versions or set()) - {file.listed.version for file in files}:
+                require_trusted(first)
+            return files
+        own = self._page(first, project)
+        return self._from_mirrors(later, project) if own is None else self._from_mirror(own, later)
 
     def _from_private_index(self, own: list[ListedFile], source: Source) -> list[IndexFile]:
         """Many private indexes also relay PyPI, and those copies keep to the period."""
@@ -101,7 +121,7 @@ class Indexes:
     ) -> dict[str, ListedFile]:
         """Returns the project's files on `mirrors`, by hash and by name, with dates if any has."""
         copies: dict[str, ListedFile] = {}
-        for mirror in mirrors if own else ():
+        for mirror in filter(is_trusted, mirrors) if own else ():
             files = self._page(mirror, own[0].project) or []
             copies |= {key: file for file in files for key in (file.sha256, file.filename) if key}
             if any(file.uploaded for file in files):
@@ -144,15 +164,20 @@ class Indexes:
     def _page(self, index: str, project: str) -> list[ListedFile] | None:
         """Returns the files that `index` lists, or None if it does not have the project."""
         if (index, project) not in self._pages:
-            try:
-                self._pages[index, project] = list_files(self._client, index, project)
-            except FetchError as failure:
-                # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
-                absent = (403, 404) if is_pytorch_index(index) else (404,)
-                if not (isinstance(failure, StatusError) and failure.status in absent):
-                    raise self._explained(failure, index) from None
-                self._pages[index, project] = None
+            read = partial(list_files, self._client, index, project)
+            self._pages[index, project] = self._read(index, read)
         return self._pages[index, project]
+
+    def _read(self, index: str, read: Callable[[], _Page]) -> _Page | None:
+        """Returns what `read` gives, or None if the index answers that it lacks the project."""
+        try:
+            return read()
+        except FetchError as failure:
+            # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
+            absent = (403, 404) if is_pytorch_index(index) else (404,)
+            if isinstance(failure, StatusError) and failure.status in absent:
+                return None
+            raise self._explained(failure, index) from None
 
     def _explained(self, failure: FetchError, index: str) -> StackbuildError:
         if is_pytorch_index(index):

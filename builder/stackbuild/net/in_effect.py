@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from stackbuild.compat.torch_index import torch_index
 from stackbuild.errors import StackbuildError
 from stackbuild.masking import mask_in_messages, masked
 from stackbuild.net import link, machine
@@ -16,7 +17,6 @@ from stackbuild.net.mirrors import (
     load_mirrors,
     redact,
 )
-from stackbuild.net.torch_index import torch_index
 from stackbuild.settings_file import KEYS, Setting, setting, variable_of
 
 _DEFAULT = "the default"

@@ -155,10 +155,15 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _CONDA_TOKEN.sub(r"\1", _USERINFO.sub("", text)))
 
 
+def is_trusted(url: str) -> bool:
+    """Returns whether the address uses HTTPS, or stays on this machine."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" or is_loopback(parts.hostname or "")
+
+
 def require_trusted(url: str) -> None:
     """Refuses an address whose hashes anyone on the way could rewrite."""
-    parts = urlsplit(url)
-    if parts.scheme != "https" and not is_loopback(parts.hostname or ""):
+    if not is_trusted(url):
         raise StackbuildError(
             "insecure-mirror",
             f"{redact(url)} is not HTTPS, so its hashes cannot be trusted for a lock.",

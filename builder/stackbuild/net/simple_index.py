@@ -56,6 +56,12 @@ def list_files(client: Client, index: str, project: str) -> list[ListedFile]:
     return _read_page(client, index, project, lambda filename: True, require_trusted_route)
 
 
+def list_versions(client: Client, index: str, project: str) -> set[Version]:
+    """Returns the project's versions. They hold no hash, so plain HTTP will do."""
+    files = _read_page(client, index, project, lambda filename: True, lambda response: None)
+    return {file.version for file in files}
+
+
 def find_file(client: Client, index: str, project: str, filename: str) -> str:
     """Returns the address of one of the project's files."""
     for file in _read_page(client, index, project, filename.__eq__, lambda response: None):

@@ -9,11 +9,11 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.stack import Stack
+from stackbuild.compat.torch_index import is_pytorch_index, torch_index
 from stackbuild.compat.versions import listed
 from stackbuild.errors import StackbuildError
 from stackbuild.lock.newer import looking_up
 from stackbuild.net.client import Client
-from stackbuild.net.torch_index import is_pytorch_index, torch_index
 from stackbuild.progress import Reporter
 from stackbuild.project.fit import Packages, Sources
 from stackbuild.project.folder import read_project

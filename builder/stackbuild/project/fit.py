@@ -51,7 +51,7 @@ class Sources:
     def releases(self, needs: Sequence[Need], extra: str | None = None) -> dict[str, Files]:
         listed = self._releases.setdefault(extra, {})
         if unlisted := {need.name for need in needs} - listed.keys():
-            listed |= list_releases(self._indexes(extra), unlisted, self._reporter)
+            listed |= list_releases(self._indexes(extra), unlisted)
         return listed
 
     def _indexes(self, extra: str | None) -> Indexes:

@@ -13,9 +13,9 @@ from urllib.request import url2pathname
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
+from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.net.mirrors import redact, require_trusted
-from stackbuild.net.torch_index import is_pytorch_index
 from stackbuild.project.knowledge import known
 from stackbuild.project.model import Project, omitting, without_login
 from stackbuild.recipe.document import Text

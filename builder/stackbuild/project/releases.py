@@ -7,11 +7,9 @@ from functools import partial
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from stackbuild.errors import StackbuildError
 from stackbuild.lock.indexes import Indexes
 from stackbuild.lock.target import best_wheel
 from stackbuild.net.simple_index import ListedFile
-from stackbuild.progress import Reporter
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
 from stackbuild.workers import run_all
@@ -20,20 +18,14 @@ Files = dict[Version, list[ListedFile]]
 _AT_ONCE = 8
 
 
-def list_releases(indexes: Indexes, names: Iterable[str], reporter: Reporter) -> dict[str, Files]:
+def list_releases(indexes: Indexes, names: Iterable[str]) -> dict[str, Files]:
     listed: dict[str, Files] = {name: {} for name in sorted(names)}
-    failures: list[StackbuildError] = []
 
     def fill(name: str) -> None:
-        try:
-            for file in () if failures else indexes.files_of(name):
-                listed[name].setdefault(file.listed.version, []).append(file.listed)
-        except StackbuildError as failure:  # Raised here, it would cancel the rest of the command.
-            failures.append(failure)
+        for file in indexes.files_of(name):
+            listed[name].setdefault(file.listed.version, []).append(file.listed)
 
-    run_all([partial(fill, name) for name in listed], _AT_ONCE, reporter)
-    if failures:
-        raise failures[0]
+    run_all([partial(fill, name) for name in listed], _AT_ONCE)
     return listed
 
 
