@@ -99,8 +99,10 @@ def test_only_the_files_of_the_package_count(machine, tmp_path, package):
         if file.suffix in (".py", ".json", ".toml", ".yaml"):
             file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     assert is_current(tmp_path / "clone")
-    edited = (f"{package}/{name}" for name in ("new.py", "tables/sizes.json", "deep/new.py"))
-    for name in (*edited, "needs.txt"):
+    edited = ("new.py", "tables/sizes.json", "deep/new.py", "new.json", "tables/more/new.json")
+    if not package.endswith("mine"):  # Nothing shows which folder's data files the build takes.
+        edited = edited[:3]
+    for name in (*(f"{package}/{x}" for x in edited), "needs.txt"):
         path = clone() / name
         path.parent.mkdir(exist_ok=True)
         path.write_text("six")

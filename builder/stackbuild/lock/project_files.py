@@ -29,9 +29,12 @@ def sources_of(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
     files.update(_build_files(project))
     for top, inside in by_package(members).items():
         roots = roots_of(project, top, inside)
+        suffixes = {".py", *(member.suffix for member in inside if member.suffix)}
         for root in roots:
             files.update(root / member for member in inside)
-            files.update(neighbours(root, inside), code_in(root / top))
+            files.update(neighbours(root, inside))
+            # A build that ships one kind of data file may ship it from any folder of the package.
+            files.update(x for x in files_near_code(root / top) if x.suffix in suffixes)
             # New packages and modules beside this one. Those at the top are mostly scripts.
             files.update(x for x in root.glob("*/__init__.py") if not is_litter(x.parent, project))
             files.update(root.glob("*.py") if root != project else ())
