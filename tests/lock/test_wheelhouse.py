@@ -1,7 +1,9 @@
+import re
 import shutil
 import subprocess
 import tarfile
 import zipfile
+from dataclasses import replace
 
 import pytest
 from installer.sources import WheelFile
@@ -47,6 +49,13 @@ def test_an_sdist_is_built_once_and_dropped_when_no_longer_needed(lock, mirror):
     assert (lock.wheels_folder / built.filename).exists()
     lock(keep=[first])
     assert list(lock.wheels_folder.iterdir()) == [users]
+
+
+def test_a_wheel_that_was_built_for_another_python_is_built_again(lock, mirror):
+    mirror.add(sdist("pure"))
+    first = lock("pip: [pure]")
+    lock("pip: [pure]", keep=[replace(first, python="3.11")])
+    assert lock.builder.built == ["pure", "pure"]
 
 
 def test_an_sdist_that_an_older_wheel_replaces_is_never_built(lock, mirror):
@@ -154,9 +163,17 @@ def test_a_git_branch_is_locked_to_its_commit(lock, tmp_path):
     git("init", "-q", "-b", "work")
     first_commit = commit("1.0")
     first, built = mine("work")
-    assert built.origin == f"git repository@work#python commit:{first_commit}"
+    assert re.fullmatch(rf"git repository@work#python from:\w+ commit:{first_commit}", built.origin)
     commit("2.0")
     git("checkout", "-q", "-b", "other", first_commit)
+    assert mine("work", keep=[first])[1] == built
+    unhashed = replace(built, origin=f"git repository@work#python commit:{first_commit}")
+    assert mine("work", keep=[replace(first, wheels=(unhashed,))])[1] == built
+    namesake = shutil.copytree(repository, tmp_path / "elsewhere" / "repository")
+    moved = lock(f"pip:\n- git+{namesake.as_uri()}@work#subdirectory=python", keep=[first])
+    assert versions(moved.wheels)["mine"] == "2.0"
+    assert mine("work", keep=[replace(first, python="3.11")])[1] == built
+    shutil.rmtree(lock.wheels_folder)
     assert mine("work", keep=[first])[1] == built
     assert mine("work")[1].version == "2.0"
     assert mine(first_commit[:10])[1].sha256 == built.sha256

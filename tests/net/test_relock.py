@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from stackbuild.compat.plan import plan
-from stackbuild.lock.file import read_lock
+from stackbuild.files import sha256_of
+from stackbuild.lock.file import read_lock, write_lock
 from stackbuild.lock.settled import CondaRequest, settled_conda
 from stackbuild.recipe.read import read_recipe
-from support.packages import conda, deb
+from support.builder import ON_HOST
+from support.packages import conda, deb, sdist, wheel
 
 
 def lists_asked_for(mirror):
@@ -61,3 +63,22 @@ def test_the_catalogue_answers_for_a_recipe_that_asks_conda_nothing_more(tmp_pat
     assert {file.name for file in answer.for_python} == {"pip", "setuptools", "wheel"}
     assert not settled_conda(recipe, replace(request, specs=(*request.specs, "r")), lock, tmp_path)
     assert not settled_conda(recipe, request, replace(lock, conda=lock.conda[1:]), tmp_path)
+
+
+def test_an_upgrade_builds_a_source_package_again(project, mirror, monkeypatch):
+    """The first release built on the host's Python, so its wheels may lack a dependency."""
+    for name, value in ON_HOST.items():
+        monkeypatch.setenv(name, value)
+    mirror.add(sdist("pure", depends=["extra"]), wheel("extra"))
+    project.write("pip: [pure]\n")
+    path = project.folder / "mine.lock.json"
+    project("lock", "mine.yaml")
+    right = read_lock(path)
+    [built] = (file for file in right.wheels if file.name == "pure")
+    lacking = wheel("pure").write(project.folder / "mine.wheels")
+    wrong = replace(built, sha256=sha256_of(lacking), size=lacking.stat().st_size)
+    others = (file for file in right.wheels if file.name not in ("pure", "extra"))
+    write_lock(path, replace(right, wheels=(*others, wrong)))
+    project("lock", "mine.yaml", "--upgrade")
+    assert read_lock(path) == right
+    assert sha256_of(lacking) == built.sha256

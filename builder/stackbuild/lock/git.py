@@ -1,6 +1,8 @@
 """pip's `git+URL@REF#subdirectory=PATH` requirements."""
 
+import hashlib
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,12 +46,21 @@ class GitSource:
         repository = path.rpartition("/")[2] if parts.scheme == "file" else path
         return f"{repository}@{self.ref}" + (f"#{self.subdirectory}" if self.subdirectory else "")
 
-    def check_out(self, folder: Path) -> str:
-        """Returns the commit. The whole history comes too, as versions are often made from tags."""
+    @property
+    def address_hash(self) -> str:
+        """Tells repositories with one label apart, as a lock names no host."""
+        return hashlib.sha256(redact(self.address).encode(errors="replace")).hexdigest()[:12]
+
+    def check_out(self, folder: Path, locked: str = "") -> str:
+        """Checks out the `locked` commit, or else the ref, and returns the commit.
+
+        The whole history comes too, as versions are often made from tags.
+        """
+        ref = locked if re.fullmatch(r"[0-9a-f]+", locked) else self.ref
         self._git(folder, "clone", "--quiet", "--no-checkout", "--", redact(self.address), ".")
-        known = self._git(folder, "rev-list", "--ignore-missing", "-1", self.ref, "--")
+        known = self._git(folder, "rev-list", "--ignore-missing", "-1", ref, "--")
         if not known:  # a branch, or a ref that a clone leaves out
-            self._git(folder, "fetch", "--quiet", "origin", self.ref)
+            self._git(folder, "fetch", "--quiet", "origin", ref)
         self._git(folder, "checkout", "--quiet", "--detach", known or "FETCH_HEAD")
         self._git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
         return self._git(folder, "rev-parse", "HEAD")
@@ -81,6 +92,7 @@ class GitSource:
             raise StackbuildError(
                 "git-failed",
                 f"Cannot check out {self.label}: {redact(finished.stderr.strip())}",
-                "Check the address, the revision and your access to the repository.",
+                "Check the address, the revision and your access to the repository. If the locked"
+                " commit is gone, run `lock --upgrade`.",
             )
         return finished.stdout.strip()

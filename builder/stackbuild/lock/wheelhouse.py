@@ -41,7 +41,9 @@ class Wheelhouse:
     ) -> None:
         self._recipe = recipe
         self._python = python
-        self._kept = [file for lock in keep for file in lock.wheels if file.source == "local"]
+        self._origins = [file.origin for lock in keep for file in lock.wheels if file.origin]
+        # A build script may list other dependencies on another Python, whatever its wheel's tag.
+        self._kept = [file for lock in keep if lock.python == python for file in lock.wheels]
         self._own = [file for lock in keep if lock.name == recipe.name for file in lock.wheels]
         self._build_wheel = build
         self._files = files
@@ -124,12 +126,14 @@ class Wheelhouse:
 
     def _from_git(self, source: GitSource) -> LockedFile:
         # A branch stays at its locked commit, as a range stays at its locked version.
-        start = f"git {source.label} commit:"
-        for file in self._kept:
-            if file.origin and file.origin.startswith(start) and (same := self._reuse(file.origin)):
-                return same
+        start = f"git {source.label} from:{source.address_hash} commit:"
+        starts = (start, f"git {source.label} commit:")  # Older locks have no hash of the address.
+        origin = next((origin for origin in self._origins if origin.startswith(starts)), "")
+        locked = origin.rpartition("commit:")[2]
+        if origin and (same := self._reuse(origin)):
+            return self._stage(self._staged[same], start + locked)
         folder = self._new_folder()
-        commit = source.check_out(folder)
+        commit = source.check_out(folder, locked)
         return self._build(folder, source.label, start + commit, source.subdirectory)
 
     def _reuse(self, origin: str) -> LockedFile | None:
