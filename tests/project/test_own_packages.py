@@ -76,9 +76,14 @@ def test_a_projects_index_becomes_the_recipes(new, written, file, text):
     assert read_recipe(written).index == OURS
 
 
-def test_an_index_is_not_taken_for_pytorchs_by_its_name(new):
-    index = "https://example.org/pytorch-team/simple"
+@pytest.mark.parametrize("path", ["pytorch-team/simple", "lab/whl/cpu"])
+def test_an_index_is_not_taken_for_pytorchs_by_its_name_or_its_layout_alone(new, path):
+    index = f"https://example.org/{path}"
     assert new(text=f"--extra-index-url {index}\n{TF}")["index"] == index
+
+
+def test_a_mirror_of_pytorchs_index_is_not_taken_for_a_private_one(new):
+    assert new(text=f"--extra-index-url https://example.org/pytorch/whl/cpu\n{TF}")["index"] is None
 
 
 @pytest.mark.parametrize("index", [PYPI_SIMPLE_ENDPOINT, "http://mirrors.example.org/pypi/simple"])

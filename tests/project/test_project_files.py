@@ -58,7 +58,7 @@ def omitted(project):
         ("mine==1.0+lab.2", ["mine==1.0+lab.2"], None),
         ("torch==1.4.0+cpu", ["torch==1.4.0"], "none"),
         ("torch==1.4.0 -f https://example.org/whl/cu92/torch_stable.html", ["torch==1.4.0"], "9.2"),
-        ("--extra-index-url https://example.org/whl/cu113", [], "11.3"),
+        ("--extra-index-url https://example.org/pytorch/whl/cu113", [], "11.3"),
         ("-f https://example.org/jax-releases/jax_cuda_releases.html", [], None),
         (
             "https://example.org/torch-1.8.1%2Bcu111-cp38-cp38-win_amd64.whl",
@@ -260,3 +260,10 @@ def test_no_command_in_a_repositorys_config_is_run(tmp_path):
         git(clone, "config", key, f"touch '{mark.as_posix()}'; false")
     last_worked_on(clone, [clone / "requirements.txt"])
     assert not mark.exists()
+
+
+def test_a_package_of_someones_own_conda_channel_does_not_come_from_pypi(read):
+    text = "dependencies: [lab::mine=1.0, lab::pytorch=1.9.1, bioconda::pysam]"
+    project = read(text, "environment.yml")
+    assert needs(project) == ["torch==1.9.1.*", "pysam"]
+    assert "lab::mine=1.0" in omitted(project)

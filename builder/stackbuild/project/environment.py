@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from stackbuild.compat.frameworks import find_framework
 from stackbuild.errors import InputError
 from stackbuild.net.mirrors import redact
 from stackbuild.project.conda_specs import read_conda_spec
@@ -34,8 +35,14 @@ def read_environment(path: Path) -> Project:
     for channel in _texts(keys.get("channels"), path):
         _require_public(channel.value[:_LONGEST_SPEC], path)
     for spec in _texts(keys["dependencies"], path):
-        _require_public(spec.value[:_LONGEST_SPEC].rpartition("::")[0], path)
+        source = spec.value[:_LONGEST_SPEC].rpartition("::")[0]
+        _require_public(source, path)
         found = read_conda_spec(spec.value) if len(spec.value) <= _LONGEST_SPEC else None
+        is_package = found and any(not find_framework(need.name) for need in found.needs)
+        if is_package and source and not _is_well_known(source):
+            # PyPI's project of that name may be a stranger's.
+            why = "from a channel that stacks lack: add it under `pip:` if PyPI's is the same"
+            found = omitting(spec.value, why)
         parts.append(found or omitting(redact(spec.value[:_LONGEST_SPEC]), _UNREADABLE))
     for name in _mapping(keys.get("variables")):
         parts.append(omitting(name, "a variable, which may be secret: add it under `env:` if not"))
@@ -45,13 +52,17 @@ def read_environment(path: Path) -> Project:
 
 def _require_public(channel: str, path: Path) -> None:
     """Refuses a channel that has an address of its own, unless it mirrors a well-known one."""
-    name = re.sub(r"(/label/.*|/(linux|win|osx)-\w+|/noarch)?/*$", "", channel.lower(), count=1)
-    is_address = "://" in name or name.startswith(("/", "."))
-    if is_address and not matches(name.rpartition("/")[2], known()["conda"]["channels"]):
+    is_address = "://" in channel or channel.startswith(("/", "."))
+    if is_address and not _is_well_known(channel):
         raise unusable_source(
             f"{path} names the conda channel {channel}, and a stack has only conda-forge.",
             "Give that channel's packages as wheels in the `pip:` list, and remove the channel.",
         )
+
+
+def _is_well_known(channel: str) -> bool:
+    name = re.sub(r"(/label/.*|/(linux|win|osx)-\w+|/noarch)?/*$", "", channel.lower(), count=1)
+    return matches(name.rpartition("/")[2], known()["conda"]["channels"])
 
 
 def _mapping(node: yaml.Node | None) -> dict[str, yaml.Node]:

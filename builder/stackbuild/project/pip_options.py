@@ -51,7 +51,8 @@ def read_option(flag: str, line: Text) -> Project:
     _require_usable(line)
     if is_links:
         return Project(links=(value,), cuda=cuda_in(value), warnings=login_warning(value))
-    return Project(indexes=(redact(value).rstrip("/"),), warnings=login_warning(value))
+    cuda = cuda_in(layout[0]) if (layout := _LAID_OUT_AS_PYTORCHS.search(value)) else None
+    return Project(indexes=(redact(value).rstrip("/"),), cuda=cuda, warnings=login_warning(value))
 
 
 def unusable_source(problem: str, hint: str) -> InputError:
@@ -86,7 +87,9 @@ def local_path(written: str, beside: Path) -> Path:
 
 
 def _is_frameworks(url: str) -> bool:
-    return is_pytorch_index(url) or bool(_LAID_OUT_AS_PYTORCHS.search(url))
+    """Tells whether this is PyTorch's index or a mirror. Other publishers use its layout too."""
+    is_mirror = "torch" in redact(url).lower() and _LAID_OUT_AS_PYTORCHS.search(url)
+    return is_pytorch_index(url) or bool(is_mirror)
 
 
 def _is_public_mirror(url: str) -> bool:
