@@ -9,12 +9,19 @@ import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
 import requests
 
+from stackbuild.cli.work import open_stack
+from stackbuild.errors import StackbuildError
 from stackbuild.image.store import Store
+from stackbuild.lock.file import write_lock
+from stackbuild.progress import Reporter
+from stackbuild.recipe.read import read_recipe
+from stackbuild.runtime.wsl import open_distro
 from stackbuild.settings import Settings
 from stackbuild.wsl.distros import Distro, remember
 from support.distro import exported, without_framework
@@ -45,6 +52,7 @@ def script(path, text):
     path.parent.mkdir(exist_ok=True)
     path.write_text(text)
     path.chmod(0o755)
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -206,13 +214,33 @@ def test_each_thing_that_is_amiss_comes_with_the_command_to_run(run, windows, se
 
     Store(settings).save("small", {}, [])
     stale = run("run", "true")
-    assert (stale.returncode, "`stackbuild wsl update small`" in stale.stderr) == (0, True)
+    assert stale.returncode != 0
+    assert "holds another build of small" in stale.stderr
+    assert "`stackbuild wsl update small`" in stale.stderr
 
     windows.set(error="HCS_E_HYPERV_NOT_INSTALLED")
     try:
         assert "Virtualisation is turned off" in run("run", "true").stderr
     finally:
         windows.set(error=None)
+
+
+def test_a_distro_is_checked_against_the_lock_when_the_store_lacks_its_image(
+    windows, folder, settings, monkeypatch
+):
+    monkeypatch.setenv("PATH", windows.env["PATH"])
+    recipe = read_recipe(script(folder / "small.yaml", "extends: tf-2.8-cpu\n"))
+    store = Store(settings)
+    opened = open_distro("small", store, settings, Reporter())
+    held = replace(opened.lock(), name="small", recipe_fingerprint=recipe.fingerprint())
+    opened = replace(opened, installed_lock=held)
+    monkeypatch.setattr("stackbuild.runtime.wsl.open_distro", lambda *_: opened)
+
+    write_lock(recipe.lock_path, held)
+    assert open_stack(str(recipe.path), "wsl", store, settings, Reporter()) is opened
+    write_lock(recipe.lock_path, replace(held, wheels=held.wheels[1:]))
+    with pytest.raises(StackbuildError, match="holds another build"):
+        open_stack(str(recipe.path), "wsl", store, settings, Reporter())
 
 
 def test_a_record_leads_to_a_distro_and_proves_nothing(run, settings):

@@ -106,22 +106,24 @@ def open_stack(
 ) -> "Runtime":
     """For WSL, STACK may also be a distro, or a stack whose image the store lacks."""
     from stackbuild.cli.stacks import built_image, image_name
-    from stackbuild.image.owners import owner_of
     from stackbuild.runtime.select import candidates, open_runtime
 
     uses_wsl = "wsl" in candidates(runtime)
     if not uses_wsl or store.find(name := image_name(stack, store)):
         image = built_image(stack, store, reporter, is_exact=is_exact)
         started = open_runtime(runtime, store, image, settings, reporter)
-        is_behind = started.image.digest != image.digest  # Only a distro can be.
-        if is_behind and (owner := owner_of(store, image.name)) and owner.recipe_file:
-            raise _stale_distro(image.name, stack)
+        if started.image.digest != image.digest:  # Only a distro can differ.
+            raise _stale_distro(started, stack)
         return started
 
-    from stackbuild.runtime.wsl import not_installed, open_distro
+    from stackbuild.runtime.wsl import not_installed, open_distro, update_hint
 
     if opened := open_distro(name, store, settings, reporter):
         _check_distro(opened, stack, store)
+        # A distro that is asked for by its own name may be an older build that is kept on purpose.
+        if (latest := store.find(opened.image.name)) and latest.digest != opened.image.digest:
+            behind = f"The distro {name} does not hold the latest build of {latest.name}."
+            reporter.warn(f"{behind} {update_hint(latest.name, name)}")
         return opened
     try:
         built_image(stack, store, reporter)  # A mistyped name gets its suggestions.
@@ -134,15 +136,28 @@ def open_stack(
 def _check_distro(opened: "Runtime", stack: str, store: "Store") -> None:
     """Raises if a distro, whose image the store lacks, was not made from the recipe as it is."""
     from stackbuild.cli.stacks import recipe_behind, recipe_of
+    from stackbuild.lock.current import has_current_wheels, matching_lock
 
-    path = recipe_behind(stack, store)
-    if is_file(path) and recipe_of(path, store).fingerprint() != opened.lock().recipe_fingerprint:
-        raise _stale_distro(opened.image.name, stack)
+    if not is_file(path := recipe_behind(stack, store)):
+        return
+    recipe, held = recipe_of(path, store), opened.lock()
+    lock = matching_lock(recipe) or held
+    # Debian's packages are left out, as apt may have changed those of a distro.
+    if (
+        recipe.fingerprint() != held.recipe_fingerprint
+        or (lock.conda, lock.wheels) != (held.conda, held.wheels)
+        or not has_current_wheels(held, recipe, recipe.wheels_folder)
+    ):
+        raise _stale_distro(opened, stack)
 
 
-def _stale_distro(name: str, stack: str) -> StackbuildError:
-    message = f"The distro of {name} was not built from its recipe as it is now."
-    return StackbuildError("image-stale", message, f"Run `stackbuild wsl update {stack}`.")
+def _stale_distro(opened: "Runtime", stack: str) -> StackbuildError:
+    from stackbuild.runtime.wsl import InWsl, update_hint
+
+    assert isinstance(opened, InWsl)
+    distro = opened.account.distro
+    message = f"The distro {distro} holds another build of {opened.image.name}."
+    return StackbuildError("image-stale", message, update_hint(stack, distro))
 
 
 class _EndsAtCommand(click.Command):

@@ -34,19 +34,15 @@ def open_wsl(store: Store, image: Image, settings: Settings, reporter: Reporter)
 
 def open_distro(name: str, store: Store, settings: Settings, reporter: Reporter) -> InWsl | None:
     """By its own name or its stack's. The store need not hold its image, nor know of it."""
-    distro, wsl = _distro_for(name, settings), find_wsl()
+    distro, wsl = _distro_for(name, store, settings), find_wsl()
     if not (answer := _describe(wsl, distro)):
         return None
     uid, home, driver, marker_text, lock_text = answer.split("\0")
     marker, lock = marker_from_json(marker_text), lock_from_json(lock_text, f"distro {distro}")
     image = store.find(marker.name)
-    update = f"Run `{_update_command(marker.name, distro)}`."
     if not marker.digest:
+        update = update_hint(marker.name, distro)
         raise StackbuildError("no-wsl", f"An update of {distro} was left half done.", update)
-    if image and image.digest != marker.digest:
-        reporter.warn(
-            f"The distro {distro} does not hold the latest build of {marker.name}. {update}"
-        )
     if not image or image.digest != marker.digest:
         image = _without_layers(marker, lock)
     account = Account(distro, int(uid), PurePosixPath(home))
@@ -61,13 +57,19 @@ def not_installed(stack: str) -> StackbuildError:
     )
 
 
-def _update_command(stack: str, distro: str) -> str:
-    return f"stackbuild wsl update {stack}" + ("" if distro == stack else f" --name {distro}")
+def update_hint(stack: str, distro: str) -> str:
+    """Returns the sentence that tells how to bring a distro up to date."""
+    name = "" if distro == stack else f" --name {distro}"
+    return f"Run `stackbuild wsl update {stack}{name}`."
 
 
-def _distro_for(name: str, settings: Settings) -> str:
-    holders = [one.name for one in installed(settings) if one.stack == name.lower()]
-    return name if not holders or name.lower() in map(str.lower, holders) else holders[0]
+def _distro_for(name: str, store: Store, settings: Settings) -> str:
+    """Returns the distro of that name, or else one that holds the stack, its latest build first."""
+    holders = [one for one in installed(settings) if one.stack == name.lower()]
+    if not holders or any(one.name.lower() == name.lower() for one in holders):
+        return name
+    image = store.find(name.lower())
+    return next((x for x in holders if image and x.digest == image.digest), holders[0]).name
 
 
 def _describe(wsl: Wsl, distro: str) -> str | None:
