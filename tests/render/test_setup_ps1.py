@@ -1,5 +1,6 @@
 """setup-wsl.ps1 under the real PowerShell 7, against the stand-in for wsl.exe."""
 
+import gzip
 import json
 import os
 import re
@@ -208,6 +209,26 @@ def test_bad_input_is_refused_before_wsl_changes(laptop, exported):
     for message, finished in zip(cases, runs, strict=True):
         assert (message in finished.stderr, finished.returncode) == (True, 2), finished.stderr
     assert laptop.verbs() == {"--version", "--list"}
+
+
+def test_a_file_is_known_by_its_recipe_and_an_earlier_one_by_its_name(laptop, exported):
+    def with_marker(name, change):
+        content = gzip.decompress(exported)
+        size = int(content[124:135], 8)
+        marker = json.dumps(change(json.loads(content[512 : 512 + size]))).encode().ljust(size)
+        path = laptop.downloads / f"{name}.wsl"
+        path.write_bytes(gzip.compress(content[:512] + marker))
+        return laptop, {"Image": path}
+
+    namesake, renamed, earlier = run_each(
+        with_marker("namesake", lambda marker: marker | {"recipe_fingerprint": "f" * 64}),
+        with_marker("renamed", lambda marker: marker | {"name": "tiny-2"}),
+        with_marker("earlier", lambda marker: {"name": marker["name"]}),
+    )
+    assert "is not a .wsl file of tiny" in namesake.stderr
+    # Only a file that is accepted as the stack's gets as far as the check of its end.
+    assert "is cut short" in renamed.stderr
+    assert "is cut short" in earlier.stderr
 
 
 def test_the_shell_script_gets_its_options_as_they_were_typed(laptop):

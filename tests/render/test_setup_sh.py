@@ -115,7 +115,7 @@ def installed(tmp_path_factory):
                 path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
         url = mirror.url.replace("://", "://me:hunter2@")
         addresses = ["--conda-mirror", f"{url}/conda", "--extra-index-url", f"{url}/index/"]
-        made.first = made.run(*addresses, PIP_INDEX_URL=f"{url}/pypi")
+        made.first = made.run(*addresses, "--skip-steps", PIP_INDEX_URL=f"{url}/pypi")
         assert made.first.returncode == 0, made.first.stdout + made.first.stderr
         yield made
 
@@ -167,6 +167,27 @@ class TestInstalled:
         assert (installed.home / "note").read_text(encoding="utf-8") == f"{AWKWARD}\n" * 2
         assert not list(installed.top.rglob("ran"))
 
+    def test_again_it_undoes_a_pip_install_over_the_lock_and_loses_no_file(self, installed):
+        env = installed.prefix / "env"
+        other = wheel("mine", "0.5").write(installed.top)
+        pip = installed.call(installed.prefix / "bin/pip", "install", "--no-index", other)
+        assert pip.returncode == 0, pip.stderr
+        (env / "results").mkdir()
+        (env / "lib/notes").write_text("work")
+        (env / "data").symlink_to("/mnt/d/sets")
+        (env / "etc/conda/activate.d/a.sh").write_text("# edited")
+
+        finished = installed.run("--skip-steps")
+
+        assert "packages" in passed(finished), finished.stdout + finished.stderr
+        [aside] = installed.prefix.glob("set-aside-*")
+        assert str(aside) in finished.stderr
+        ends = (x for x in aside.rglob("*") if not x.is_dir() or not any(x.iterdir()))
+        kept = {str(x.relative_to(aside)) for x in ends if "site-packages/mine" not in str(x)}
+        assert kept == {"results", "lib/notes", "data", "etc/conda/activate.d/a.sh"}
+        assert list(aside.rglob("mine-0.5.dist-info"))
+        shutil.rmtree(aside)
+
     def test_a_changed_lock_that_cannot_be_downloaded_leaves_the_stack_working(self, installed):
         installed.render(conda("absent"))
         assert "Cannot download" in installed.run().stderr
@@ -180,6 +201,7 @@ class TestInstalled:
             "other-1.0-0.json"
         ]
         assert "mine==1.0" in (installed.prefix / "packages-before.txt").read_text().split()
+        assert not list(installed.prefix.glob("set-aside-*"))
 
     def test_uninstalling_keeps_the_users_files(self, installed):
         (installed.prefix / "bin/mine").write_text("mine")
@@ -284,6 +306,23 @@ def test_bad_usage_changes_nothing(setup, arguments, message):
     finished = setup.run(*arguments)
     assert (finished.returncode, list(setup.home.iterdir())) == (2, [])
     assert message in finished.stderr
+
+
+def test_run_steps_are_neither_run_nor_left_out_unasked(setup, mirror):
+    setup.render(conda("tool"), run=("touch ~/ran",))
+    finished = setup.run()
+    assert (finished.returncode, list(setup.home.iterdir()), mirror.requests) == (2, [], [])
+    assert "--skip-steps" in finished.stderr
+
+
+def test_packages_with_no_inventory_are_set_aside_whole(setup):
+    setup.render(conda("tool"))
+    setup.run()
+    (setup.prefix / "env").mkdir()
+    for name in (".installed", "notes"):
+        (setup.prefix / "env" / name).write_text("earlier")
+    setup.run()
+    assert [path.read_text() for path in setup.prefix.glob("set-aside-*/notes")] == ["earlier"]
 
 
 def test_an_unfit_system_is_refused_before_any_download(setup, mirror):

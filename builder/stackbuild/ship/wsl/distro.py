@@ -74,13 +74,22 @@ def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
             f"Remove it with `stackbuild rm {image.name}`.",
         )
     lock = lock_from_json(text_of(present[LOCK]), f"image {image.name}")
-    first = list(first_files(present, lock))
+    first = list(first_files(present, image.name))
     later = list(stack_files(image, lock))
     later += inventories(present.values(), later)
     parts = _parts(surveys, [*first, *later, Entry(places.MARKER)])
     size = size_on_disk((*present.values(), *first, *later))
     whole = tuple(filter(None, map(holding, parts)))
-    marker = Marker(image.name, image.digest, size, lock.cuda, lock.python, whole, lock.run)
+    marker = Marker(
+        image.name,
+        image.digest,
+        size,
+        lock.cuda,
+        lock.python,
+        whole,
+        lock.run,
+        lock.recipe_fingerprint,
+    )
     return Contents(marker, lock, parts, first, later)
 
 

@@ -30,6 +30,8 @@ class Marker:
     """The layers that the prefix holds, which an update need not send again."""
     run: tuple[str, ...] = ()
     """The recipe's `run:` steps. Earlier distros do not record them."""
+    recipe_fingerprint: str = ""
+    """The lock's. Earlier distros do not record it."""
 
 
 def marker_to_json(marker: Marker) -> str:
@@ -55,7 +57,8 @@ def marker_from_json(text: str | bytes) -> Marker:
             "layers": list(layers),
         }:
             run = tuple(map(str, steps)) if isinstance(steps := document.get("run"), list) else ()
-            return Marker(name, digest, size, cuda, python, tuple(map(str, layers)), run)
+            recipe = str(document.get("recipe_fingerprint", ""))
+            return Marker(name, digest, size, cuda, python, tuple(map(str, layers)), run, recipe)
     raise InputError("not-a-distro", f"The distro's {MARKER} is damaged.", _MAKE_ONE)
 
 

@@ -34,11 +34,11 @@ _wsl_path=$PATH
 """
 
 
-def first_files(present: Mapping[str, Entry], lock: Lock) -> Iterator[Entry]:
+def first_files(present: Mapping[str, Entry], name: str) -> Iterator[Entry]:
     """Written once, and the user's from then on. `present` is the image's files, by path."""
     yield from account_files(present)
     yield file("/etc/wsl.conf", _DEFAULT_USER)
-    yield file("/etc/wsl-distribution.conf", _DISTRIBUTION.format(name=lock.name))
+    yield file("/etc/wsl-distribution.conf", _DISTRIBUTION.format(name=name))
     yield file("/etc/profile", _REMEMBER_PATH + text_of(present.get("/etc/profile")))
     defaults = [
         file("/etc/fstab", "# <device> <folder> <type> <options> <dump> <pass>\n"),
