@@ -100,8 +100,6 @@ def test_only_the_files_of_the_package_count(machine, tmp_path, package):
             file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     assert is_current(tmp_path / "clone")
     edited = ("new.py", "tables/sizes.json", "deep/new.py", "new.json", "tables/more/new.json")
-    if not package.endswith("mine"):  # Nothing shows which folder's data files the build takes.
-        edited = edited[:3]
     for name in (*(f"{package}/{x}" for x in edited), "needs.txt"):
         path = clone() / name
         path.parent.mkdir(exist_ok=True)

@@ -40,9 +40,10 @@ def sources_of(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
             files.update(root.glob("*.py") if root != project else ())
         if not roots:  # The build renames or generates these files, so any code may be theirs.
             names = {member.name for member in inside}
-            files.update(
-                x for x in files_near_code(project) if x.suffix == ".py" or x.name in names
-            )
+            near = list(files_near_code(project))
+            files.update(x for x in near if x.suffix == ".py" or x.name in names)
+            packages = {x.parent for x in near if x.name == "__init__.py"} - {project}
+            files.update(x for x in near if x.suffix in suffixes and packages & set(x.parents))
     return {file for file in files if is_file(file) and not file.name.endswith(".lock.json")}
 
 
