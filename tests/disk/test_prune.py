@@ -147,7 +147,7 @@ def test_what_runs_or_is_open_in_an_editor_stays_unpacked(store, build, ask):
 
 def test_what_a_runtime_has_mounted_stays_until_it_is_let_go(store, build, ask):
     image, settings = build("mine"), load_settings()
-    docker = Docker(store, image, settings, Reporter(), tag="never started")
+    docker = Docker(store, image, settings, Reporter(), image_id="never started")
     lab = docker.side_folder(f"jupyter/{KEY}", lambda: None, "/lab")
     request = Request(("true",), mounts=(lab,), gpus="all")
     launch = plan_launch(request, image, docker.stack_folder, settings)

@@ -5,8 +5,10 @@ from docker.errors import DockerException
 
 from stackbuild.errors import StackbuildError
 from stackbuild.progress import Reporter
+from stackbuild.runtime.docker import open_docker
+from stackbuild.settings import Settings
 from stackbuild.ship.archive import archive_chunks
-from stackbuild.ship.engine import check_events, connect, load
+from stackbuild.ship.engine import check_events, connect, id_of, load
 from support.tools import posix_only
 
 
@@ -36,6 +38,16 @@ def test_a_rebuilt_stack_takes_over_its_tag(client, name, store, tiny_image):
     image = tiny_image(name, "one", env=["PATH=/opt/stack/bin", "NEW=1"])
     assert load(store, image, Heard()) == f"{name}:latest"
     assert "NEW=1" in client.images.get(name).attrs["Config"]["Env"]
+
+
+def test_an_open_runtime_keeps_its_image_when_the_tag_moves(client, name, store, tiny_image):
+    ours = tiny_image(name, "ours")
+    runtime = open_docker(store, ours, Settings(store.home, store.home / "cache"), Heard())
+    tag = load(store, tiny_image(name, "another user's"), Heard())
+    started = client.images.get(runtime.image_id)
+    assert started.attrs["RootFS"]["Layers"] == ours.config["rootfs"]["diff_ids"]
+    with pytest.raises(StackbuildError, match="was replaced"):
+        id_of(ours, tag)
 
 
 def test_a_tag_that_is_not_a_stacks_is_left_alone(client, name, store, tiny_image):

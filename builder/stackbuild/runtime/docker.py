@@ -43,7 +43,7 @@ from stackbuild.runtime.launch import Launch, plan_launch
 from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
 from stackbuild.runtime.signals import passing_signals
 from stackbuild.settings import Settings
-from stackbuild.ship.engine import load, session
+from stackbuild.ship.engine import id_of, load, session
 
 _KILLED_BY_SIGPIPE = 128 + 13
 _SHELLS = ("bash", "dash", "fish", "sh", "zsh")
@@ -55,12 +55,12 @@ Engine = Mapping[str, Any]
 def open_docker(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Docker":
     with store.in_use():
         tag = load(store, image, reporter)
-    return Docker(store, image, settings, reporter, tag)
+    return Docker(store, image, settings, reporter, id_of(image, tag))
 
 
 @dataclass(frozen=True)
 class Docker(Runtime):
-    tag: str
+    image_id: str
     name = "docker"
 
     def attach(self, request: Request) -> int:
@@ -162,7 +162,7 @@ class Docker(Runtime):
     def _own_files(self, api: APIClient, engine: Engine, launch: Launch) -> list[Mount]:
         """Returns mounts for our files, which cannot be copied into a read-only container."""
         uid, gid, _ = container_account(engine)
-        created = api.create_container(self.tag, entrypoint=["true"], network_disabled=True)
+        created = api.create_container(self.image_id, entrypoint=["true"], network_disabled=True)
         image = Container(api, created["Id"])
         try:
             files = amended_files(image.read, uid, gid, launch.env["HOME"])
@@ -194,7 +194,7 @@ class Docker(Runtime):
     ) -> Container:
         uid, gid, _ = container_account(engine)
         created = api.create_container(
-            self.tag,
+            self.image_id,
             entrypoint=list(launch.command),
             working_dir=launch.workdir,
             environment=launch.env | gpus.env,

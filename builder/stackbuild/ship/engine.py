@@ -70,6 +70,19 @@ def load(store: Store, image: Image, reporter: Reporter) -> str:
     return tag
 
 
+def id_of(image: Image, tag: str) -> str:
+    """Returns the engine's ID of `image`, which has just been loaded as `tag`.
+
+    Every user and store on the machine shares the tags, so one may soon name another image.
+    """
+    with session(f"find {image.name}") as api:
+        details = inspect(api, tag)
+    if not (details and _holds(details, image)):
+        message = f"Docker's {tag} was replaced or removed while {image.name} was being loaded."
+        raise StackbuildError("docker-failed", message, "Run the command again.")
+    return str(details["Id"])
+
+
 def tag_for(api: docker.APIClient, name: str, reporter: Reporter) -> str:
     """`NAME:latest`, unless that would take the tag from an image that is not a stack."""
     holder = inspect(api, f"{name}:latest")
