@@ -15,6 +15,7 @@ from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.failures import FetchError
 from stackbuild.progress import Reporter
+from stackbuild.settings import load_settings
 
 OK = b"HTTP/1.1 200 OK\r\n"
 LIST = "/conda/linux-64/repodata.json"
@@ -152,7 +153,8 @@ def test_a_slow_link_may_take_longer_than_the_timeout(home, settings, monkeypatc
     assert len(asked) == 1
 
 
-def test_a_failed_download_cancels_no_later_work(project, usual, mirror, settings):
+def test_a_failed_download_cancels_no_later_work(project, usual, mirror):
+    settings = load_settings()  # The empty store. `usual` may have filled the first one.
     lock, reporter = read_lock(project.folder / "mine.lock.json"), Reporter()
     assembler = Assembler(Store(settings), Downloads(settings, mirror.mirrors, reporter), reporter)
     mirror.faults[project.BIG_PATH] = [("status", 404)]
