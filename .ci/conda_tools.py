@@ -9,12 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from stackbuild.lock.file import read_lock
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import load_settings
+from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
 from stackbuild.recipe.read import find_recipe
-from stackbuild.settings import load_settings
 
 prefix, *packages = sys.argv[1:]
 mirrors = load_mirrors()

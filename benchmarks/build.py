@@ -13,18 +13,18 @@ from link import slow_mirror
 from measure import CommandError, header, measure, megabytes, row
 
 from stackbuild.archives.conda import conda_info, conda_members
-from stackbuild.files import sha256_of
-from stackbuild.image import places
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.plan import BIG
-from stackbuild.image.roots import root_of, unpacked
-from stackbuild.image.store import Store
-from stackbuild.lock.file import read_lock
+from stackbuild.base.files import sha256_of
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.assemble import Assembler
+from stackbuild.build.plan import BIG
+from stackbuild.model import places
+from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
 from stackbuild.recipe.read import find_recipe
-from stackbuild.settings import Settings
+from stackbuild.rootfs.roots import root_of, unpacked
+from stackbuild.store.store import Store
 
 PARTS = ("ours", "floor", "pixi", "hand", "docker", "link", "profile")
 LINK_MEGABITS = 100

@@ -21,8 +21,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from stackbuild.image.store import Store
-from stackbuild.settings import load_settings
+from stackbuild.base.settings import load_settings
+from stackbuild.store.store import Store
 from support.registry import running_registry
 
 ROUNDS = int(os.environ.get("ROUNDS", 3))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measure import header, measure, megabytes, row
 
-from stackbuild.lock.file import read_lock, write_lock
+from stackbuild.model.lock_json import read_lock, write_lock
 from stackbuild.recipe.read import find_recipe
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -13,8 +13,8 @@ from gpu_check.binaries import binary_checks
 from gpu_check.frameworks import find_pythons, framework_checks
 from gpu_check.passthrough import passthrough_checks
 from gpu_check.programs import STACKBUILD, failure, run
-from stackbuild.errors import InputError
-from stackbuild.verify.check import Check
+from stackbuild.base.errors import InputError
+from stackbuild.model.check import Check
 
 _PATH = click.Path(path_type=Path)
 _START = b'{\n  "finished":'

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpu_check.programs import failure, run
+from stackbuild.base.errors import InputError
+from stackbuild.base.workers import CORES
 from stackbuild.doctor.environment.interpreter import Interpreter
-from stackbuild.errors import InputError
+from stackbuild.model.check import Check
 from stackbuild.verify.audit.fatbin import Targets
 from stackbuild.verify.audit.tree import file_tree
 from stackbuild.verify.audit.verdict import gpu_libraries
-from stackbuild.verify.check import Check
-from stackbuild.workers import CORES
 
 _TOOLKIT = Path("/usr/local/cuda")
 # Beside a framework's own folder: NVIDIA's wheels, and JAX's kernels.

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpu_check.programs import STACKBUILD, failure, run
+from stackbuild.base.errors import InputError
 from stackbuild.compat.frameworks import framework_names
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter
-from stackbuild.errors import InputError
-from stackbuild.verify.check import Check
+from stackbuild.model.check import Check
 
 
 def find_pythons(given: Sequence[Path]) -> list[Interpreter]:

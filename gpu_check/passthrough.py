@@ -10,9 +10,9 @@ from typing import Any
 
 from gpu_check import kernel
 from gpu_check.programs import IMAGE, PYTHON, STACKBUILD, failure, run
+from stackbuild.model.check import Check
 from stackbuild.runtime.gpus import machine_has_gpu
 from stackbuild.runtime.protocol import Captured
-from stackbuild.verify.check import Check
 
 _SECONDS = 90
 _NOBODY = 65534

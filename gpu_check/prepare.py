@@ -21,22 +21,22 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from gpu_check.programs import IMAGE
-from stackbuild import toml
-from stackbuild.errors import StackbuildError
-from stackbuild.image import places
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.roots import root_of
-from stackbuild.image.store import Store
-from stackbuild.image.writer import LayerWriter, Sink
-from stackbuild.lock.file import read_lock
-from stackbuild.lock.model import Lock
-from stackbuild.machine import HOST_RUNS_STACKS
+from stackbuild.archives.tar_writer import LayerWriter, Sink
+from stackbuild.base import toml
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings, load_settings
+from stackbuild.base.units import in_bytes
+from stackbuild.build.assemble import Assembler
+from stackbuild.model import places
+from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.link import environment_for_programs
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings, load_settings
-from stackbuild.units import in_bytes
+from stackbuild.net.proxy import environment_for_programs
+from stackbuild.rootfs.roots import root_of
+from stackbuild.store.store import Store
 
 _PROJECT = Path(__file__).resolve().parents[1]
 _LOCK = _PROJECT / "recipes/torch-2.16-cu132.lock.json"

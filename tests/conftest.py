@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from stackbuild.errors import StackbuildError
-from stackbuild.image.model import Image
-from stackbuild.image.store import Store
-from stackbuild.lock.model import Lock
-from stackbuild.settings import Settings, load_settings
-from stackbuild.ship.engine import connect
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.settings import Settings, load_settings
+from stackbuild.model.image import Image
+from stackbuild.model.lock import Lock
+from stackbuild.store.store import Store
+from stackbuild.targets.docker.engine import connect
 from support.mirror import Mirror
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -74,7 +74,7 @@ def run_stackbuild(*args, home, cwd=None, env=None, stdin=""):
 @pytest.fixture(autouse=True)
 def no_remembered_tokens(monkeypatch):
     """Keeps an address that one test used from being masked in another's messages."""
-    monkeypatch.setattr("stackbuild.masking._private_parts", set())
+    monkeypatch.setattr("stackbuild.base.masking._private_parts", set())
 
 
 @pytest.fixture

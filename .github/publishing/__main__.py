@@ -6,7 +6,7 @@ import click
 
 from publishing import catalogue, release, stack
 from publishing.runner import annotate
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 
 try:
     click.Group(commands=[*stack.STEPS, *catalogue.STEPS, *release.STEPS])()

@@ -8,8 +8,8 @@ from publishing.page import Entry, table
 from publishing.policy import check_destination
 from publishing.registry import published
 from publishing.runner import annotate, folder, set_outputs, summarise, variable
-from stackbuild.errors import InputError
-from stackbuild.recipe.model import Recipe
+from stackbuild.base.errors import InputError
+from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.read import read_recipe
 
 

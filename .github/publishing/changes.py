@@ -6,17 +6,17 @@ from pathlib import Path
 from publishing.registry import Published
 from publishing.runner import annotate, stackbuild
 from stackbuild import __version__
+from stackbuild.base.errors import InputError
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError
-from stackbuild.lock.current import matching_lock
-from stackbuild.lock.debian import resolve_debian
-from stackbuild.lock.file import read_lock, write_lock
-from stackbuild.lock.model import Lock
+from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import read_lock, write_lock
+from stackbuild.model.recipe import Recipe
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import load_settings
+from stackbuild.resolve.current import matching_lock
+from stackbuild.resolve.debian.solver import resolve_debian
 
 
 def lock_with_security_updates(recipe: Recipe) -> Lock:

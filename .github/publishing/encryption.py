@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from publishing.runner import variable
-from stackbuild.errors import InputError, StackbuildError
+from stackbuild.base.errors import InputError, StackbuildError
 
 KEY_VARIABLE = "STACKBUILD_IMAGE_KEY"
 _SHORTEST_KEY = 32

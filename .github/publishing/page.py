@@ -7,7 +7,7 @@ from itertools import groupby
 from stackbuild.compat import drivers
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import generations
-from stackbuild.lock.model import Lock
+from stackbuild.model.lock import Lock
 
 _HEAD = (
     "| stack | versions | size | native on | through JIT | oldest driver, Linux / WSL2 "

@@ -6,7 +6,7 @@ from typing import Any
 
 from publishing.registry import is_githubs, reference_to
 from publishing.runner import variable
-from stackbuild.errors import InputError
+from stackbuild.base.errors import InputError
 
 HOW_TO_ALLOW = (
     "To make the image public, read NVIDIA's terms and set the repository variable "

@@ -9,19 +9,19 @@ from urllib.parse import urlsplit
 
 from publishing.report import Report, read_report
 from publishing.runner import annotate, folder, variable
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.image.manifest import digest_of
-from stackbuild.image.model import MANIFEST_TYPE, Descriptor
-from stackbuild.image.store import Store, hex_of
-from stackbuild.lock.model import Lock
-from stackbuild.settings import load_settings
-from stackbuild.ship.registry.answers import body_of
-from stackbuild.ship.registry.connection import Connection
-from stackbuild.ship.registry.credentials import PASSWORD_VARIABLE
-from stackbuild.ship.registry.pull import Puller
-from stackbuild.ship.registry.reference import REGISTRY_VARIABLE, Reference, parse_reference
-from stackbuild.ship.registry.repository import Repository
+from stackbuild.model.image import MANIFEST_TYPE, Descriptor
+from stackbuild.model.lock import Lock
+from stackbuild.model.manifest import digest_of
+from stackbuild.store.store import Store, hex_of
+from stackbuild.targets.registry.answers import body_of
+from stackbuild.targets.registry.connection import Connection
+from stackbuild.targets.registry.credentials import PASSWORD_VARIABLE
+from stackbuild.targets.registry.pull import Puller
+from stackbuild.targets.registry.reference import REGISTRY_VARIABLE, Reference, parse_reference
+from stackbuild.targets.registry.repository import Repository
 
 TOKEN_VARIABLE = "JOB_TOKEN"
 _REPORT_TYPE = "application/vnd.stackbuild.report.v1+json"

@@ -8,7 +8,7 @@ from publishing.policy import repository_may_hold_images
 from publishing.registry import published
 from publishing.runner import annotate, folder, set_outputs, stackbuild, variable
 from stackbuild import __version__
-from stackbuild.errors import InputError
+from stackbuild.base.errors import InputError
 from stackbuild.recipe.read import read_recipe
 
 _ASSET_LIMIT = 2 << 30

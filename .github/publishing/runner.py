@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 
 
 def variable(name: str) -> str:

@@ -14,14 +14,14 @@ from publishing.registry import TOKEN_VARIABLE, needs_login, published, put_repo
 from publishing.report import Report, read_report, served
 from publishing.runner import folder, set_outputs, stackbuild, summarise, variable
 from stackbuild import __version__
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.checks import exit_code, print_checks
-from stackbuild.errors import StackbuildError
-from stackbuild.image.store import Store
-from stackbuild.lock.file import read_lock
+from stackbuild.model.check import Check
+from stackbuild.model.lock_json import read_lock
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import load_settings
-from stackbuild.ship.registry.credentials import PASSWORD_VARIABLE
-from stackbuild.verify.check import Check
+from stackbuild.store.store import Store
+from stackbuild.targets.registry.credentials import PASSWORD_VARIABLE
 
 _CARGO, _REPORT, _SBOM = "image", "report.json", "sbom.json"
 _IMAGE, _ENCRYPTED = "image.tar", "image.tar.gpg"

@@ -14,7 +14,7 @@ from pathlib import Path
 from publishing.page import Entry, table
 from publishing.report import served
 from publishing.runner import stackbuild
-from stackbuild.lock.file import read_lock
+from stackbuild.model.lock_json import read_lock
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.recipe.read import find_recipe
 

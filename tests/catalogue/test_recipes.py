@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from stackbuild.compat.plan import plan
-from stackbuild.lock.current import matching_lock
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.recipe.read import read_recipe
+from stackbuild.resolve.current import matching_lock
 from support.mirror import Mirror, debian_base
 from support.packages import conda, wheel
 

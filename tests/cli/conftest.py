@@ -1,6 +1,6 @@
 import pytest
 
-from stackbuild.image import plan
+from stackbuild.build import plan
 from support.builder import ON_HOST
 from support.locking import conda_python
 from support.machine import BIG, Machine

@@ -7,10 +7,10 @@ import tarfile
 
 import pytest
 
+from stackbuild.base.settings import Settings
 from stackbuild.cli import main
-from stackbuild.image.store import Store
-from stackbuild.settings import Settings
-from stackbuild.ship.wsl.marker import marker_of_file
+from stackbuild.store.store import Store
+from stackbuild.targets.wsl.marker import marker_of_file
 from support.distro import exported, stack_of, tar_of
 from support.tools import needs
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.errors import InputError
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.carried import carried_by
-from stackbuild.image.roots import root_of
-from stackbuild.lock import conda_python as conda_python_module
+from stackbuild.base.errors import InputError
+from stackbuild.base.progress import Reporter
+from stackbuild.build.assemble import Assembler
 from stackbuild.net.downloads import Downloads
-from stackbuild.progress import Reporter
 from stackbuild.recipe import catalogue
 from stackbuild.recipe.carried import read_carried
+from stackbuild.resolve.conda import distributions as conda_python_module
+from stackbuild.rootfs.roots import root_of
+from stackbuild.store.carried import carried_by
 from support.machine import BASE, BIG
 from support.packages import conda, wheel
 from support.tools import posix_only

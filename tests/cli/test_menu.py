@@ -10,12 +10,12 @@ from importlib import import_module
 import pytest
 
 import stackbuild.cli
+from stackbuild.base.settings import bundled
 from stackbuild.cli.menu import MENU, MODULES
-from stackbuild.compat import listing
-from stackbuild.compat.catalogued import recipes_in_brief
 from stackbuild.compat.selection import select
+from stackbuild.recipe import listing
+from stackbuild.recipe.catalogued import recipes_in_brief
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import bundled
 
 HEAVY = {
     *("asyncio", "docker", "filelock", "http.client", "importlib.metadata", "installer", "isal"),
@@ -45,7 +45,7 @@ def test_choose_reads_no_recipe_and_loads_nothing_for_the_network_or_the_store()
 
 def test_the_saved_listing_is_what_the_recipes_and_the_facts_give():
     saved = json.loads(listing.SAVED.read_bytes())
-    assert saved == listing.worked_out(), "run: python -m stackbuild.compat.listing"
+    assert saved == listing.worked_out(), "run: python -m stackbuild.recipe.listing"
 
 
 def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):

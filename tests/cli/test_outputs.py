@@ -2,8 +2,8 @@
 
 import pytest
 
-from stackbuild.image.store import Store
-from stackbuild.settings import Settings
+from stackbuild.base.settings import Settings
+from stackbuild.store.store import Store
 from support.distro import stack_of
 from support.machine import BASE, Machine
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.lock.file import read_lock
+from stackbuild.model.lock_json import read_lock
 from stackbuild.recipe import catalogue
 from stackbuild.recipe.read import read_recipe
 from support.machine import BASE
@@ -103,7 +103,7 @@ def test_recipes_of_one_name_in_one_folder_keep_their_own_locks(lab, one, other,
 
 
 def test_read_only_projects_keep_their_own_locks_in_the_store(lab, monkeypatch):
-    monkeypatch.setattr("stackbuild.lock.current.can_write_in", lambda folder: False)
+    monkeypatch.setattr("stackbuild.resolve.current.can_write_in", lambda folder: False)
     first, second = build(lab, "A/stack.yaml"), build(lab, "B/stack.yaml")
     assert build(lab, "A/stack.yaml", "--offline") == first
     # An earlier release kept the lock directly in `locks`.

@@ -19,7 +19,7 @@ def test_a_wheel_builds_the_same_digest_in_another_store_and_it_passes(real_stac
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    assert (tmp_path / "site/stackbuild/templates").is_dir()
+    assert (tmp_path / "site/stackbuild/targets/docker/Dockerfile.j2").is_file()
     (tmp_path / "home").mkdir()
     (tmp_path / "home/cache").symlink_to(real_stack.settings.cache)
 

@@ -7,11 +7,11 @@ import zipfile
 
 import pytest
 
-from stackbuild.image.carried import carried_by
-from stackbuild.lock import folders
-from stackbuild.lock.current import is_locked
 from stackbuild.recipe import catalogue
 from stackbuild.recipe.read import read_recipe
+from stackbuild.resolve.current import is_locked
+from stackbuild.resolve.pypi import folders
+from stackbuild.store.carried import carried_by
 from support.machine import BASE
 from support.packages import wheel
 

@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import minor
 from stackbuild.compat.choose import choose
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.frameworks import framework_names, load_framework
@@ -17,9 +19,7 @@ from stackbuild.compat.plan import plan
 from stackbuild.compat.selection import select
 from stackbuild.compat.tables import table
 from stackbuild.compat.verdict import facts_verdict
-from stackbuild.compat.versions import minor
-from stackbuild.errors import InputError
-from stackbuild.recipe.model import Recipe
+from stackbuild.model.recipe import Recipe
 from support.mirror import dead_address
 
 INDEX = "https://example.org/whl"

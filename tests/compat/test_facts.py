@@ -1,10 +1,10 @@
 import pytest
 from packaging.version import Version
 
+from stackbuild.base.versions import within
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
 from stackbuild.compat.options import options_of
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import within
 
 
 @pytest.fixture(params=framework_names())

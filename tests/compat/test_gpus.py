@@ -1,10 +1,10 @@
 import pytest
 
+from stackbuild.base.errors import InputError
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.gpus import find_gpu, generations
 from stackbuild.compat.kernels import cudnn_allows, runs_on, worst
 from stackbuild.compat.tables import table
-from stackbuild.errors import InputError
 
 NAMES = {
     "5.0": ["940 MX", "GeForce GTX 960M"],

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
 from stackbuild.compat.choose import choose
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
-from stackbuild.errors import StackbuildError
-from stackbuild.lock.newer import looking_up
-from stackbuild.progress import Reporter
-from stackbuild.recipe.model import Recipe
-from stackbuild.settings import Settings
+from stackbuild.model.recipe import Recipe
+from stackbuild.resolve.pypi.newer import looking_up
 from support.mirror import dead_address, debian_base
 from support.packages import conda, wheel
 

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from rattler import MatchSpec
 
+from stackbuild.base.errors import InputError
 from stackbuild.compat.frameworks import framework_names, load_framework
 from stackbuild.compat.options import options_of
 from stackbuild.compat.plan import plan
 from stackbuild.compat.releases import NewerReleaseError
-from stackbuild.errors import InputError
-from stackbuild.recipe.model import Recipe
+from stackbuild.model.recipe import Recipe
 
 INDEX = "https://example.org/whl"
 

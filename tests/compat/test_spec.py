@@ -1,8 +1,8 @@
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from stackbuild.base.errors import InputError
 from stackbuild.compat.spec import parse_spec
-from stackbuild.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from stackbuild.compat.plan import plan
 from stackbuild.compat.selection import index_of_wheel, select
 from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.compat.verdict import facts_verdict
-from stackbuild.recipe.model import Recipe
+from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.read import find_recipe
 
 PUBLIC = "https://download.pytorch.org/whl"

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from stackbuild.base.errors import StackbuildError
 from stackbuild.cli import main
 from stackbuild.cli.checks import checks_json, explaining_steps, print_checks
 from stackbuild.doctor.diagnosis.text import BLOCK
-from stackbuild.errors import StackbuildError
-from stackbuild.verify.check import Check
+from stackbuild.model.check import Check
 
 OOM = "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
 PROTOBUF = (

@@ -11,7 +11,7 @@ from stackbuild.doctor.diagnosis import deductions, signs
 from stackbuild.doctor.diagnosis.diagnose import diagnose
 from stackbuild.doctor.diagnosis.rulebook import HEAVIEST_FIRST, rulebook
 from stackbuild.doctor.diagnosis.stacks import avoiding_stack, explained_in_stack
-from stackbuild.doctor.finding import Cause
+from stackbuild.model.finding import Cause
 
 BOOK = rulebook()
 DECORATION = """

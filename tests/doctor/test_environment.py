@@ -11,15 +11,15 @@ from pathlib import Path
 
 import pytest
 
+from stackbuild.base.progress import Reporter
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
-from stackbuild.doctor.detect import saved_host
 from stackbuild.doctor.environment import interpreter, search
 from stackbuild.doctor.environment.examine import examine, examine_environment
 from stackbuild.doctor.environment.install import read_install
 from stackbuild.doctor.environment.packages import read_packages
-from stackbuild.progress import Reporter
+from stackbuild.runtime.detect import saved_host
 from support.binaries import fatbin, library, needs_gcc
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's loader")

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
+from stackbuild.base.errors import InputError
 from stackbuild.cli.choose import host_from
-from stackbuild.doctor import detect
-from stackbuild.errors import InputError
+from stackbuild.runtime import detect
 
 needs_sh = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
 NOT_LOADED = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."

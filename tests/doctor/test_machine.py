@@ -12,9 +12,10 @@ from stackbuild.compat.cuda import dll_name, toolkits_with
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
-from stackbuild.doctor import detect, machine, readiness
+from stackbuild.doctor import machine, readiness
 from stackbuild.doctor.replacement import replacement
 from stackbuild.doctor.shell import typed
+from stackbuild.runtime import detect
 from support.wsl import Windows
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are shell scripts")

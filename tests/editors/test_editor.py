@@ -6,9 +6,9 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from packaging.utils import canonicalize_name
 
+from stackbuild.base.settings import Settings, load_settings
 from stackbuild.editors.register import register, registration
-from stackbuild.image.store import Store
-from stackbuild.settings import Settings, load_settings
+from stackbuild.store.store import Store
 from support.running import runtime_or_skip
 from support.tools import posix_only
 
@@ -140,7 +140,7 @@ def test_a_launcher_keeps_to_the_store_that_xdg_variables_chose(tmp_path, monkey
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
     monkeypatch.setattr(
         "stackbuild.editors.register._MAIN",
-        "from stackbuild.settings import load_settings; print(load_settings())",
+        "from stackbuild.base.settings import load_settings; print(load_settings())",
     )
     settings = load_settings()
     entry = registration("mine", Store(settings))

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from stackbuild.base.files import sha256_of
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.settings import Settings
 from stackbuild.cli import main
-from stackbuild.files import sha256_of
-from stackbuild.image.store import Store
-from stackbuild.lock.file import write_lock
-from stackbuild.machine import HOST_RUNS_STACKS
+from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 from support.locks import lock_of
 from support.mirror import Mirror
 from support.packages import Executable, conda, deb, wheel

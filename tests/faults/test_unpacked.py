@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from stackbuild.errors import StackbuildError
-from stackbuild.image.roots import held_root, root_of
+from stackbuild.base.errors import StackbuildError
+from stackbuild.rootfs.roots import held_root, root_of
 from support.running import derived_image, runtime_or_skip
 from support.tools import needs
 

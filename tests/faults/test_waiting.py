@@ -24,5 +24,5 @@ def test_an_unchanged_build_loads_no_http_client_and_no_package_reader(built):
     command = [sys.executable, "-c", script, *built.build_arguments]
     output = subprocess.check_output(command, env=environ | built.env, cwd=built.folder, text=True)
     loaded = set(output.split())
-    assert "stackbuild.image.assemble" in loaded
+    assert "stackbuild.build.assemble" in loaded
     assert not loaded & {"requests", "installer", "debian"}

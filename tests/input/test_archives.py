@@ -18,21 +18,21 @@ from stackbuild.archives.conda import conda_members
 from stackbuild.archives.malformed import MALFORMED, blaming
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.archives.tar import read_tar
-from stackbuild.errors import StackbuildError
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.conda import add_conda_package
-from stackbuild.image.debian import add_base
-from stackbuild.image.roots import extract, root_of
-from stackbuild.image.store import Store
-from stackbuild.image.wheel import add_wheel
-from stackbuild.image.writer import LayerWriter
-from stackbuild.lock.wheel_files import repack
+from stackbuild.archives.tar_writer import LayerWriter
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.assemble import Assembler
+from stackbuild.build.conda import add_conda_package
+from stackbuild.build.debian import add_base
+from stackbuild.build.wheel import add_wheel
 from stackbuild.net.downloads import Downloads
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
-from stackbuild.ship.importing import import_image
-from stackbuild.ship.wsl.marker import marker_of_file
-from stackbuild.ship.wsl.survey import survey_image
+from stackbuild.resolve.pypi.wheel_files import repack
+from stackbuild.rootfs.entries import survey_image
+from stackbuild.rootfs.roots import extract, root_of
+from stackbuild.store.store import Store
+from stackbuild.targets.archive.reader import import_image
+from stackbuild.targets.wsl.marker import marker_of_file
 from stackbuild.verify.audit.tree import image_tree, wheel_tree
 from support import packages
 from support.locks import lock_of

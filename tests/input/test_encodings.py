@@ -5,10 +5,10 @@ import json
 
 import pytest
 
+from stackbuild.base.settings_file import setting
 from stackbuild.cli import main
 from stackbuild.project.folder import read_project
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings_file import setting
 
 
 @pytest.fixture(params=["utf-16-le", "utf-16-be", "utf-8"])

@@ -9,20 +9,21 @@ from dataclasses import replace
 
 import pytest
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.assemble import Assembler
 from stackbuild.compat.spec import parse_spec
-from stackbuild.errors import InputError
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.store import Store
 from stackbuild.net.downloads import Downloads
-from stackbuild.progress import Reporter
 from stackbuild.recipe.carried import recipe_to_json
 from stackbuild.recipe.document import KEYS
 from stackbuild.recipe.read import read_recipe
-from stackbuild.render import devcontainer, dockerfile, scripts
-from stackbuild.settings import Settings
-from stackbuild.ship.sbom import cyclonedx
-from stackbuild.ship.sbom_survey import survey
-from stackbuild.ship.wsl.distro import distro_chunks
+from stackbuild.store.store import Store
+from stackbuild.targets.docker import devcontainer, dockerfile
+from stackbuild.targets.sbom.cyclonedx import cyclonedx
+from stackbuild.targets.sbom.metadata import survey
+from stackbuild.targets.wsl import setup_scripts as scripts
+from stackbuild.targets.wsl.rootfs.distro import distro_chunks
 from support.locks import lock_of
 from support.packages import deb, wheel
 from support.tools import posix_only

@@ -3,14 +3,15 @@
 import pytest
 import zstandard
 
-from stackbuild.errors import StackbuildError
-from stackbuild.lock import debian_archive, repodata
-from stackbuild.lock.indexes import Indexes
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
 from stackbuild.net import cached_list, pages
 from stackbuild.net.client import Client
 from stackbuild.net.simple_index import find_file
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
+from stackbuild.resolve.conda import repodata
+from stackbuild.resolve.debian import archive as debian_archive
+from stackbuild.resolve.pypi.indexes import Indexes
 from support.mirror import debian_base
 from support.packages import conda, wheel
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import read_text
 from stackbuild.cli import main
-from stackbuild.errors import InputError
-from stackbuild.files import read_text
 from stackbuild.recipe.document import DEEPEST
 from stackbuild.recipe.read import read_recipe
 from support.parsers import PARSERS

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 from support.parsers import PARSERS
 
 ROUNDS = 150

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
+from stackbuild.base.settings import Settings
+from stackbuild.base.settings_file import KEYS, variable_of
 from stackbuild.cli import main
 from stackbuild.net import client
-from stackbuild.settings import Settings
-from stackbuild.settings_file import KEYS, variable_of
 from support.mirror import Mirror, debian_base
 from support.packages import conda, wheel
 

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.store import Store
-from stackbuild.lock.file import read_lock
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import load_settings
+from stackbuild.build.assemble import Assembler
+from stackbuild.model.lock_json import read_lock
 from stackbuild.net import client
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.failures import FetchError
-from stackbuild.progress import Reporter
-from stackbuild.settings import load_settings
+from stackbuild.store.store import Store
 
 OK = b"HTTP/1.1 200 OK\r\n"
 LIST = "/conda/linux-64/repodata.json"

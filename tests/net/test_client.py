@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 from stackbuild.net import client
 from stackbuild.net.client import Client
 from support.mirror import Mirror, dead_address, self_signed

@@ -10,13 +10,13 @@ from dataclasses import replace
 import pytest
 import requests
 
-from stackbuild.cancelling import Scope
-from stackbuild.errors import InputError, StackbuildError
+from stackbuild.base.cancelling import Scope
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
 from stackbuild.net import client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
 from support.mirror import Mirror, dead_address
 from support.packages import conda, deb, wheel
 
@@ -156,11 +156,11 @@ def test_a_damaged_cache_entry_is_fetched_again(downloads):
 def test_threads_and_processes_share_one_download(mirror, downloads, settings):
     script = f"""
 from pathlib import Path
-from stackbuild.lock.model import LockedFile
+from stackbuild.model.lock import LockedFile
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
 cache = Path({str(settings.cache)!r})
 print(flush=True)
 input()

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from stackbuild.errors import StackbuildError
-from stackbuild.lock.file import read_lock
-from stackbuild.net import room
+from stackbuild.base.errors import StackbuildError
+from stackbuild.model.lock_json import read_lock
+from stackbuild.net import disk_space as room
 
 
 def test_files_fetched_here_build_offline_elsewhere(project, usual, mirror):

@@ -5,7 +5,7 @@ import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from rattler import Channel
 
-from stackbuild.errors import InputError, StackbuildError
+from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.net.mirrors import Mirrors, redact, require_trusted
 
 A, B = "https://a.example.org", "https://b.example.org"

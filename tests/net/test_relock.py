@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from stackbuild.base.files import sha256_of
 from stackbuild.compat.plan import plan
-from stackbuild.files import sha256_of
-from stackbuild.lock.file import read_lock, write_lock
-from stackbuild.lock.settled import CondaRequest, settled_conda
+from stackbuild.model.lock_json import read_lock, write_lock
 from stackbuild.recipe.read import read_recipe
+from stackbuild.resolve.reuse import CondaRequest, settled_conda
 from support.builder import ON_HOST
 from support.packages import conda, deb, sdist, wheel
 

@@ -5,18 +5,18 @@ import subprocess
 
 import pytest
 
+from stackbuild.app.settings import in_effect
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.settings_file import from_file
 from stackbuild.cli import main
 from stackbuild.compat.plan import plan
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.lock.git import GitSource
-from stackbuild.net import link
+from stackbuild.net import proxy as link
 from stackbuild.net.client import Client
-from stackbuild.net.in_effect import in_effect
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.read import read_recipe
+from stackbuild.resolve.pypi.git import GitSource
 from stackbuild.runtime.launch import own_link, pip_variables
-from stackbuild.settings_file import from_file
-from stackbuild.ship.registry.reference import configured_registry
+from stackbuild.targets.registry.reference import configured_registry
 from support.mirror import Mirror, dead_address, self_signed
 from support.proxy import proxy
 from support.tools import needs

@@ -7,7 +7,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from stackbuild.cli import main
 from stackbuild.compat.plan import plan
-from stackbuild.lock.file import read_lock
+from stackbuild.model.lock_json import read_lock
 from stackbuild.project.knowledge import known
 from stackbuild.recipe.read import read_recipe
 from support.mirror import debian_base

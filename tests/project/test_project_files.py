@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from stackbuild.errors import InputError
+from stackbuild.base.errors import InputError
 from stackbuild.project.folder import read_project
 from stackbuild.project.history import last_worked_on
 from support import tools

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from stackbuild.errors import InputError
+from stackbuild.base.errors import InputError
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.recipe.read import find_recipe, read_recipe
 

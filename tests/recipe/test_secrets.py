@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from stackbuild.errors import InputError
-from stackbuild.image.store import Store
-from stackbuild.lock.file import write_lock
+from stackbuild.base.errors import InputError
+from stackbuild.base.settings import Settings
+from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe import variables
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 from support.locks import lock_of
 from support.packages import wheel
 

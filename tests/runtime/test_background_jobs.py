@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from stackbuild.holds import is_held
-from stackbuild.image.store import chain_id
+from stackbuild.base.holds import is_held
 from stackbuild.runtime.protocol import Request
+from stackbuild.store.store import chain_id
 from support.running import TAKING_THE_TERMINAL, derived_image, only_sandbox, runtime_or_skip
 
 pytestmark = pytest.mark.real

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.image.store import chain_id
 from stackbuild.runtime.protocol import Request
+from stackbuild.store.store import chain_id
 from support.running import (
     TAKING_THE_TERMINAL,
     derived_image,

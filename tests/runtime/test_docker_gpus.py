@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from stackbuild.runtime.docker_gpus import explained, ways_to_ask
+from stackbuild.targets.docker.gpus import explained, ways_to_ask
 from support.running import runtime_or_skip
 
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stackbuild.runtime.docker_jobs import Output
+from stackbuild.targets.docker.jobs import Output
 
 MARKER = b"\xff0123456789abcdef"
 noise = st.lists(st.sampled_from([b"\xff", b"\xff01", b"text"])).map(b"".join)

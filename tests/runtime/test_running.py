@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from stackbuild.image import places
-from stackbuild.image.roots import root_of
+from stackbuild.model import places
+from stackbuild.rootfs.roots import root_of
 from stackbuild.runtime.protocol import Request
-from stackbuild.ship.engine import session
+from stackbuild.targets.docker.engine import session
 from support.packages import wheel
 from support.running import TAKING_THE_TERMINAL, only_docker, only_sandbox
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.image.model import Image
-from stackbuild.image.store import Store
-from stackbuild.progress import Reporter
+from stackbuild.app.runtimes import candidates, open_runtime
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model.image import Image
 from stackbuild.runtime.bubblewrap import working_command
-from stackbuild.runtime.select import candidates, open_runtime
 from stackbuild.runtime.sharing import workdir_for
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 from support.running import runtime_or_skip
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -30,7 +30,7 @@ def failure_to_open(name, folder):
 @linux
 def test_with_no_runtime_each_gives_its_reason_and_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    monkeypatch.setattr("stackbuild.runtime.embedded.HOST_RUNS_STACKS", False)
+    monkeypatch.setattr("stackbuild.build.bubblewrap.HOST_RUNS_STACKS", False)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
     error = failure_to_open(None, tmp_path)
     assert error.code == "no-runtime"
@@ -41,14 +41,14 @@ def test_with_no_runtime_each_gives_its_reason_and_remedy(tmp_path, monkeypatch)
 
 def test_a_named_runtime_is_never_swapped_for_another(tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    monkeypatch.setattr("stackbuild.runtime.embedded.HOST_RUNS_STACKS", False)
+    monkeypatch.setattr("stackbuild.build.bubblewrap.HOST_RUNS_STACKS", False)
     error = failure_to_open("sandbox", tmp_path)
     assert error.code == "no-runtime"
     assert "docker" not in error.message
 
 
 def test_on_windows_wsl_comes_first(monkeypatch):
-    monkeypatch.setattr("stackbuild.runtime.select.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("stackbuild.app.runtimes.sys", SimpleNamespace(platform="win32"))
     assert candidates(None) == ("wsl", "docker")
 
 
@@ -65,7 +65,7 @@ def test_docker_takes_over_where_bubblewrap_is_refused(real_stack, tmp_path, mon
     bwrap.parent.mkdir()
     bwrap.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
     bwrap.chmod(0o755)
-    monkeypatch.setattr("stackbuild.runtime.embedded.sandbox_folder", lambda *_: tmp_path)
+    monkeypatch.setattr("stackbuild.build.bubblewrap.sandbox_folder", lambda *_: tmp_path)
     monkeypatch.setenv("PATH", str(bwrap.parent))
     with pytest.raises(StackbuildError, match="setting up uid map"):
         working_command(bwrap)

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.errors import InputError
-from stackbuild.image.model import Image
+from stackbuild.base.errors import InputError
+from stackbuild.base.settings import Settings
+from stackbuild.model.image import Image
 from stackbuild.runtime.gpus import read_gpus
 from stackbuild.runtime.launch import plan_launch
 from stackbuild.runtime.protocol import Mount, Request
 from stackbuild.runtime.sharing import read_variables, read_volumes, split_volume
-from stackbuild.settings import Settings
 from support.tools import posix_only
 
 

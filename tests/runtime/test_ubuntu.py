@@ -10,12 +10,12 @@ import subprocess
 
 import pytest
 
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.settings import Settings
 from stackbuild.cli import main
 from stackbuild.doctor.readiness import sandbox_readiness
-from stackbuild.machine import HOST_RUNS_STACKS
 from stackbuild.runtime import bubblewrap
 from stackbuild.runtime.protocol import Request
-from stackbuild.settings import Settings
 from support.mirror import debian_base
 from support.packages import conda, wheel
 from support.running import runtime_or_skip, without_runtimes

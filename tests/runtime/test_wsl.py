@@ -15,15 +15,15 @@ import psutil
 import pytest
 import requests
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
 from stackbuild.cli.work import open_stack
-from stackbuild.errors import StackbuildError
-from stackbuild.image.store import Store
-from stackbuild.lock.file import write_lock
-from stackbuild.progress import Reporter
+from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
-from stackbuild.runtime.wsl import open_distro
-from stackbuild.settings import Settings
-from stackbuild.wsl.distros import Distro, remember
+from stackbuild.store.store import Store
+from stackbuild.targets.wsl.distros import Distro, remember
+from stackbuild.targets.wsl.runtime import open_distro
 from support.distro import exported, without_framework
 from support.wsl import Windows, needs_stand_in
 
@@ -234,7 +234,7 @@ def test_a_distro_is_checked_against_the_lock_when_the_store_lacks_its_image(
     opened = open_distro("small", store, settings, Reporter())
     held = replace(opened.lock(), name="small", recipe_fingerprint=recipe.fingerprint())
     opened = replace(opened, installed_lock=held)
-    monkeypatch.setattr("stackbuild.runtime.wsl.open_distro", lambda *_: opened)
+    monkeypatch.setattr("stackbuild.targets.wsl.runtime.open_distro", lambda *_: opened)
 
     write_lock(recipe.lock_path, held)
     assert open_stack(str(recipe.path), "wsl", store, settings, Reporter()) is opened

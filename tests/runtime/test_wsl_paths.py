@@ -2,10 +2,10 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
 
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.runtime.wsl.paths import InDistro, place_of
-from stackbuild.runtime.wsl.plan import Account, Bind, folders
-from stackbuild.runtime.wsl.sharing import locate
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.targets.wsl.runtime.paths import InDistro, place_of
+from stackbuild.targets.wsl.runtime.plan import Account, Bind, folders
+from stackbuild.targets.wsl.runtime.sharing import locate
 
 ACCOUNT = Account("tf", 1000, PurePosixPath("/home/stack"))
 

@@ -8,11 +8,11 @@ import tarfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stackbuild.image import places
-from stackbuild.lock.file import lock_from_json, lock_to_json
-from stackbuild.progress import Reporter
+from stackbuild.base.progress import Reporter
+from stackbuild.model import places
+from stackbuild.model.lock_json import lock_from_json, lock_to_json
 from stackbuild.recipe.read import find_recipe
-from stackbuild.ship.wsl.distro import distro_chunks
+from stackbuild.targets.wsl.rootfs.distro import distro_chunks
 from support.packages import HardLink, Symlink
 from support.tools import needs
 

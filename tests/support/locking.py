@@ -3,11 +3,11 @@
 from dataclasses import replace
 from datetime import date
 
-from stackbuild.compat.stack import Stack
-from stackbuild.lock.resolve import resolve
-from stackbuild.progress import Reporter
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model.stack import Stack
 from stackbuild.recipe.read import read_recipe
-from stackbuild.settings import Settings
+from stackbuild.resolve.resolver import resolve
 from support.builder import HostBuilder
 from support.mirror import debian_base
 from support.packages import conda, wheel

@@ -1,6 +1,6 @@
 """Locks of tiny packages."""
 
-from stackbuild.lock.model import Lock
+from stackbuild.model.lock import Lock
 from support.packages import conda, deb
 
 

@@ -3,9 +3,9 @@
 import hashlib
 import json
 
+from stackbuild.base.settings import Settings
 from stackbuild.cli import main
-from stackbuild.image.store import Store
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 
 BIG = "".join(hashlib.sha256(b"%d" % n).hexdigest() for n in range(200))
 BASE = "framework: tensorflow==2.8.4\npython: 3.8\ncuda: none\n"

@@ -25,8 +25,8 @@ from urllib.parse import quote, unquote
 import trustme
 from packaging.utils import canonicalize_name
 
-from stackbuild.lock.debian import BASE
 from stackbuild.net.mirrors import Mirrors
+from stackbuild.resolve.debian.solver import BASE
 from support import signing
 from support.packages import deb, stanza
 

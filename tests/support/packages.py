@@ -18,7 +18,7 @@ from pathlib import PurePosixPath
 
 import zstandard
 
-from stackbuild.lock.model import LockedFile
+from stackbuild.model.lock import LockedFile
 
 PLACEHOLDER = ("/build/_h_env" + "_placehold" * 25)[:255]
 _MTIME = 1_600_000_000

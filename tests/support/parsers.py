@@ -14,27 +14,27 @@ from types import SimpleNamespace
 from stackbuild.archives.bzip2 import open_bzip2
 from stackbuild.archives.malformed import blaming
 from stackbuild.archives.tar import read_tar
+from stackbuild.base.settings import Settings
 from stackbuild.compat.drivers import read_driver
+from stackbuild.compat.smi import read_smi
 from stackbuild.compat.spec import parse_spec
 from stackbuild.doctor.diagnosis.diagnose import diagnose
 from stackbuild.doctor.environment.pe import linked_dlls
-from stackbuild.doctor.smi import read_smi
-from stackbuild.image import manifest
-from stackbuild.lock.debian_index import Index, Relation
-from stackbuild.lock.file import lock_from_json, lock_to_json
+from stackbuild.model import manifest
+from stackbuild.model.lock_json import lock_from_json, lock_to_json
 from stackbuild.project.folder import read_project
 from stackbuild.recipe.carried import read_carried
 from stackbuild.recipe.read import read_recipe
 from stackbuild.recipe.requirements import lines_of, parse_requirement, read_requirements
+from stackbuild.resolve.debian.index import Index, Relation
 from stackbuild.runtime.gpus import read_gpus
 from stackbuild.runtime.sharing import read_variables, read_volumes
-from stackbuild.settings import Settings
-from stackbuild.ship.registry.reference import parse_reference
-from stackbuild.ship.wsl.marker import Marker, marker_from_json, marker_to_json
+from stackbuild.targets.registry.reference import parse_reference
+from stackbuild.targets.wsl.exe import Wsl
+from stackbuild.targets.wsl.in_distro import smoke_test
+from stackbuild.targets.wsl.marker import Marker, marker_from_json, marker_to_json
 from stackbuild.verify.audit.elf import MAGIC, read_binary
 from stackbuild.verify.probing import read_checks
-from stackbuild.wsl.exe import Wsl
-from stackbuild.wsl.inside import smoke_test
 from support.binaries import fatbin
 from support.locks import lock_of
 from support.packages import HardLink, Symlink, tar, wheel

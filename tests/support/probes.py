@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from stackbuild.image import places
+from stackbuild.model import places
 from stackbuild.verify import probing
 from stackbuild.verify.audit.fatbin import Targets
 from stackbuild.verify.audit.report import Audit

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from stackbuild.errors import StackbuildError
-from stackbuild.image.writer import LayerWriter
-from stackbuild.progress import Reporter
-from stackbuild.runtime.select import open_runtime
+from stackbuild.app.runtimes import open_runtime
+from stackbuild.archives.tar_writer import LayerWriter
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
 
 only_sandbox = pytest.mark.parametrize("runtime", ["sandbox"], indirect=True)
 only_docker = pytest.mark.parametrize("runtime", ["docker"], indirect=True)

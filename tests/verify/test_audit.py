@@ -8,18 +8,18 @@ from unittest.mock import Mock
 
 import pytest
 
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.assemble import Assembler
 from stackbuild.cli import audit as audit_command
 from stackbuild.cli import build as build_command
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
-from stackbuild.image.assemble import Assembler
-from stackbuild.image.roots import root_of
-from stackbuild.image.store import Store
+from stackbuild.model.check import Check
 from stackbuild.net.downloads import Downloads
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
+from stackbuild.rootfs.roots import root_of
+from stackbuild.store.store import Store
 from stackbuild.verify.audit.report import audit_image, audit_path
-from stackbuild.verify.check import Check
 from support.binaries import fatbin, library, needs_gcc
 from support.locks import lock_of
 from support.packages import Symlink, conda, deb, wheel
@@ -276,7 +276,7 @@ def test_a_later_layer_can_remove_a_library(assemble, audited_image, store, whit
 
 def test_build_fails_on_a_missing_library_and_only_warns_of_the_gpu(assemble, store, monkeypatch):
     host = Host((Gpu("Tesla V100", "7.0"), Gpu("GTX 980", "5.2")))
-    monkeypatch.setattr("stackbuild.doctor.detect.detect_host", lambda: host)
+    monkeypatch.setattr("stackbuild.runtime.detect.detect_host", lambda: host)
     reporter, warnings = Reporter(), []
     reporter.warn = warnings.append
     torch = wheel("torch", files={TORCH: library(gpu=fatbin("60 70", "70"))})
@@ -304,10 +304,10 @@ def test_build_reads_the_binaries_once_and_warns_once(assemble, store, monkeypat
     runtime.gpu_problem.return_value = None if driver_answers else "There is no device."
     reads = Mock(wraps=audit_image)
     monkeypatch.setattr("stackbuild.verify.audit.report.audit_image", reads)
-    monkeypatch.setattr("stackbuild.runtime.select.open_runtime", lambda *_: runtime)
+    monkeypatch.setattr("stackbuild.app.runtimes.open_runtime", lambda *_: runtime)
     monkeypatch.setattr("stackbuild.verify.probing.Prober.run", lambda *_, **__: [answer])
     host = Host((Gpu("GTX 980", "5.2"),))
-    monkeypatch.setattr("stackbuild.doctor.detect.detect_host", lambda: host)
+    monkeypatch.setattr("stackbuild.runtime.detect.detect_host", lambda: host)
 
     build_command._check_build(image, None, store, None, reporter)
     assert reads.call_count == 1
@@ -316,7 +316,7 @@ def test_build_reads_the_binaries_once_and_warns_once(assemble, store, monkeypat
 
 @needs_stand_in
 def test_build_on_windows_leaves_the_test_to_wsl_install(assemble, store, tmp_path, monkeypatch):
-    monkeypatch.setattr("stackbuild.runtime.select.sys", Mock(platform="win32"))
+    monkeypatch.setattr("stackbuild.app.runtimes.sys", Mock(platform="win32"))
     monkeypatch.setenv("PATH", Windows(tmp_path / "windows").env["PATH"])
     image, settings = assemble(wheel("torch")), Settings(store.home, store.home / "cache")
     audit, smoke = build_command._check_build(image, None, store, settings, Reporter())

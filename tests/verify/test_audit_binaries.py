@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stackbuild.files import CHUNK
+from stackbuild.base.files import CHUNK
 from stackbuild.verify.audit.elf import read_binary
 from stackbuild.verify.audit.fatbin import Targets
 from support.binaries import fatbin, library, needs_gcc

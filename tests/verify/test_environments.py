@@ -7,8 +7,8 @@ import pytest
 from junitparser import JUnitXml
 
 from stackbuild.cli import main
-from stackbuild.image import places
-from stackbuild.image.roots import root_of
+from stackbuild.model import places
+from stackbuild.rootfs.roots import root_of
 from support.binaries import fatbin, library
 from support.driver import CARDS, stand_in_driver
 from support.probes import FRAMEWORK, cuda_libraries, replace_probe

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from stackbuild.image import places
-from stackbuild.progress import Reporter
+from stackbuild.base.progress import Reporter
+from stackbuild.model import places
+from stackbuild.model.check import GpuWishes
 from stackbuild.verify import gpu, probing
-from stackbuild.verify.check import GpuWishes
 from stackbuild.verify.probes.gpu import CHECKS
 from stackbuild.verify.smoke import smoke_test
 from support.driver import CARDS, VERSION, Card, stand_in_driver

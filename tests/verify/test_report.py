@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from junitparser import Failure, JUnitXml, Skipped
 
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.checks import print_checks
-from stackbuild.doctor.detect import detect_host
-from stackbuild.settings import load_settings
-from stackbuild.verify.check import Check
+from stackbuild.model.check import Check
+from stackbuild.runtime.detect import detect_host
 from stackbuild.verify.junit import junit_report
 
 STATUSES = {Failure: "failed", Skipped: "skipped"}

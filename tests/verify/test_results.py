@@ -2,9 +2,9 @@ import ast
 
 import pytest
 
+from stackbuild.model.check import Check
 from stackbuild.runtime.protocol import Captured
 from stackbuild.verify import probing
-from stackbuild.verify.check import Check
 from stackbuild.verify.probes.harness import CHECK_MARK, outcome, require_version
 
 PLAN = '{"plan": ["a", "b"]}\n'

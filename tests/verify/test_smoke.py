@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from stackbuild.image import places
-from stackbuild.progress import Reporter
+from stackbuild.base.progress import Reporter
+from stackbuild.model import places
+from stackbuild.model.check import GpuWishes
 from stackbuild.verify import smoke
-from stackbuild.verify.check import GpuWishes
 from stackbuild.verify.probes.gpu import CHECKS
 from support.probes import CUDA_11_2, FRAMEWORK, audit_of, cuda_libraries, named, replace_probe
 from support.running import derived_image, runtime_or_skip

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stackbuild.lock.file import write_lock
+from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
 from support.locks import lock_of
 from support.mirror import debian_base
@@ -37,7 +37,7 @@ class Lab(Repository):
 
     def commit_package(self):
         """Adds what release.yml builds."""
-        for part in ("pyproject.toml", "README.md", "LICENSE", "builder", "templates"):
+        for part in ("pyproject.toml", "README.md", "LICENSE", "builder"):
             copy = shutil.copytree if (PROJECT / part).is_dir() else shutil.copy
             copy(PROJECT / part, self.folder / "files" / part)
 

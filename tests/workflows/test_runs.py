@@ -7,9 +7,9 @@ import zipfile
 from dataclasses import replace
 
 from stackbuild import __version__
-from stackbuild.image.carried import carried_by
-from stackbuild.image.store import Store
-from stackbuild.settings import Settings
+from stackbuild.base.settings import Settings
+from stackbuild.store.carried import carried_by
+from stackbuild.store.store import Store
 from support.builder import ON_HOST
 from support.packages import deb, sdist, wheel
 from workflows.runner import one_check

@@ -13,10 +13,10 @@ from publishing.policy import run_publishes
 from publishing.registry import Published, reference_to
 from publishing.report import Report, read_report
 from stackbuild import __version__
-from stackbuild.errors import StackbuildError
-from stackbuild.lock.file import read_lock
+from stackbuild.base.errors import StackbuildError
+from stackbuild.model.lock_json import read_lock
 from stackbuild.recipe.read import find_recipe, read_recipe
-from stackbuild.ship.registry.reference import Reference
+from stackbuild.targets.registry.reference import Reference
 
 RECIPE = find_recipe("tf-2.7-cu112")
 LOCK = read_lock(RECIPE.lock_path)

@@ -12,7 +12,7 @@ from typing import IO, cast
 
 from stackbuild.archives.forward import Forward
 from stackbuild.archives.tar import chunks_of
-from stackbuild.workers import in_order
+from stackbuild.base.workers import in_order
 
 _HEADER = b"BZh9"
 _BLOCK = 0x314159265359

@@ -4,7 +4,7 @@ import io
 import tarfile
 from collections.abc import Callable, Iterator
 
-from stackbuild.files import CHUNK
+from stackbuild.base.files import CHUNK
 
 _LEAST = 1 << 16
 """Small, so that a reader of the first entry does not meet damage far beyond it."""

@@ -12,7 +12,7 @@ import zstandard
 from debian.arfile import ArError
 from installer.exceptions import InstallerError
 
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 
 MALFORMED = (
     *(ValueError, KeyError, EOFError, AssertionError, InstallerError, ArError),

@@ -12,7 +12,7 @@ import zstandard
 
 from stackbuild.archives.forward import Forward
 from stackbuild.archives.safety import UnsafeArchiveError, bounded, check_count, check_size, inside
-from stackbuild.files import CHUNK
+from stackbuild.base.files import CHUNK
 
 Member = tuple[tarfile.TarInfo, Iterator[bytes]]
 """A header and its content, which is gone once the next member is asked for."""

@@ -9,10 +9,10 @@ from itertools import takewhile
 import click
 
 from stackbuild import __version__
+from stackbuild.base.errors import FREE_SPACE, InputError, StackbuildError
 from stackbuild.cli.menu import Menu
 from stackbuild.cli.output import print_error
 from stackbuild.cli.streams import prepare_streams, restart_if_ascii
-from stackbuild.errors import FREE_SPACE, InputError, StackbuildError
 
 __all__ = ["main"]
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.output import json_option, print_json, print_table
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError
-from stackbuild.files import is_file
-from stackbuild.progress import Reporter
-from stackbuild.settings import load_settings
-from stackbuild.verify.check import Check
+from stackbuild.model.check import Check
 
 if TYPE_CHECKING:
     from stackbuild.compat.gpus import Gpu
@@ -74,8 +74,8 @@ def audit_check(found: "Audit") -> Check:
 
 
 def _audit(target: str, reporter: Reporter) -> "Audit":
-    from stackbuild.cli.stacks import built_image
-    from stackbuild.image.store import Store
+    from stackbuild.app.stacks import built_image
+    from stackbuild.store.store import Store
     from stackbuild.verify.audit.report import audit_image, audit_path
 
     store = Store(load_settings())
@@ -93,7 +93,7 @@ def _audit(target: str, reporter: Reporter) -> "Audit":
 def _own_gpu(found: "Audit") -> "Gpu | None":
     """Of several, the one that is served worst. A CPU build is held to none."""
     from stackbuild.compat.kernels import BEST_FIRST
-    from stackbuild.doctor.detect import detect_host
+    from stackbuild.runtime.detect import detect_host
 
     gpus = () if found.cpu_only else detect_host().gpus
     return max(gpus, key=lambda gpu: BEST_FIRST.index(found.verdict(gpu).runs), default=None)

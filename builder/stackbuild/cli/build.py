@@ -8,30 +8,30 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings, load_settings
+from stackbuild.base.units import in_bytes
 from stackbuild.cli.audit import audit_check, warn_of_own_gpu
 from stackbuild.cli.building import build_image
 from stackbuild.cli.checks import checks_json, exit_code, explaining_steps, print_checks
 from stackbuild.cli.fetch import from_option
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import StackbuildError
-from stackbuild.machine import HOST_RUNS_STACKS
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings, load_settings
-from stackbuild.units import in_bytes
-from stackbuild.verify.check import Check, GpuWishes
+from stackbuild.model.check import Check, GpuWishes
 
 if TYPE_CHECKING:
-    from stackbuild.cli.stacks import Locked
-    from stackbuild.image.model import Image
-    from stackbuild.image.store import Store
+    from stackbuild.app.stacks import Locked
+    from stackbuild.model.image import Image
+    from stackbuild.store.store import Store
 
 _UNTESTED = "smoke test"
 """The skipped check that stands for the whole smoke test where no runtime works."""
 
 
 def _labels(context: click.Context, option: click.Option, texts: Sequence[str]) -> dict[str, str]:
-    from stackbuild.image.labels import OURS
+    from stackbuild.build.labels import OURS
 
     labels = {}
     for text in texts:
@@ -74,9 +74,9 @@ def build(
     as_json: bool,
 ) -> int:
     """Lock a stack if needed, build its image, and audit and smoke-test it."""
-    from stackbuild.cli.stacks import locked_stack
-    from stackbuild.image.roots import mend_root
-    from stackbuild.image.store import Store
+    from stackbuild.app.stacks import locked_stack
+    from stackbuild.rootfs.roots import mend_root
+    from stackbuild.store.store import Store
 
     if builder and (offline or brought):
         option = "be --offline" if offline else "use --from"
@@ -116,9 +116,9 @@ def _check_runtime(
     Where a few commands would make it run, the build stops for them. Any other machine with no
     runtime, such as a Mac or a container, can only be building to export or push, and goes on.
     """
-    from stackbuild.cli.stacks import downloads_for
-    from stackbuild.runtime.embedded import sandbox_folder
-    from stackbuild.runtime.select import BlockedError, candidates, require_runtime
+    from stackbuild.app.runtimes import BlockedError, candidates, require_runtime
+    from stackbuild.app.stacks import downloads_for
+    from stackbuild.build.bubblewrap import sandbox_folder
 
     if "wsl" in candidates(None):  # `wsl install` comes next, and tests the stack.
         return
@@ -141,7 +141,7 @@ def _check_runtime(
 def _check_build(
     image: "Image", runtime: str | None, store: "Store", settings: Settings, reporter: Reporter
 ) -> list[Check]:
-    from stackbuild.runtime.select import candidates, open_runtime
+    from stackbuild.app.runtimes import candidates, open_runtime
     from stackbuild.verify.audit.report import audit_image
     from stackbuild.verify.probes import driver
     from stackbuild.verify.smoke import smoke_test

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stackbuild.machine import HOST_RUNS_STACKS
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
 
 if TYPE_CHECKING:
-    from stackbuild.cli.stacks import Locked
-    from stackbuild.image.model import Image
-    from stackbuild.image.store import Store
+    from stackbuild.app.stacks import Locked
+    from stackbuild.model.image import Image
+    from stackbuild.store.store import Store
 
 
 def build_stack(locked: "Locked", settings: Settings, reporter: Reporter) -> "Image":
     """With the assembler. Nothing is tested."""
-    from stackbuild.image.store import Store
+    from stackbuild.store.store import Store
 
     store = Store(settings)
     with store.in_use():
@@ -33,8 +33,8 @@ def build_image(
     brought: Sequence[Path] = (),
 ) -> "Image":
     """Builds the image under its project's name, and makes its packages win over the home's."""
-    from stackbuild.image import naming
-    from stackbuild.image.home_packages import settle_home
+    from stackbuild.store import naming
+    from stackbuild.store.home_packages import settle_home
 
     if locked.project:
         name = naming.claim(locked.project, store, reporter)
@@ -57,8 +57,8 @@ def _built(
     reporter: Reporter,
     brought: Sequence[Path],
 ) -> "Image":
-    from stackbuild.cli.stacks import downloads_for
-    from stackbuild.image.assemble import Assembler
+    from stackbuild.app.stacks import downloads_for
+    from stackbuild.build.assemble import Assembler
     from stackbuild.net.mirrors import load_mirrors
 
     lock, index, wheels, mirrors = locked.lock, locked.index, locked.wheels_folder, load_mirrors()
@@ -72,7 +72,7 @@ def _built(
             lock, name=name, recipe=locked.recipe, labels=labels, lenders=locked.lenders
         )
 
-    from stackbuild.ship.docker_build import build_with_docker
+    from stackbuild.targets.docker.build import build_with_docker
 
     return build_with_docker(
         lock,

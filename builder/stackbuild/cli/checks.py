@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from stackbuild.doctor.finding import Finding
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.verify.check import Check
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.model.check import Check
+from stackbuild.model.finding import Finding
 
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
@@ -87,7 +87,7 @@ def _about_gpu(checks: Sequence[Check]) -> list[str]:
 @contextmanager
 def reported(stack: str, junit: Path | None) -> Iterator[list[Check]]:
     """A list to fill. However that ends, `junit` tells of it, and never of an earlier run."""
-    from stackbuild.outputs import check_replaceable
+    from stackbuild.app.outputs import check_replaceable
     from stackbuild.verify.junit import junit_report
 
     def write(checks: Sequence[Check]) -> None:

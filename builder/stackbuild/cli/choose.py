@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
 from stackbuild.doctor.shell import typed
-from stackbuild.settings import load_settings
 
 if TYPE_CHECKING:
     from stackbuild.compat.choose import Choice
@@ -48,7 +48,7 @@ def host_from(gpu: str | None, driver: str | None, host_file: Path | None) -> "H
 
     given, host = None if driver is None else read_driver(driver), Host()
     if host_file or gpu is None:
-        from stackbuild.doctor.detect import detect_host, saved_host
+        from stackbuild.runtime.detect import detect_host, saved_host
 
         host = saved_host(host_file) if host_file else detect_host()
     if gpu is None:
@@ -79,7 +79,7 @@ def choose(
     SPEC is a framework as you would type it: tensorflow-gpu==2.8.0, tf 2.7, torch, jax.
     """
     from stackbuild.compat import choose as choosing
-    from stackbuild.lock.newer import looking_up
+    from stackbuild.resolve.pypi.newer import looking_up
 
     host, look_up = host_from(gpu, driver, host_file), looking_up(load_settings(), Terminal())
     choice = choosing.choose(" ".join(spec), host, python=python, look_up=look_up)

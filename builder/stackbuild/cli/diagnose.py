@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import CHUNK, decoded
 from stackbuild.cli.output import json_option, print_json
-from stackbuild.errors import InputError
-from stackbuild.files import CHUNK, decoded
 
 if TYPE_CHECKING:
     from stackbuild.doctor.diagnosis.diagnose import Diagnosis

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
-from stackbuild.settings import load_settings
 
 if TYPE_CHECKING:
     from stackbuild.doctor.environment.examine import Environment, Examined

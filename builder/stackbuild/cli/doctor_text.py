@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.doctor.finding import Finding
-from stackbuild.units import in_bytes
+from stackbuild.base.units import in_bytes
+from stackbuild.model.finding import Finding
 
 if TYPE_CHECKING:
     from stackbuild.doctor.diagnosis.diagnose import Diagnosis

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.jupyter import runtime_with_ports
 from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.work import Work, open_work, work_options
-from stackbuild.image import places
-from stackbuild.settings import load_settings
+from stackbuild.model import places
 
 if TYPE_CHECKING:
     from stackbuild.editors.register import Registration
-    from stackbuild.runtime.wsl import InWsl
+    from stackbuild.targets.wsl.runtime import InWsl
 
 _DIRECTIONS = """\
 {name} is ready for editors. Its interpreter is
@@ -55,7 +55,7 @@ def editor(stack: str, remove: bool, as_json: bool, **options: Any) -> None:
     from stackbuild.editors.interpreter import link_library
     from stackbuild.editors.kernel import kernel_for
     from stackbuild.editors.register import refuse_foreign_kernelspec, register, registration
-    from stackbuild.runtime.wsl import InWsl
+    from stackbuild.targets.wsl.runtime import InWsl
 
     if remove:
         _remove(stack, as_json)
@@ -109,10 +109,10 @@ def _directions(entry: "Registration") -> str:
 
 
 def _remove(stack: str, as_json: bool) -> None:
-    from stackbuild.cli.stacks import stored_name
+    from stackbuild.app.stacks import stored_name
     from stackbuild.editors.register import registration, unregister
-    from stackbuild.image.store import Store
     from stackbuild.recipe.read import is_name
+    from stackbuild.store.store import Store
 
     store = Store(load_settings())
     # The image may have been removed first.

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
+from stackbuild.app.outputs import check_replaceable
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.files import move_into_place, scratch
+from stackbuild.base.settings import load_settings
+from stackbuild.base.units import in_bytes
 from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.registry import name_option
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.files import move_into_place, scratch
-from stackbuild.outputs import check_replaceable
-from stackbuild.settings import load_settings
-from stackbuild.units import in_bytes
 
 _NEXT_STEPS = {
     "wsl": "On Windows, double-click it, or give it to `stackbuild wsl install`.",
@@ -37,10 +37,10 @@ _NEXT_STEPS = {
 @json_option
 def export(stack: str, kind: str | None, output: Path, as_json: bool) -> None:
     """Write a built image to a file: a WSL2 distro, or an archive for a machine with no network."""
-    from stackbuild.cli.stacks import built_image
-    from stackbuild.image.store import Store
-    from stackbuild.ship.archive import archive_chunks
-    from stackbuild.ship.wsl.distro import distro_chunks
+    from stackbuild.app.stacks import built_image
+    from stackbuild.store.store import Store
+    from stackbuild.targets.archive.writer import archive_chunks
+    from stackbuild.targets.wsl.rootfs.distro import distro_chunks
 
     kind = _format(kind, output)
     check_replaceable(output, "exported stack")
@@ -67,8 +67,8 @@ def export(stack: str, kind: str | None, output: Path, as_json: bool) -> None:
 @json_option
 def import_(file: Path, name: str | None, as_json: bool) -> None:
     """Put a stack into the store, from a file of `export --format docker|oci` or `docker save`."""
-    from stackbuild.image.store import Store
-    from stackbuild.ship.importing import import_image
+    from stackbuild.store.store import Store
+    from stackbuild.targets.archive.reader import import_image
 
     store = Store(load_settings())
     with store.in_use():

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import load_settings
+from stackbuild.base.units import in_bytes
 from stackbuild.cli.output import json_option, print_json, print_result
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import StackbuildError
-from stackbuild.progress import Reporter
-from stackbuild.settings import load_settings
-from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
-    from stackbuild.lock.model import LockedFile
+    from stackbuild.model.lock import LockedFile
     from stackbuild.net.downloads import Downloads
 
 _CONNECTIONS = 6
@@ -54,10 +54,10 @@ def fetch(
     as_json: bool,
 ) -> None:
     """Download every file that building and testing a stack needs."""
-    from stackbuild.cli.stacks import downloads_for, locked_stack
-    from stackbuild.image.store import Store
-    from stackbuild.net.room import announce_download
-    from stackbuild.workers import run_all
+    from stackbuild.app.stacks import downloads_for, locked_stack
+    from stackbuild.base.workers import run_all
+    from stackbuild.net.disk_space import announce_download
+    from stackbuild.store.store import Store
 
     if only_list and folder:
         raise click.UsageError("--list gets no file, so it cannot fill a folder.")
@@ -90,7 +90,7 @@ def fetch(
 def _get_into(folder: Path, downloads: "Downloads", file: "LockedFile") -> Path:
     import shutil
 
-    from stackbuild.files import move_into_place, scratch, sha256_of
+    from stackbuild.base.files import move_into_place, scratch, sha256_of
 
     target = folder / file.filename
     if not (target.is_file() and sha256_of(target) == file.sha256):
@@ -107,8 +107,8 @@ def _list_missing(
     reporter: Reporter,
     as_json: bool,
 ) -> None:
+    from stackbuild.base.workers import run_all
     from stackbuild.net.mirrors import redact
-    from stackbuild.workers import run_all
 
     def address(file: "LockedFile") -> str | None:
         try:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stackbuild.base.errors import StackbuildError
 from stackbuild.cli.output import json_option
 from stackbuild.cli.work import open_work, work_options
-from stackbuild.errors import StackbuildError
 
 if TYPE_CHECKING:
     from stackbuild.editors.lab import Server
@@ -72,7 +72,7 @@ def _open_browser(server: "Server") -> None:
 
 
 def _browser_command(server: "Server") -> list[str] | None:
-    from stackbuild.wsl.exe import windows_program
+    from stackbuild.targets.wsl.exe import windows_program
 
     default = [sys.executable, "-I", "-m", "webbrowser", "-t"]
     # Windows gets the address itself: it cannot open a distro's file:// address, and may give

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.choose import host_from, host_options
 from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError
-from stackbuild.settings import load_settings
 
 if TYPE_CHECKING:
     from stackbuild.recipe.draft import Draft
@@ -55,10 +55,10 @@ def new(
 
     SPEC is as for `choose`. With --from, it takes the place of the project's framework.
     """
-    from stackbuild.image.store import Store
-    from stackbuild.outputs import check_replaceable
+    from stackbuild.app.outputs import check_replaceable
     from stackbuild.project.drafting import Request, draft_recipe
     from stackbuild.recipe.write import printable, write_recipe
+    from stackbuild.store.store import Store
 
     if not (spec or project):
         raise click.UsageError("Name a framework, or a project with --from.")
@@ -93,7 +93,7 @@ def _day(text: str | None) -> date | None:
 
 
 def _document(draft: "Draft", output: Path) -> dict[str, object]:
-    from stackbuild.recipe.model import NO_CUDA
+    from stackbuild.model.recipe import NO_CUDA
     from stackbuild.recipe.write import with_hashes
 
     return asdict(draft) | {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

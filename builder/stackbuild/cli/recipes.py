@@ -4,17 +4,17 @@ from pathlib import Path
 
 import click
 
+from stackbuild.base.settings import load_settings
+from stackbuild.base.units import in_bytes
 from stackbuild.cli.output import json_option, print_json, print_result, print_table
 from stackbuild.cli.terminal import Terminal
-from stackbuild.settings import load_settings
-from stackbuild.units import in_bytes
 
 
 @click.command("list")
 @json_option
 def list_catalogue(as_json: bool) -> None:
     """Show the catalogue of ready stacks."""
-    from stackbuild.compat.listing import listing
+    from stackbuild.recipe.listing import listing
 
     entries = listing()
     if as_json:
@@ -35,11 +35,11 @@ def list_catalogue(as_json: bool) -> None:
 @json_option
 def lock(stack: str, security: bool, upgrade: bool, as_json: bool) -> None:
     """Pin every file of a recipe in NAME.lock.json, beside it."""
-    from stackbuild.cli.stacks import lenders_to, recipe_behind, recipe_of
-    from stackbuild.image.lending import Lenders
-    from stackbuild.image.naming import follow, mark_relocked
-    from stackbuild.image.store import Store
-    from stackbuild.lock.current import relock, with_writable_lock
+    from stackbuild.app.stacks import lenders_to, recipe_behind, recipe_of
+    from stackbuild.build.reuse import Lenders
+    from stackbuild.resolve.current import relock, with_writable_lock
+    from stackbuild.store.naming import follow, mark_relocked
+    from stackbuild.store.store import Store
 
     settings, terminal = load_settings(), Terminal()
     store = Store(settings)
@@ -73,11 +73,12 @@ def lock(stack: str, security: bool, upgrade: bool, as_json: bool) -> None:
 @json_option
 def render(stack: str, folder: Path, as_json: bool) -> None:
     """Write a Dockerfile and WSL2 setup scripts, which install the stack without stackbuild."""
-    from stackbuild.cli.stacks import locked_stack
+    from stackbuild.app.outputs import check_replaceable_folder
+    from stackbuild.app.stacks import locked_stack
     from stackbuild.net.mirrors import load_mirrors
-    from stackbuild.outputs import check_replaceable_folder
-    from stackbuild.render import devcontainer, dockerfile, scripts
-    from stackbuild.render.folder import INPUTS
+    from stackbuild.targets.docker import devcontainer, dockerfile
+    from stackbuild.targets.rendering.folder import INPUTS
+    from stackbuild.targets.wsl import setup_scripts as scripts
 
     check_replaceable_folder(folder / INPUTS, "lock.json")
     locked, mirrors = locked_stack(stack, load_settings(), Terminal()), load_mirrors()

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings, load_settings
+from stackbuild.base.units import in_bytes
 from stackbuild.cli.output import json_option, print_result
 from stackbuild.cli.terminal import Terminal
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings, load_settings
-from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
-    from stackbuild.image.model import Image
+    from stackbuild.model.image import Image
 
 _TRIAL_SECONDS = 5
 
@@ -32,11 +32,11 @@ def push(stack: str, ref: str | None, plain_http: bool, as_json: bool) -> None:
     REF is like registry.example.org/lab/NAME[:TAG]. With STACKBUILD_REGISTRY set, it may be left
     out.
     """
-    from stackbuild.cli.stacks import built_image
-    from stackbuild.image.store import Store
-    from stackbuild.ship.registry import push as pushing
-    from stackbuild.ship.registry.connection import Connection
-    from stackbuild.ship.registry.reference import parse_reference
+    from stackbuild.app.stacks import built_image
+    from stackbuild.store.store import Store
+    from stackbuild.targets.registry import push as pushing
+    from stackbuild.targets.registry.connection import Connection
+    from stackbuild.targets.registry.reference import parse_reference
 
     settings, terminal = load_settings(), Terminal()
     store = Store(settings)
@@ -84,14 +84,14 @@ def pull_image(
 def _pull(
     ref: str, name: str | None, settings: Settings, reporter: Reporter, plain_http: bool
 ) -> tuple["Image", int]:
-    from stackbuild.image.home_packages import settle_home
-    from stackbuild.image.naming import checked_name, receive
-    from stackbuild.image.store import Store
-    from stackbuild.ship.arrival import arrival_of
-    from stackbuild.ship.registry.connection import Connection
-    from stackbuild.ship.registry.pull import Puller
-    from stackbuild.ship.registry.reference import parse_reference
-    from stackbuild.ship.registry.repository import Repository
+    from stackbuild.store.home_packages import settle_home
+    from stackbuild.store.naming import checked_name, receive
+    from stackbuild.store.store import Store
+    from stackbuild.targets.registry.arrival import arrival_of
+    from stackbuild.targets.registry.connection import Connection
+    from stackbuild.targets.registry.pull import Puller
+    from stackbuild.targets.registry.reference import parse_reference
+    from stackbuild.targets.registry.repository import Repository
 
     reference, store = parse_reference(ref), Store(settings)
     chosen = name and checked_name(name)

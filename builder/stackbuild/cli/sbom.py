@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
+from stackbuild.app.outputs import check_replaceable
+from stackbuild.base.files import write_atomically
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.output import json_option, print_json, print_result
 from stackbuild.cli.terminal import Terminal
-from stackbuild.files import write_atomically
-from stackbuild.outputs import check_replaceable
-from stackbuild.settings import load_settings
 
 
 @click.command()
@@ -25,10 +25,10 @@ from stackbuild.settings import load_settings
 @json_option
 def sbom(stack: str, path: Path | None, as_json: bool) -> None:
     """List a built or pulled stack's packages, hashes and licences as CycloneDX JSON."""
-    from stackbuild.cli.stacks import built_image
-    from stackbuild.image.store import Store
-    from stackbuild.ship.sbom import cyclonedx
-    from stackbuild.ship.sbom_survey import survey
+    from stackbuild.app.stacks import built_image
+    from stackbuild.store.store import Store
+    from stackbuild.targets.sbom.cyclonedx import cyclonedx
+    from stackbuild.targets.sbom.metadata import survey
 
     path = None if path == Path("-") else path
     if path:

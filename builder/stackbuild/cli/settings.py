@@ -11,8 +11,8 @@ from stackbuild.cli.output import json_option, print_json, print_table
 @json_option
 def settings(as_json: bool) -> int:
     """Show the mirrors, proxy and certificates in effect, and where each comes from."""
-    from stackbuild.net.in_effect import in_effect
-    from stackbuild.settings_file import settings_path
+    from stackbuild.app.settings import in_effect
+    from stackbuild.base.settings_file import settings_path
 
     path, found = settings_path(), in_effect()
     problems = list(dict.fromkeys(entry.problem for entry in found if entry.problem))

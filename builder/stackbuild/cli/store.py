@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.settings import load_settings
+from stackbuild.base.units import in_bytes
 from stackbuild.cli.output import json_option, print_json, print_result, print_table
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import StackbuildError
-from stackbuild.settings import load_settings
-from stackbuild.units import in_bytes
 
 if TYPE_CHECKING:
-    from stackbuild.disk.prune import Amount
-    from stackbuild.disk.usage import Usage
-    from stackbuild.image.store import Store
+    from stackbuild.store.prune import Amount
+    from stackbuild.store.store import Store
+    from stackbuild.store.usage import Usage
 
 _KEPT = "`stackbuild prune --all` also frees {}, which is slow to get back:"
 
@@ -28,10 +28,10 @@ def images(as_json: bool) -> None:
     SIZE is what a push or an export moves. ON DISK adds the unpacked files. SHARED is the part
     of that which another image has too, and `rm` frees the rest.
     """
-    from stackbuild.disk.sizes import Sizes
-    from stackbuild.disk.usage import usage_of
-    from stackbuild.image.owners import owner_of
-    from stackbuild.image.store import Store
+    from stackbuild.store.owners import owner_of
+    from stackbuild.store.sizes import Sizes
+    from stackbuild.store.store import Store
+    from stackbuild.store.usage import usage_of
 
     settings, sizes = load_settings(), Sizes()
     store = Store(settings)
@@ -48,8 +48,8 @@ def images(as_json: bool) -> None:
     else:
         click.echo("Nothing is built yet. `stackbuild list` shows the catalogue.")
 
-    from stackbuild.disk.prune import amounts
-    from stackbuild.disk.spare import spare_in
+    from stackbuild.store.prune import amounts
+    from stackbuild.store.reclaimable import spare_in
 
     spares = spare_in(store, settings.cache)
     cheap, dear = (amounts([x for x in spares if x.is_dear == d], sizes) for d in (False, True))
@@ -94,8 +94,8 @@ def prune(everything: bool, dry_run: bool, as_json: bool) -> None:
 
     Images, your own files and what a running stack uses always stay.
     """
-    from stackbuild.disk import prune as pruning
-    from stackbuild.image.store import Store
+    from stackbuild.store import prune as pruning
+    from stackbuild.store.store import Store
 
     settings = load_settings()
     store = Store(settings)
@@ -121,11 +121,11 @@ def rm(stacks: tuple[str, ...], as_json: bool) -> None:
 
     Downloads stay, and so do a stack's home folder and what you installed there.
     """
-    from stackbuild.cli.stacks import stored_name
-    from stackbuild.image.layout import DamagedStoreError
-    from stackbuild.image.naming import release
-    from stackbuild.image.store import Store
-    from stackbuild.wsl.distros import installed
+    from stackbuild.app.stacks import stored_name
+    from stackbuild.store.layout import DamagedStoreError
+    from stackbuild.store.naming import release
+    from stackbuild.store.store import Store
+    from stackbuild.targets.wsl.distros import installed
 
     settings, terminal = load_settings(), Terminal()
     store = Store(settings)
@@ -151,9 +151,9 @@ def rm(stacks: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def load(stack: str, as_json: bool) -> None:
     """Put a built image into the Docker engine."""
-    from stackbuild.cli.stacks import built_image
-    from stackbuild.image.store import Store
-    from stackbuild.ship import engine
+    from stackbuild.app.stacks import built_image
+    from stackbuild.store.store import Store
+    from stackbuild.targets.docker import engine
 
     store, terminal = Store(load_settings()), Terminal()
     with store.in_use():

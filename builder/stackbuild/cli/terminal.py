@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.masking import masked
-from stackbuild.progress import Advance, Reporter
+from stackbuild.base.masking import masked
+from stackbuild.base.progress import Advance, Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.checks import checks_json, exit_code, print_checks, reported
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
 from stackbuild.cli.work import gpus_option, open_stack, runtime_option
-from stackbuild.settings import load_settings
-from stackbuild.verify.check import Check, GpuWishes
+from stackbuild.model.check import Check, GpuWishes
 
 
 @click.command()
@@ -84,8 +84,8 @@ def test(
 
 def _test_stack(stack: str, runtime: str | None, wishes: GpuWishes) -> tuple[str, list[Check]]:
     """Returns the name of the stack's image, and its checks."""
-    from stackbuild.image.roots import mend_root
-    from stackbuild.image.store import Store
+    from stackbuild.rootfs.roots import mend_root
+    from stackbuild.store.store import Store
     from stackbuild.verify.audit.report import audit_image, unread
     from stackbuild.verify.smoke import smoke_test
 

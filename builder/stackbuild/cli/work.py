@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.files import is_file
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings, load_settings
 from stackbuild.cli.output import json_option, print_json
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import StackbuildError
-from stackbuild.files import is_file
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from stackbuild.image.store import Store
     from stackbuild.runtime.protocol import Request, Runtime
+    from stackbuild.store.store import Store
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -84,9 +84,9 @@ def open_work(
     is_exact: bool = False,
 ) -> Work:
     """An open runtime keeps what it needs from `rm`, so the store need not be held."""
-    from stackbuild.image.store import Store
     from stackbuild.runtime.protocol import Request
     from stackbuild.runtime.sharing import read_variables, read_volumes
+    from stackbuild.store.store import Store
 
     settings, terminal = load_settings(), Terminal()
     mounts, env = read_volumes(volumes, settings), read_variables(variables)
@@ -105,8 +105,8 @@ def open_stack(
     is_exact: bool = False,
 ) -> "Runtime":
     """For WSL, STACK may also be a distro, or a stack whose image the store lacks."""
-    from stackbuild.cli.stacks import built_image, image_name
-    from stackbuild.runtime.select import candidates, open_runtime
+    from stackbuild.app.runtimes import candidates, open_runtime
+    from stackbuild.app.stacks import built_image, image_name
 
     uses_wsl = "wsl" in candidates(runtime)
     if not uses_wsl or store.find(name := image_name(stack, store)):
@@ -116,7 +116,7 @@ def open_stack(
             raise _stale_distro(started, stack)
         return started
 
-    from stackbuild.runtime.wsl import not_installed, open_distro, update_hint
+    from stackbuild.targets.wsl.runtime import not_installed, open_distro, update_hint
 
     if opened := open_distro(name, store, settings, reporter):
         _check_distro(opened, stack, store)
@@ -135,8 +135,8 @@ def open_stack(
 
 def _check_distro(opened: "Runtime", stack: str, store: "Store") -> None:
     """Raises if a distro, whose image the store lacks, was not made from the recipe as it is."""
-    from stackbuild.cli.stacks import recipe_behind, recipe_of
-    from stackbuild.lock.current import has_current_wheels, matching_lock
+    from stackbuild.app.stacks import recipe_behind, recipe_of
+    from stackbuild.resolve.current import has_current_wheels, matching_lock
 
     if not is_file(path := recipe_behind(stack, store)):
         return
@@ -152,7 +152,7 @@ def _check_distro(opened: "Runtime", stack: str, store: "Store") -> None:
 
 
 def _stale_distro(opened: "Runtime", stack: str) -> StackbuildError:
-    from stackbuild.runtime.wsl import InWsl, update_hint
+    from stackbuild.targets.wsl.runtime import InWsl, update_hint
 
     assert isinstance(opened, InWsl)
     distro = opened.account.distro

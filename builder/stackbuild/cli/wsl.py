@@ -7,14 +7,14 @@ from dataclasses import asdict
 
 import click
 
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.settings import load_settings
 from stackbuild.cli.checks import exit_code, print_checks
 from stackbuild.cli.output import json_option, print_json, print_result, print_table
 from stackbuild.cli.registry import plain_http_option
 from stackbuild.cli.terminal import Terminal
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.image.places import SYSTEM_COMMANDS
-from stackbuild.settings import load_settings
-from stackbuild.verify.check import Check
+from stackbuild.model.check import Check
+from stackbuild.model.places import SYSTEM_COMMANDS
 
 _INTERPRETER = f"{SYSTEM_COMMANDS}/python"
 
@@ -37,11 +37,11 @@ def install(
     what: str, name: str | None, location: str | None, plain_http: bool, as_json: bool
 ) -> int:
     """Install a stack as a new distro, and smoke-test it."""
-    from stackbuild.cli.wsl_install import Installer
     from stackbuild.cli.wsl_sources import distro_file, source_of
-    from stackbuild.ship.wsl.marker import marker_of_file
-    from stackbuild.wsl.inside import compile_sources, smoke_test
-    from stackbuild.wsl.ownership import check_name
+    from stackbuild.targets.wsl.in_distro import compile_sources, smoke_test
+    from stackbuild.targets.wsl.install import Installer
+    from stackbuild.targets.wsl.marker import marker_of_file
+    from stackbuild.targets.wsl.ownership import check_name
 
     settings, terminal = load_settings(), Terminal()
     if name is not None:
@@ -75,7 +75,7 @@ def install(
 def update(what: str, name: str | None, yes: bool, plain_http: bool, as_json: bool) -> int:
     """Apply a changed stack to a distro, and keep your files."""
     from stackbuild.cli.wsl_sources import distro_file, source_of
-    from stackbuild.cli.wsl_update import Updater
+    from stackbuild.targets.wsl.update import Updater
 
     if distro_file(what):
         hint = "Give its recipe or its REF, or install the file under another --name."
@@ -99,10 +99,10 @@ def update(what: str, name: str | None, yes: bool, plain_http: bool, as_json: bo
 @json_option
 def list_(look_in_all: bool, as_json: bool) -> None:
     """Show the distros that hold a stack."""
-    from stackbuild.image.store import Store
     from stackbuild.recipe.catalogue import catalogue
-    from stackbuild.wsl.machine import usable_wsl
-    from stackbuild.wsl.survey import survey
+    from stackbuild.store.store import Store
+    from stackbuild.targets.wsl.discovery import survey
+    from stackbuild.targets.wsl.prerequisites import usable_wsl
 
     settings = load_settings()
     stacks = None if look_in_all else {*catalogue(), *Store(settings).names()}
@@ -125,10 +125,10 @@ def list_(look_in_all: bool, as_json: bool) -> None:
 @json_option
 def remove(name: str, yes: bool, as_json: bool) -> None:
     """Delete a distro that holds a stack, with every file in it."""
-    from stackbuild.wsl.distros import forget
-    from stackbuild.wsl.machine import usable_wsl
-    from stackbuild.wsl.ownership import ours
-    from stackbuild.wsl.registration import unregister
+    from stackbuild.targets.wsl.distros import forget
+    from stackbuild.targets.wsl.ownership import ours
+    from stackbuild.targets.wsl.prerequisites import usable_wsl
+    from stackbuild.targets.wsl.registration import unregister
 
     exe = usable_wsl()[0]
     name = ours(exe, name)[0].name
@@ -160,7 +160,7 @@ def _report(
         return
     print_checks(checks)
     if exit_code(checks):
-        from stackbuild.ship.wsl.places import TEST_COMMAND
+        from stackbuild.targets.wsl.places import TEST_COMMAND
 
         click.echo(f"{sentence}, but it FAILED its test. It is kept.")
         click.echo(f"To test it again: wsl -d {document['name']} -e {TEST_COMMAND}")

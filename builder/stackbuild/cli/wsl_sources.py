@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from stackbuild.errors import InputError
-from stackbuild.files import is_file
-from stackbuild.image.model import Image
-from stackbuild.image.store import Store
-from stackbuild.lock.model import Lock
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model.image import Image
+from stackbuild.model.lock import Lock
+from stackbuild.store.store import Store
 
 _RECIPES = (".yaml", ".yml")
 _ARCHIVES = (".wsl", ".tar", ".gz", ".tgz")
@@ -40,9 +40,9 @@ def distro_file(text: str) -> Path | None:
 
 
 def source_of(text: str, settings: Settings, reporter: Reporter, *, plain_http: bool) -> Source:
-    from stackbuild.cli.stacks import built_image
+    from stackbuild.app.stacks import built_image
     from stackbuild.recipe.catalogue import locate, unknown_stack
-    from stackbuild.ship.registry.reference import looks_like_reference, parse_reference
+    from stackbuild.targets.registry.reference import looks_like_reference, parse_reference
 
     store = Store(settings)
     if not is_file(text) and looks_like_reference(text):
@@ -61,9 +61,9 @@ def source_of(text: str, settings: Settings, reporter: Reporter, *, plain_http: 
 
 
 def _to_build(recipe: Path, store: Store, settings: Settings, reporter: Reporter) -> Source:
+    from stackbuild.app.stacks import locked_stack, recipe_of
     from stackbuild.cli.building import build_stack
-    from stackbuild.cli.stacks import locked_stack, recipe_of
-    from stackbuild.image.naming import follow
+    from stackbuild.store.naming import follow
 
     name = follow(recipe_of(str(recipe), store), store)
     locked = cache(lambda: locked_stack(str(recipe), settings, reporter))

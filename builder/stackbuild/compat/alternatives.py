@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
+from stackbuild.base.versions import agree, minor, numbers
 from stackbuild.compat import drivers
 from stackbuild.compat.frameworks import Release
 from stackbuild.compat.host import Host
@@ -11,7 +12,6 @@ from stackbuild.compat.options import options_of
 from stackbuild.compat.ranking import Candidate, ranked, runs_on_host
 from stackbuild.compat.reasons import host_floor
 from stackbuild.compat.spec import Spec
-from stackbuild.compat.versions import agree, minor, numbers
 from stackbuild.compat.wording import described, driver_from, release_of, requirement_of
 
 

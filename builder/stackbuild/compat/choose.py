@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import agree, listed, minor, numbers
 from stackbuild.compat import alternatives, reasons, refusals
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs
@@ -14,10 +16,8 @@ from stackbuild.compat.ranking import Candidate, ranked, runs_on_host
 from stackbuild.compat.releases import LookUp, OldReleaseError, matching_releases, up_to_date
 from stackbuild.compat.selection import Selection, cuda_asked, has_cuda
 from stackbuild.compat.spec import Spec, parse_spec
-from stackbuild.compat.versions import agree, listed, minor, numbers
 from stackbuild.compat.wording import release_of, requirement_of, source_of, the_gpu
-from stackbuild.errors import InputError
-from stackbuild.recipe.model import NO_CUDA
+from stackbuild.model.recipe import NO_CUDA
 
 _PYTHON = re.compile(r"[23](\.\d{1,2}){0,2}", re.ASCII)
 

@@ -3,9 +3,9 @@
 from datetime import date
 from functools import cache
 
+from stackbuild.base.versions import major, numbers, within
 from stackbuild.compat.frameworks import Build
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import major, numbers, within
 
 # Only the profiler needs CUPTI, and before CUDA 12 its soname changed with every toolkit.
 _OPTIONAL = "cupti"

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import major, numbers, within
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import major, numbers, within
-from stackbuild.errors import InputError
 
 _NUMBER = re.compile(r"[rv]?(\d{3}(?:\.\d{1,3}){0,2})", re.ASCII)
 # Windows' Device Manager shows 536.23 as 31.0.15.3623.

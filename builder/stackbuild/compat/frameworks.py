@@ -10,9 +10,9 @@ from datetime import date
 from functools import cache
 from typing import Literal
 
+from stackbuild.base.versions import within
 from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.tables import FACTS, table
-from stackbuild.compat.versions import within
 
 
 @dataclass(frozen=True)

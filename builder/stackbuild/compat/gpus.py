@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import numbers
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import numbers
-from stackbuild.errors import InputError
 
 _LONGEST = 200
 _NO_GPU = ("none", "no", "no gpu", "cpu")

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Literal
 
+from stackbuild.base.versions import numbers, within
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import numbers, within
 
 Runs = Literal["native", "jit", "no", "unknown"]
 BEST_FIRST: tuple[Runs, ...] = ("native", "jit", "unknown", "no")

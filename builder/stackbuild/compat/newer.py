@@ -9,12 +9,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from stackbuild.base.versions import major, minor, numbers
 from stackbuild.compat.cuda import has_soname
 from stackbuild.compat.frameworks import Build, Framework, Release
 from stackbuild.compat.spec import Spec
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import major, minor, numbers
-from stackbuild.recipe.model import NO_CUDA
+from stackbuild.model.recipe import NO_CUDA
 
 _RUNTIME = r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?"
 _CUDNN = r"nvidia-cudnn(-cu\d+)?"

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from stackbuild.base.settings_file import named
+from stackbuild.base.versions import listed, numbers
 from stackbuild.compat.alternatives import by_distance
 from stackbuild.compat.frameworks import Framework, load_framework
 from stackbuild.compat.gpus import UNNAMED, Gpu, generations
@@ -10,13 +12,11 @@ from stackbuild.compat.options import options_of
 from stackbuild.compat.ranking import Candidate, ranked
 from stackbuild.compat.selection import Selection
 from stackbuild.compat.spec import parse_spec
-from stackbuild.compat.stack import Stack
 from stackbuild.compat.torch_index import TORCH_INDEX_VARIABLE
 from stackbuild.compat.verdict import facts_verdict
-from stackbuild.compat.versions import listed, numbers
 from stackbuild.compat.wording import described
-from stackbuild.recipe.model import NO_CUDA, Recipe
-from stackbuild.settings_file import named
+from stackbuild.model.recipe import NO_CUDA, Recipe
+from stackbuild.model.stack import Stack
 
 
 def other_sources_hint(recipe: Recipe, stack: Stack) -> str:

@@ -1,11 +1,11 @@
 """Turn a recipe into a stack. Nothing here looks at the network, the date or this machine's GPU."""
 
+from stackbuild.base.versions import numbers
 from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
 from stackbuild.compat.releases import LookUp
 from stackbuild.compat.selection import Selection, select
-from stackbuild.compat.stack import Stack
-from stackbuild.compat.versions import numbers
-from stackbuild.recipe.model import Recipe
+from stackbuild.model.recipe import Recipe
+from stackbuild.model.stack import Stack
 
 
 def plan(recipe: Recipe, look_up: LookUp | None = None) -> Stack:

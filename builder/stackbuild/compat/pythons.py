@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cache
 
+from stackbuild.base.versions import agree, numbers, within
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import agree, numbers, within
 
 # By this age nearly every package has wheels for a Python, and none has dropped it yet.
 _SETTLED = timedelta(days=2 * 365)

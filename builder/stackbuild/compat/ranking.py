@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
-from stackbuild.compat.catalogued import entry_for
+from stackbuild.base.versions import agree
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs, cudnn_allows, worst
@@ -13,7 +13,7 @@ from stackbuild.compat.pythons import default_python, pythons_apart
 from stackbuild.compat.selection import Selection, is_on_public_index, own_index
 from stackbuild.compat.spec import Spec
 from stackbuild.compat.verdict import verdict
-from stackbuild.compat.versions import agree
+from stackbuild.recipe.catalogued import entry_for
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from stackbuild.base.versions import listed, major, numbers
 from stackbuild.compat import drivers
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import capability_of
 from stackbuild.compat.selection import Selection
 from stackbuild.compat.verdict import driver_floor, facts_verdict, kernels_of, parts_on
-from stackbuild.compat.versions import listed, major, numbers
 from stackbuild.compat.wording import driver_from, release_of, sentence, source_of, the_gpu
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import agree, listed, major, minor, numbers
 from stackbuild.compat.cuda import known_toolkit, missing_sonames
 from stackbuild.compat.frameworks import Framework
 from stackbuild.compat.options import Option
 from stackbuild.compat.spec import Spec
-from stackbuild.compat.versions import agree, listed, major, minor, numbers
-from stackbuild.errors import InputError
-from stackbuild.recipe.model import NO_CUDA
+from stackbuild.model.recipe import NO_CUDA
 
 
 def two_cudas(spec: Spec, cuda: str) -> InputError:

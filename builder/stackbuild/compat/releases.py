@@ -6,10 +6,10 @@ from datetime import date, timedelta
 
 from packaging.version import Version
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import listed, minor, numbers
 from stackbuild.compat.frameworks import Release
 from stackbuild.compat.spec import Spec
-from stackbuild.compat.versions import listed, minor, numbers
-from stackbuild.errors import InputError
 
 # A version further ahead of the facts than this many minors is taken for a slip.
 _MINORS_AHEAD = 20

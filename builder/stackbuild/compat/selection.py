@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from stackbuild.base.settings_file import setting
+from stackbuild.base.versions import agree, within
 from stackbuild.compat import refusals
 from stackbuild.compat.frameworks import Build, Framework, find_framework
 from stackbuild.compat.options import Option, options_of
@@ -9,9 +11,7 @@ from stackbuild.compat.pythons import default_python
 from stackbuild.compat.releases import LookUp, matching_releases, up_to_date
 from stackbuild.compat.spec import Spec, parse_spec
 from stackbuild.compat.torch_index import TORCH_INDEX_VARIABLE, torch_index
-from stackbuild.compat.versions import agree, within
-from stackbuild.recipe.model import NO_CUDA, Recipe
-from stackbuild.settings_file import setting
+from stackbuild.model.recipe import NO_CUDA, Recipe
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import listed
 from stackbuild.compat.frameworks import Framework, find_framework, framework_names
-from stackbuild.compat.versions import listed
-from stackbuild.errors import InputError
-from stackbuild.recipe.model import NO_CUDA
+from stackbuild.model.recipe import NO_CUDA
 
 _LONGEST = 200
 _SPEC = re.compile(

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stackbuild import toml
+from stackbuild.base import toml
 
 FACTS = Path(__file__).with_name("facts")
 

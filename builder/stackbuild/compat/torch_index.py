@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from stackbuild.settings_file import Setting, setting
+from stackbuild.base.settings_file import Setting, setting
 
 PUBLIC_INDEX = "https://download.pytorch.org/whl"
 TORCH_INDEX_VARIABLE = "STACKBUILD_TORCH_INDEX"

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cache
 
+from stackbuild.base.versions import numbers, within
 from stackbuild.compat import drivers
 from stackbuild.compat.drivers import Driver, Floor
 from stackbuild.compat.kernels import Runs, library_runs, runs_on, worst
 from stackbuild.compat.selection import Selection
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import numbers, within
 
 
 @dataclass(frozen=True)

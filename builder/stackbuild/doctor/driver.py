@@ -6,7 +6,7 @@ from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
 from stackbuild.compat.tables import table
 from stackbuild.compat.wording import driver_from
-from stackbuild.doctor.finding import Finding
+from stackbuild.model.finding import Finding
 
 
 def driver_findings(host: Host) -> Iterator[Finding]:

@@ -8,19 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stackbuild.base.errors import FREE_SPACE
+from stackbuild.base.files import nearest_existing
+from stackbuild.base.settings import Settings
+from stackbuild.base.units import in_bytes
 from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs
-from stackbuild.doctor import detect, readiness
+from stackbuild.compat.smi import Reading
+from stackbuild.doctor import readiness
 from stackbuild.doctor.asking import Question
 from stackbuild.doctor.driver import driver_findings
-from stackbuild.doctor.finding import Finding
 from stackbuild.doctor.readiness import Readiness
-from stackbuild.doctor.smi import Reading
-from stackbuild.errors import FREE_SPACE
-from stackbuild.files import nearest_existing
-from stackbuild.settings import Settings
-from stackbuild.units import in_bytes
+from stackbuild.model.finding import Finding
+from stackbuild.runtime import detect
 
 SECONDS = 5.0
 """For each thing that is asked. A laptop takes two or three to wake its GPU."""
@@ -98,11 +99,11 @@ def _from_reading(reading: Reading) -> Machine:
 
 def _verdicts(host: Host) -> Iterator[StackVerdict]:
     # Imported here, while the questions wait for their answers.
-    from stackbuild.compat.catalogued import recipes_in_brief
     from stackbuild.compat.ranking import runs_on_host
     from stackbuild.compat.reasons import obstacle
     from stackbuild.compat.selection import select
     from stackbuild.compat.wording import sentence
+    from stackbuild.recipe.catalogued import recipes_in_brief
 
     for recipe in recipes_in_brief():
         name, chosen = recipe.name, select(recipe)

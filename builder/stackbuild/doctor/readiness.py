@@ -8,9 +8,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from stackbuild.errors import StackbuildError
-from stackbuild.machine import HOST_RUNS_STACKS
-from stackbuild.settings import Settings
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.settings import Settings
 
 _DOCKER_SOCKET = Path("/var/run/docker.sock")
 _NAMESPACES = ("--user", "--map-root-user", "--mount")
@@ -35,7 +35,7 @@ def wsl_readiness(seconds: float) -> Readiness | None:
     """None on a machine that has nothing to do with Windows."""
     if sys.platform != "win32" and not is_in_wsl() and not shutil.which("wsl.exe"):
         return None
-    from stackbuild.wsl.machine import usable_wsl
+    from stackbuild.targets.wsl.prerequisites import usable_wsl
 
     try:
         release = ".".join(map(str, usable_wsl(seconds)[1]))
@@ -89,8 +89,8 @@ def docker_readiness() -> Readiness:
     # The SDK takes longer to load than all the rest, and most machines have no Docker.
     if not (os.environ.get("DOCKER_HOST") or shutil.which("docker") or _DOCKER_SOCKET.exists()):
         return Readiness("docker", False, "Docker is not installed.", "Install it, and start it.")
-    from stackbuild.runtime.docker_gpus import shares_one_device
-    from stackbuild.ship.engine import session
+    from stackbuild.targets.docker.engine import session
+    from stackbuild.targets.docker.gpus import shares_one_device
 
     try:
         with session("describe itself") as api:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import major, minor, numbers
 from stackbuild.compat.alternatives import nearest_candidates
 from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.frameworks import Framework, load_framework
 from stackbuild.compat.gpus import UNNAMED
 from stackbuild.compat.host import Host
 from stackbuild.compat.spec import parse_spec
-from stackbuild.compat.versions import major, minor, numbers
 from stackbuild.doctor.shell import typed
-from stackbuild.errors import InputError
 
 _RECIPE = "stack.yaml"
 _HOW = {

@@ -7,24 +7,24 @@ from datetime import date
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from stackbuild.errors import StackbuildError
-from stackbuild.holds import temporary_folder
-from stackbuild.image import places
-from stackbuild.image.model import Layer
-from stackbuild.image.packages import package_layers
-from stackbuild.image.plan import LayerPlan
-from stackbuild.lock.index_files import IndexFiles
-from stackbuild.lock.indexes import Indexes
-from stackbuild.lock.model import Lock, LockedFile
-from stackbuild.lock.problem import EVERY_PROJECT, ConflictError, Problem, Solution
-from stackbuild.lock.uv import Uv, open_uv
-from stackbuild.lock.wheel_files import write_empty_wheel
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.holds import temporary_folder
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.packages import package_layers
+from stackbuild.build.plan import LayerPlan
+from stackbuild.model import places
+from stackbuild.model.image import Layer
+from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
+from stackbuild.resolve.pypi.index_files import IndexFiles
+from stackbuild.resolve.pypi.indexes import Indexes
+from stackbuild.resolve.pypi.problem import EVERY_PROJECT, ConflictError, Problem, Solution
+from stackbuild.resolve.pypi.uv import Uv, open_uv
+from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
 from stackbuild.runtime.protocol import Request, Runtime
-from stackbuild.settings import Settings
 
 # By this day, ipykernel and all that it needs had wheels for every Python from 3.6 on.
 _EARLIEST_PERIOD = date(2022, 6, 1)

@@ -13,15 +13,15 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from stackbuild.errors import InputError
-from stackbuild.files import made_once, scratch
-from stackbuild.image import places
-from stackbuild.image.model import Image
-from stackbuild.image.roots import root_of
-from stackbuild.image.store import Store
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import made_once, scratch
+from stackbuild.base.settings import Settings
+from stackbuild.model import places
+from stackbuild.model.image import Image
+from stackbuild.rootfs.roots import root_of
 from stackbuild.runtime.protocol import Mount, Request
 from stackbuild.runtime.sharing import own_path, read_volumes
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 
 # Without conda-meta, which would send editors looking for conda.
 _PREFIX_ENTRIES = ("bin", "etc", "include", "lib", "pip.conf", "share")

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stackbuild.image import places
-from stackbuild.image.model import Layer
-from stackbuild.lock.file import lock_to_json
-from stackbuild.lock.model import Lock
+from stackbuild.model import places
+from stackbuild.model.image import Layer
+from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import lock_to_json
 from stackbuild.runtime.protocol import Mount, Runtime
 from stackbuild.runtime.sharing import OURS
 
@@ -27,8 +27,8 @@ def kernel_for(runtime: Runtime) -> Kernel:
     lock = runtime.lock()
 
     def make_layer() -> Layer | None:
+        from stackbuild.build.plan import LayerPlan
         from stackbuild.editors import install
-        from stackbuild.image.plan import LayerPlan
 
         with runtime.reporter.stage("ipykernel"):
             installed = install.installed_in(runtime, lock)

@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 from http.client import HTTPException
 from pathlib import Path
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.files import write_atomically
+from stackbuild.base.holds import temporary_folder
 from stackbuild.editors.kernel import SCRIPTS, Kernel, kernelspec
-from stackbuild.errors import StackbuildError
-from stackbuild.files import write_atomically
-from stackbuild.holds import temporary_folder
-from stackbuild.image import places
-from stackbuild.image.model import Layer
-from stackbuild.lock.model import LockedFile
+from stackbuild.model import places
+from stackbuild.model.image import Layer
+from stackbuild.model.lock import LockedFile
 from stackbuild.runtime.protocol import Mount, Request, Runtime
 from stackbuild.runtime.sharing import HOME, OURS
 
@@ -62,8 +62,8 @@ class Server:
 
 def lab_for(runtime: Runtime) -> Mount:
     def make_layer() -> Layer:
+        from stackbuild.build.plan import LayerPlan
         from stackbuild.editors.install import layer_of
-        from stackbuild.image.plan import LayerPlan
 
         files = tuple(LockedFile(**entry) for entry in json.loads(PINS.read_bytes()))
         with runtime.reporter.stage("JupyterLab"):

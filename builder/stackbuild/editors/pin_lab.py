@@ -3,14 +3,14 @@
 import json
 from dataclasses import asdict
 
+from stackbuild.base.files import write_atomically
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import load_settings
 from stackbuild.editors.lab import PINS, PYTHON
-from stackbuild.files import write_atomically
-from stackbuild.lock.conda import CondaSolver
-from stackbuild.lock.repodata import open_repodata
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
-from stackbuild.settings import load_settings
+from stackbuild.resolve.conda.repodata import open_repodata
+from stackbuild.resolve.conda.solver import CondaSolver
 
 _SPECS = (f"python {PYTHON}.*", "jupyterlab 4.*", "jupyterlab_widgets")
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import platformdirs
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.files import scratch, write_atomically
+from stackbuild.base.settings import Settings
 from stackbuild.editors.interpreter import prefix_of
 from stackbuild.editors.kernel import kernelspec
-from stackbuild.errors import StackbuildError
-from stackbuild.files import scratch, write_atomically
-from stackbuild.image.store import Store
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 
 # Under -m, a project's own `click.py` or `json.py` would be imported in place of ours.
 _MAIN = "import sys; del sys.path[0]; from stackbuild.cli import main; sys.exit(main())"

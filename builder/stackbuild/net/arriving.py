@@ -5,8 +5,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 
-from stackbuild.progress import Advance
-from stackbuild.workers import POLL_SECONDS, result_of
+from stackbuild.base.progress import Advance
+from stackbuild.base.workers import POLL_SECONDS, result_of
 
 
 class Arriving:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import requests
 
-from stackbuild.files import move_into_place, scratch, write_atomically
+from stackbuild.base.files import move_into_place, scratch, write_atomically
+from stackbuild.base.progress import Reporter
 from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.failures import InterruptedFetchError, StatusError
 from stackbuild.net.mirrors import redact
 from stackbuild.net.pages import LARGEST_LIST, check_length
-from stackbuild.progress import Reporter
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _READ_SIZE = 1 << 16

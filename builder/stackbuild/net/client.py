@@ -12,9 +12,13 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from stackbuild.cancelling import current_scope
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.net import link, waiting
+from stackbuild.base.cancelling import current_scope
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.base.settings_file import Setting, setting
+from stackbuild.net import proxy as link
+from stackbuild.net import waiting
 from stackbuild.net.failures import (
     BUSY,
     LONGEST_PAUSE,
@@ -30,9 +34,6 @@ from stackbuild.net.failures import (
 from stackbuild.net.mirrors import require_trusted
 from stackbuild.net.pages import in_memory
 from stackbuild.net.session import Session
-from stackbuild.progress import Reporter
-from stackbuild.settings import Settings
-from stackbuild.settings_file import Setting, setting
 
 T = TypeVar("T")
 

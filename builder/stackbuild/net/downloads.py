@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import filelock
 
-from stackbuild.errors import FREE_SPACE, InputError, StackbuildError
-from stackbuild.files import move_into_place, scratch, sha256_of
-from stackbuild.lock.model import LockedFile
+from stackbuild.base.errors import FREE_SPACE, InputError, StackbuildError
+from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.progress import Advance, Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model.lock import LockedFile
 from stackbuild.net.mirrors import Mirrors
-from stackbuild.progress import Advance, Reporter
-from stackbuild.settings import Settings
 
 if TYPE_CHECKING:
     from stackbuild.net.fetcher import Fetcher

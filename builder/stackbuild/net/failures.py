@@ -6,10 +6,10 @@ import ssl
 import requests
 import urllib3
 
-from stackbuild.errors import StackbuildError
-from stackbuild.net.link import CHECK_NETWORK, NAME_AUTHORITY, PROXY
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.settings_file import named
 from stackbuild.net.mirrors import redact
-from stackbuild.settings_file import named
+from stackbuild.net.proxy import CHECK_NETWORK, NAME_AUTHORITY, PROXY
 
 BUSY = {408, 429, 500, 502, 503, 504}
 LONGEST_PAUSE = 60.0

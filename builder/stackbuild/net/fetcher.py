@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
-from stackbuild.errors import InputError
-from stackbuild.lock.model import LockedFile
+from stackbuild.base.errors import InputError
+from stackbuild.base.progress import Advance, Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.base.settings_file import named
+from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.failures import FetchError, every_mirror_failed
 from stackbuild.net.mirrors import SNAPSHOT_VARIABLE, VARIABLES, Mirrors, checked_address
 from stackbuild.net.simple_index import find_file
 from stackbuild.net.transfer import Transfer
-from stackbuild.progress import Advance, Reporter
-from stackbuild.settings import Settings
-from stackbuild.settings_file import named
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from stackbuild.errors import InputError, StackbuildError
-from stackbuild.masking import mask_in_messages
-from stackbuild.net import machine
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.masking import mask_in_messages
+from stackbuild.base.settings_file import Setting, from_file
+from stackbuild.net import tool_config as machine
 from stackbuild.net.apt_sources import apt_archives
-from stackbuild.settings_file import Setting, from_file
 
 Archive = Literal["debian", "debian-security"]
 

@@ -4,7 +4,7 @@ import io
 
 import requests
 
-from stackbuild.files import CHUNK
+from stackbuild.base.files import CHUNK
 from stackbuild.net.failures import FetchError
 from stackbuild.net.mirrors import redact
 

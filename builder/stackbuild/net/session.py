@@ -11,11 +11,11 @@ import truststore
 from requests.adapters import HTTPAdapter
 
 from stackbuild import __version__
+from stackbuild.base.settings_file import Setting
 from stackbuild.net.failures import malformed
-from stackbuild.net.link import Proxy, not_certificates
 from stackbuild.net.pace import PacedResponse
+from stackbuild.net.proxy import Proxy, not_certificates
 from stackbuild.net.waiting import response_to
-from stackbuild.settings_file import Setting
 
 
 class Session(requests.Session):

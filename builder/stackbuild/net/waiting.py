@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import requests
 
-from stackbuild.cancelling import Scope, current_scope, stop_if_cancelled
-from stackbuild.workers import POLL_SECONDS, result_of
+from stackbuild.base.cancelling import Scope, current_scope, stop_if_cancelled
+from stackbuild.base.workers import POLL_SECONDS, result_of
 
 
 def sleep(seconds: float) -> None:

@@ -4,10 +4,10 @@ import re
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from stackbuild.compat.versions import minor
+from stackbuild.base.versions import minor
+from stackbuild.model.recipe import NO_CUDA
 from stackbuild.project.knowledge import known, matches
 from stackbuild.project.model import Need, Project, omitting
-from stackbuild.recipe.model import NO_CUDA
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>\w[\w.-]*) *"

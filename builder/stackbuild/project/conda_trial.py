@@ -1,8 +1,8 @@
 """Try packages on conda's solver, beside those that the stack takes from conda-forge anyway."""
 
-from stackbuild.compat.stack import Stack
-from stackbuild.errors import InputError
-from stackbuild.lock.conda import CondaSolver
+from stackbuild.base.errors import InputError
+from stackbuild.model.stack import Stack
+from stackbuild.resolve.conda.solver import CondaSolver
 
 
 class CondaTrial:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from stackbuild.files import can_read
+from stackbuild.base.files import can_read
 
 _COMPILES = re.compile(
     rb"CUDAExtension|cpp_extension\.load|cpp_extension import[^\n]*\bload"

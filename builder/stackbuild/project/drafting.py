@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.base.versions import listed
 from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.compat.pythons import pythons_in
-from stackbuild.compat.stack import Stack
 from stackbuild.compat.torch_index import is_pytorch_index, torch_index
-from stackbuild.compat.versions import listed
-from stackbuild.errors import StackbuildError
-from stackbuild.lock.newer import looking_up
+from stackbuild.model.recipe import NO_CUDA, PipRequirement, Recipe
+from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
-from stackbuild.progress import Reporter
 from stackbuild.project.fit import Packages, Sources
 from stackbuild.project.folder import read_project
 from stackbuild.project.framework import beside_framework, framework_spec
@@ -27,8 +28,7 @@ from stackbuild.project.preferences import preferred_choice
 from stackbuild.project.releases import Files
 from stackbuild.project.tidy import apt_for, contradicts, holds, one_each, tidied
 from stackbuild.recipe.draft import Draft
-from stackbuild.recipe.model import NO_CUDA, PipRequirement, Recipe
-from stackbuild.settings import Settings
+from stackbuild.resolve.pypi.newer import looking_up
 
 
 @dataclass(frozen=True)

@@ -5,29 +5,29 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from stackbuild.compat.stack import Stack
-from stackbuild.holds import temporary_folder
-from stackbuild.lock.build_systems import build_systems
-from stackbuild.lock.conda import CondaSolver
-from stackbuild.lock.debian import resolve_debian
-from stackbuild.lock.index_files import IndexFiles
-from stackbuild.lock.indexes import Indexes
-from stackbuild.lock.problem import Solution
-from stackbuild.lock.repodata import open_repodata
-from stackbuild.lock.solver import Solver
-from stackbuild.lock.uv import open_uv
+from stackbuild.base.holds import temporary_folder
+from stackbuild.base.progress import Reporter
+from stackbuild.build.wheels.builder import wheel_builder
+from stackbuild.model.recipe import Recipe
+from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.progress import Reporter
 from stackbuild.project.conda_trial import CondaTrial
 from stackbuild.project.knowledge import is_tied_to_build
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
 from stackbuild.project.releases import Files, list_releases, newest_by, obtainable
 from stackbuild.project.wheel_trial import WheelTrial
-from stackbuild.recipe.model import Recipe
-from stackbuild.wheels.builder import wheel_builder
+from stackbuild.resolve.build_system import build_systems
+from stackbuild.resolve.conda.repodata import open_repodata
+from stackbuild.resolve.conda.solver import CondaSolver
+from stackbuild.resolve.debian.solver import resolve_debian
+from stackbuild.resolve.pypi.index_files import IndexFiles
+from stackbuild.resolve.pypi.indexes import Indexes
+from stackbuild.resolve.pypi.problem import Solution
+from stackbuild.resolve.pypi.solver import Solver
+from stackbuild.resolve.pypi.uv import open_uv
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from stackbuild.errors import InputError
-from stackbuild.files import is_file
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file
 from stackbuild.project.cuda_sources import cuda_sources
 from stackbuild.project.environment import read_environment
 from stackbuild.project.model import Project, merged, omitting

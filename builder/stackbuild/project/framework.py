@@ -6,11 +6,11 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import listed, minor, numbers
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.compat.spec import parse_spec
-from stackbuild.compat.stack import Stack
-from stackbuild.compat.versions import listed, minor, numbers
-from stackbuild.errors import InputError
+from stackbuild.model.stack import Stack
 from stackbuild.project.knowledge import implied_framework, is_tied_to_build, known, matches
 from stackbuild.project.model import Need, allows_series
 from stackbuild.project.notes import Notes

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from stackbuild import toml
+from stackbuild.base import toml
 from stackbuild.project.model import Need
 
 

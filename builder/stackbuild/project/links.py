@@ -20,9 +20,9 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 from pypi_simple import RepositoryPage
 
+from stackbuild.base.errors import StackbuildError
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.errors import StackbuildError
-from stackbuild.lock.target import applies, best_wheel
+from stackbuild.model.recipe import PipRequirement
 from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.mirrors import redact
 from stackbuild.net.pages import in_memory
@@ -30,7 +30,7 @@ from stackbuild.project.knowledge import why_unwanted
 from stackbuild.project.model import Need, Project
 from stackbuild.project.notes import Notes
 from stackbuild.project.pip_options import unusable_source
-from stackbuild.recipe.model import PipRequirement
+from stackbuild.resolve.pypi.target import applies, best_wheel
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LARGEST_METADATA = 4 << 20

@@ -9,9 +9,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackbuild.model.recipe import PipRequirement
 from stackbuild.net.mirrors import redact
 from stackbuild.recipe.draft import LeftOut
-from stackbuild.recipe.model import PipRequirement
 
 # As in a proxy's address, which needs no scheme.
 _BARE_LOGIN = re.compile(r"(?<![^\s=])[^\s/:@=]+:(?!//)\S*@")

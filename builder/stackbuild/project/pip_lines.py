@@ -13,14 +13,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from stackbuild.base.errors import InputError
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.errors import InputError
+from stackbuild.model.recipe import PipRequirement
 from stackbuild.net.mirrors import redact
 from stackbuild.project.conda_specs import read_conda_spec
 from stackbuild.project.model import Need, Project, merged, omitting
 from stackbuild.project.pip_options import cuda_in, local_path, login_warning, read_option
 from stackbuild.recipe.document import Text
-from stackbuild.recipe.model import PipRequirement
 from stackbuild.recipe.requirements import Entry, entries_of, parse_requirement
 
 _LONGEST_LINE = 2000

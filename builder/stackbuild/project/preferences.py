@@ -7,15 +7,15 @@ from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
+from stackbuild.base.errors import InputError
 from stackbuild.compat.choose import Choice
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.pythons import pythons_apart, pythons_in
-from stackbuild.errors import InputError
+from stackbuild.model.recipe import NO_CUDA
 from stackbuild.project.model import Need, Project, allows_series
 from stackbuild.project.notes import Notes
 from stackbuild.project.releases import Files, is_obtainable
-from stackbuild.recipe.model import NO_CUDA
 
 Choose = Callable[[str, Host, str | None, str | None], Choice]
 """Takes a spec, a host, a Python and a CUDA."""

@@ -10,10 +10,10 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from stackbuild import toml
+from stackbuild.base import toml
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import read_text
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.errors import InputError
-from stackbuild.files import read_text
 from stackbuild.project.model import Need, Project, merged, omitting
 from stackbuild.project.pip_lines import read_pip_lines
 from stackbuild.project.pip_options import unusable_source

@@ -7,12 +7,12 @@ from functools import partial
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from stackbuild.lock.indexes import Indexes
-from stackbuild.lock.target import best_wheel
+from stackbuild.base.workers import run_all
 from stackbuild.net.simple_index import ListedFile
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
-from stackbuild.workers import run_all
+from stackbuild.resolve.pypi.indexes import Indexes
+from stackbuild.resolve.pypi.target import best_wheel
 
 Files = dict[Version, list[ListedFile]]
 _AT_ONCE = 8

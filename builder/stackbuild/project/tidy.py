@@ -6,11 +6,11 @@ from dataclasses import replace
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 
 from stackbuild.compat.pythons import pythons_in
-from stackbuild.lock.target import applies
 from stackbuild.project.knowledge import known, why_unwanted
 from stackbuild.project.model import Need, Project
 from stackbuild.project.notes import Notes
 from stackbuild.recipe.draft import LeftOut
+from stackbuild.resolve.pypi.target import applies
 
 
 def tidied(project: Project, notes: Notes) -> Project:

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stackbuild.compat.stack import Stack
-from stackbuild.lock.build_system import BuildFailedError
-from stackbuild.lock.problem import ConflictError, Problem, Solution
-from stackbuild.lock.solver import Solver
-from stackbuild.lock.wheel_files import write_empty_wheel
+from stackbuild.model.stack import Stack
 from stackbuild.project.model import Need
 from stackbuild.project.notes import Notes
+from stackbuild.resolve.pypi.problem import ConflictError, Problem, Solution
+from stackbuild.resolve.pypi.solver import Solver
+from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
+from stackbuild.resolve.wheel_builder import BuildFailedError
 
 _NEEDS_COMPILER = "its source does not build as pure Python, so try it under `conda:`"
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from stackbuild.errors import InputError
-from stackbuild.files import is_file
-from stackbuild.settings import bundled
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file
+from stackbuild.base.settings import bundled
 
 
 def catalogue() -> dict[str, Path]:

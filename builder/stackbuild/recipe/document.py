@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from stackbuild.errors import InputError
-from stackbuild.files import read_text
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import read_text
 from stackbuild.net.mirrors import redact
 
 SIZE_LIMIT = 256 << 10

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from stackbuild.recipe.model import PipRequirement
+from stackbuild.model.recipe import PipRequirement
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from stackbuild.errors import InputError
-from stackbuild.files import is_file, read_text
-from stackbuild.masking import mask_in_messages
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file, read_text
+from stackbuild.base.masking import mask_in_messages
+from stackbuild.model.recipe import NO_CUDA, Recipe
 from stackbuild.recipe.catalogue import locate, unknown_stack
 from stackbuild.recipe.document import DEEPEST, Document, Text
-from stackbuild.recipe.model import NO_CUDA, Recipe
 from stackbuild.recipe.requirements import Requirements, read_requirements
 from stackbuild.recipe.variables import read_variables
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from stackbuild.files import read_text
+from stackbuild.base.files import read_text
+from stackbuild.model.recipe import PipRequirement
 from stackbuild.recipe.document import DEEPEST, MOST_ITEMS, Text
-from stackbuild.recipe.model import PipRequirement
 
 SIZE_LIMIT = 2 << 20
 LONGEST_REQUIREMENT = 4000

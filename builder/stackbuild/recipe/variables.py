@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from stackbuild.errors import InputError
+from stackbuild.base.errors import InputError
+from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.credentials import has_credential, is_credential
 from stackbuild.recipe.document import Text
-from stackbuild.recipe.model import Recipe
 from stackbuild.recipe.references import NAME, pieces_of, with_inherited
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import jinja2
 
-from stackbuild.errors import InputError
-from stackbuild.files import write_atomically
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import write_atomically
+from stackbuild.model.recipe import PipRequirement
 from stackbuild.net.mirrors import redact
 from stackbuild.recipe.draft import Draft
-from stackbuild.recipe.model import PipRequirement
 from stackbuild.recipe.read import is_name, name_from_file
-from stackbuild.settings import bundled
 
 _PLAIN = re.compile(r"(?!.*(: | #))[\w./][ -~]*(?<![: ])", re.ASCII)
 _WIDTH = 100
@@ -30,7 +29,7 @@ def write_recipe(draft: Draft, path: Path) -> None:
 def _text(draft: Draft, path: Path) -> str:
     folder = path.parent
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(bundled("templates")),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from stackbuild.errors import StackbuildError
+from stackbuild.base.errors import StackbuildError
 
 # Without CAP_SYS_ADMIN nothing can remount the image writable and so reach the store's hard links.
 _AS_USER = ("--unshare-user", "--cap-drop", "ALL")

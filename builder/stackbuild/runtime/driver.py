@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stackbuild.image import places
+from stackbuild.model import places
 from stackbuild.runtime.gpus import (
     ALL,
     NO_WSL_DRIVER,

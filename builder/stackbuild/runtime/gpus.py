@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stackbuild.errors import InputError, StackbuildError
+from stackbuild.base.errors import InputError, StackbuildError
 
 if TYPE_CHECKING:
     from stackbuild.runtime.protocol import Captured

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from stackbuild.errors import StackbuildError
-from stackbuild.image import places
-from stackbuild.net.link import certificates
+from stackbuild.base.errors import StackbuildError
+from stackbuild.model import places
+from stackbuild.net.proxy import certificates
 
 BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _SYSTEM_BUNDLES = (places.CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")

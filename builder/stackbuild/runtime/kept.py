@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stackbuild.errors import StackbuildError
-from stackbuild.holds import Hold
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.holds import Hold
 from stackbuild.runtime.signals import shell_code
 
 _KEEPER = Path(__file__).with_name("keeper.py")

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 
-from stackbuild.errors import InputError
-from stackbuild.holds import Hold, held
-from stackbuild.image import places
-from stackbuild.image.model import Image
-from stackbuild.net import link
-from stackbuild.net.machine import configured_pip_index
+from stackbuild.base.errors import InputError
+from stackbuild.base.holds import Hold, held
+from stackbuild.base.settings import Settings
+from stackbuild.base.settings_file import setting
+from stackbuild.model import places
+from stackbuild.model.image import Image
+from stackbuild.net import proxy as link
 from stackbuild.net.mirrors import VARIABLES, load_mirrors
+from stackbuild.net.tool_config import configured_pip_index
 from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.host_files import BUNDLE_VARIABLES
 from stackbuild.runtime.private_tmp import PrivateTmp, plan_tmp
 from stackbuild.runtime.protocol import Mount, Request
 from stackbuild.runtime.sharing import HOME, OURS, guarded, workdir_for
-from stackbuild.settings import Settings
-from stackbuild.settings_file import setting
 
 USER_BASE = f"{HOME}/.local"
 JIT_CACHE = f"{OURS}/cuda-cache"

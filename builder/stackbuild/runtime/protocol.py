@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from stackbuild.holds import Hold, held
-from stackbuild.image.model import Image, Layer
-from stackbuild.image.roots import extract
-from stackbuild.image.store import Store
-from stackbuild.lock.model import Lock
-from stackbuild.progress import Reporter
+from stackbuild.base.holds import Hold, held
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model.image import Image, Layer
+from stackbuild.model.lock import Lock
+from stackbuild.rootfs.roots import extract
 from stackbuild.runtime.gpus import ALL, NONE, TRIAL, TRIAL_SECONDS, NoGpuError, trial_problem
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 
 MakeLayer = Callable[[], Layer | None]
 

@@ -15,29 +15,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from stackbuild.holds import Hold, temporary_folder
-from stackbuild.image.model import Image
-from stackbuild.image.roots import held_root, mend_root
-from stackbuild.image.store import Store
-from stackbuild.progress import Reporter
+from stackbuild.base.holds import Hold, temporary_folder
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.bubblewrap import working_bwrap
+from stackbuild.model.image import Image
+from stackbuild.rootfs.roots import held_root, mend_root
 from stackbuild.runtime.bubblewrap import add_mount_points, image_options
 from stackbuild.runtime.console import in_foreground
 from stackbuild.runtime.driver import Passthrough, find_passthrough
-from stackbuild.runtime.embedded import working_bwrap
-from stackbuild.runtime.gpus import (
-    ALL,
-    NONE,
-    NoGpuError,
-    driver_root,
-    machine_has_gpu,
-)
+from stackbuild.runtime.gpus import ALL, NONE, NoGpuError, driver_root, machine_has_gpu
 from stackbuild.runtime.host_files import amended_files
 from stackbuild.runtime.kept import KeptProcess
 from stackbuild.runtime.launch import Launch, plan_launch
 from stackbuild.runtime.private_tmp import PrivateTmp
 from stackbuild.runtime.protocol import Captured, Request, Runtime
 from stackbuild.runtime.signals import passable_signals, passing_signals
-from stackbuild.settings import Settings
+from stackbuild.store.store import Store
 
 _HOST_NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
 _FRESH_FOLDERS = {

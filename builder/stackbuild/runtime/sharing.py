@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 
-from stackbuild.errors import InputError
-from stackbuild.image import places
+from stackbuild.base.errors import InputError
+from stackbuild.base.settings import Settings
+from stackbuild.model import places
 from stackbuild.runtime.protocol import Mount
-from stackbuild.settings import Settings
 
 OURS = "/stackbuild"
 HOME = f"{OURS}/home"

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.versions import numbers
 from stackbuild.compat.choose import choose
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
-from stackbuild.compat.versions import numbers
-from stackbuild.errors import StackbuildError
 from stackbuild.verify.audit.verdict import Verdict
 from stackbuild.verify.probing import Prober, Subject
 

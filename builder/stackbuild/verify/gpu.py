@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from stackbuild.progress import Reporter
+from stackbuild.base.progress import Reporter
+from stackbuild.model.check import Check, GpuWishes, Status
 from stackbuild.verify.audit.report import Audit
-from stackbuild.verify.check import Check, GpuWishes, Status
 from stackbuild.verify.fit import Offer, misfit
 from stackbuild.verify.probes import driver
 from stackbuild.verify.probes.gpu import CHECKS

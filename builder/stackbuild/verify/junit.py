@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from stackbuild.verify.check import Check
+from stackbuild.model.check import Check
 
 # XML 1.0 cannot hold these even as references, and a crash's output is full of them.
 _FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

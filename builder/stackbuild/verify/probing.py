@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.image import places
-from stackbuild.lock.model import Lock
+from stackbuild.model import places
+from stackbuild.model.check import Check
+from stackbuild.model.lock import Lock
 from stackbuild.runtime.gpus import NONE
 from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
 from stackbuild.runtime.sharing import OURS
-from stackbuild.verify.check import Check
 from stackbuild.verify.probes.harness import CHECK_MARK
 
 TIMEOUT = 600

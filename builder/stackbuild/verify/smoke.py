@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from stackbuild.compat.versions import numbers
-from stackbuild.lock.model import Lock
-from stackbuild.progress import Reporter
+from stackbuild.base.progress import Reporter
+from stackbuild.base.versions import numbers
+from stackbuild.base.workers import release_memory
+from stackbuild.model.check import Check, GpuWishes
+from stackbuild.model.lock import Lock
 from stackbuild.runtime.protocol import Runtime
 from stackbuild.verify.audit.report import Audit
-from stackbuild.verify.check import Check, GpuWishes
 from stackbuild.verify.gpu import gpu_checks, insisting, skipped_gpu_checks
 from stackbuild.verify.probing import Prober, StackProber, Subject
-from stackbuild.workers import release_memory
 
 # An empty CUDA_VISIBLE_DEVICES hides nothing on Windows. Without JAX_PLATFORMS, JAX takes a driver
 # that shows no GPU for an error.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from stackbuild.base.versions import listed, major, minor, numbers, within
 from stackbuild.compat.cuda import known_toolkit, soname, toolkits_with
 from stackbuild.compat.frameworks import Build, Release, load_framework
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import listed, major, minor, numbers, within
 from stackbuild.doctor.diagnosis import deductions, repairs
 from stackbuild.doctor.diagnosis.rulebook import Rule
 from stackbuild.doctor.diagnosis.setting import Setting, cudnn_release

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from stackbuild.base.versions import agree, major, minor, numbers, within
 from stackbuild.compat import cuda, drivers
 from stackbuild.compat.frameworks import Build, Framework, Release, load_framework
 from stackbuild.compat.kernels import library_runs
 from stackbuild.compat.pythons import pythons_in
-from stackbuild.compat.versions import agree, major, minor, numbers, within
 from stackbuild.doctor.diagnosis.setting import Setting
 
 # Every build since CUDA 9 has kernels for Maxwell to Volta, until those for CUDA 12.8.

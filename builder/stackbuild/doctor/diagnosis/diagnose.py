@@ -11,7 +11,7 @@ from stackbuild.doctor.diagnosis.rulebook import HEAVIEST_FIRST, Pattern, rulebo
 from stackbuild.doctor.diagnosis.setting import Setting, read_setting
 from stackbuild.doctor.diagnosis.signs import Hit, Sightings, scan
 from stackbuild.doctor.diagnosis.text import blocks, redacted, shortened, squeezed, unwrapped
-from stackbuild.doctor.finding import Cause, Finding
+from stackbuild.model.finding import Cause, Finding
 
 _MOST_QUOTES, _SHORT_LINE = 4, 200
 _ERROR = re.compile(r"^(?:[\w.]{0,80}(?:Error|Exception)|ERROR|error): .*", re.MULTILINE)

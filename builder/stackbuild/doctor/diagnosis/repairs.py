@@ -1,11 +1,11 @@
 """Repairs in place that depend only on the versions in a log."""
 
+from stackbuild.base.versions import listed, major, within
 from stackbuild.compat import drivers
 from stackbuild.compat.frameworks import Build, load_framework
 from stackbuild.compat.kernels import library_runs
 from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.tables import table
-from stackbuild.compat.versions import listed, major, within
 from stackbuild.doctor.diagnosis import deductions
 from stackbuild.doctor.diagnosis.setting import Setting
 

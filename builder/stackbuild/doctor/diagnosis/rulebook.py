@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from stackbuild import toml
-from stackbuild.doctor.finding import Cause
+from stackbuild.base import toml
+from stackbuild.model.finding import Cause
 
 Weight = Literal["fatal", "gpu-lost", "warning", "symptom"]
 HEAVIEST_FIRST: tuple[Weight, ...] = ("fatal", "gpu-lost", "warning", "symptom")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from stackbuild.compat.drivers import Driver, read_driver
 from stackbuild.compat.gpus import UNNAMED, Gpu, find_gpu
 from stackbuild.compat.kernels import capability_of
+from stackbuild.compat.smi import read_smi
 from stackbuild.doctor.diagnosis.text import unwrapped
-from stackbuild.doctor.smi import read_smi
 
 _SHORT = r"(\d\d?\.\d\d?)"
 _RELEASE = r"(\d\d?\.\d\d?(?:\.\d\d?)?(?:\+(?:cpu|cu\d+|cuda\d+))?)"

@@ -10,8 +10,8 @@ from stackbuild.compat.host import Host
 from stackbuild.doctor.diagnosis.advice import Advice
 from stackbuild.doctor.diagnosis.diagnose import Diagnosis, diagnose
 from stackbuild.doctor.diagnosis.setting import Setting
-from stackbuild.doctor.finding import Cause, Finding
 from stackbuild.doctor.replacement import Replacement, replacement
+from stackbuild.model.finding import Cause, Finding
 
 _AGAIN = "and build again."
 _OWN_CUDA = (

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 
-from stackbuild.errors import InputError
+from stackbuild.base.errors import InputError
 
 SIZE_LIMIT = 1 << 30
 BLOCK = 1 << 18

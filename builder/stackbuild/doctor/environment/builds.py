@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
+from stackbuild.base.versions import listed, minor, numbers, within
 from stackbuild.compat.host import Host
-from stackbuild.compat.versions import listed, minor, numbers, within
 from stackbuild.doctor.environment.install import Install, is_of
 from stackbuild.doctor.environment.packages import Packages
-from stackbuild.doctor.finding import Finding
+from stackbuild.model.finding import Finding
 
 # Whoever installs one of these means to use a GPU. NCCL's wheel comes with XGBoost unasked.
 _SIGNS = ("cudatoolkit", "cudnn", "pytorch-cuda", "nvidia-cudnn-*", "nvidia-cuda-runtime*")

@@ -9,11 +9,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from stackbuild.compat.versions import listed, numbers, within
+from stackbuild.base.versions import listed, numbers, within
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.interpreter import Attempt
 from stackbuild.doctor.environment.packages import Package, Packages
-from stackbuild.doctor.finding import Finding
+from stackbuild.model.finding import Finding
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stackbuild.base.progress import Reporter
+from stackbuild.base.versions import minor
 from stackbuild.compat.frameworks import framework_names, load_framework
 from stackbuild.compat.host import Host
-from stackbuild.compat.versions import minor
 from stackbuild.doctor.diagnosis.diagnose import diagnose
 from stackbuild.doctor.environment import builds, dependencies, hardware, libraries
 from stackbuild.doctor.environment.install import Install, read_install
@@ -21,8 +22,7 @@ from stackbuild.doctor.environment.interpreter import (
 from stackbuild.doctor.environment.needs import read_needs
 from stackbuild.doctor.environment.packages import Packages, read_packages
 from stackbuild.doctor.environment.search import Library, search
-from stackbuild.doctor.finding import Finding
-from stackbuild.progress import Reporter
+from stackbuild.model.finding import Finding
 
 _QUOTED_LINES = 6
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from stackbuild.base.versions import listed, numbers
 from stackbuild.compat import drivers
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import capability_of, cudnn_allows, library_runs, runs_on
 from stackbuild.compat.verdict import Kernels, listed_kernels
-from stackbuild.compat.versions import listed, numbers
 from stackbuild.compat.wording import the_gpu
 from stackbuild.doctor.environment.install import Install
-from stackbuild.doctor.finding import Cause, Finding
+from stackbuild.model.finding import Cause, Finding
 from stackbuild.verify.audit.tree import Tree
 from stackbuild.verify.audit.verdict import gpu_libraries
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stackbuild.base.versions import agree, major, within
 from stackbuild.compat.frameworks import Build, Framework
-from stackbuild.compat.versions import agree, major, within
 from stackbuild.doctor.environment.packages import Package, Packages
 
 # The files in which each notes how it was built, from the folder that holds its package.

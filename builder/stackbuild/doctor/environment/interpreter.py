@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stackbuild.errors import InputError
-from stackbuild.files import is_file
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file
 
 IMPORT_SECONDS = 120.0
 """A first import of TensorFlow takes a minute on a slow disk under a virus scanner."""

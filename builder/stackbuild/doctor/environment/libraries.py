@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from stackbuild.base.versions import listed, numbers
 from stackbuild.compat.cuda import cuda_choices, cudnn_choices, toolkits_with
-from stackbuild.compat.versions import listed, numbers
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.needs import VISUAL_CPP
 from stackbuild.doctor.environment.packages import Packages
 from stackbuild.doctor.environment.search import Library, version_of
-from stackbuild.doctor.finding import Finding
+from stackbuild.model.finding import Finding
 
 
 def visual_cpp_missing(install: Install, libraries: Sequence[Library]) -> Iterator[Finding]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stackbuild.base.versions import within
 from stackbuild.compat.cuda import dll_name, known_toolkit, sonames
-from stackbuild.compat.versions import within
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.interpreter import Interpreter
 from stackbuild.doctor.environment.pe import linked_dlls

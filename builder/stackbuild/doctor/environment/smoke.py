@@ -12,15 +12,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from stackbuild.base.errors import InputError
+from stackbuild.base.holds import temporary_folder
+from stackbuild.base.progress import Reporter
+from stackbuild.base.versions import listed
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
-from stackbuild.compat.versions import listed
 from stackbuild.doctor.environment.install import Install, read_install
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
 from stackbuild.doctor.environment.needs import read_needs
 from stackbuild.doctor.environment.packages import Packages, read_packages
-from stackbuild.errors import InputError
-from stackbuild.holds import temporary_folder
-from stackbuild.progress import Reporter
+from stackbuild.model.check import Check, GpuWishes
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -38,7 +39,6 @@ from stackbuild.runtime.signals import shell_code
 from stackbuild.verify import probing
 from stackbuild.verify.audit.report import Audit
 from stackbuild.verify.audit.verdict import gpu_libraries
-from stackbuild.verify.check import Check, GpuWishes
 from stackbuild.verify.smoke import framework_checks
 
 # Unlike a stack's probes these run without -I, because the user's programs also see PYTHONPATH and

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from stackbuild.base.versions import major, numbers, within
 from stackbuild.compat.cuda import known_toolkit, sonames
 from stackbuild.compat.frameworks import Build, load_framework
-from stackbuild.compat.versions import major, numbers, within
 from stackbuild.verify.audit.loader import Request
 from stackbuild.verify.audit.rules import framework_of, is_listed, optional_for
 from stackbuild.verify.audit.tree import Tree

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
-from stackbuild.files import CHUNK
+from stackbuild.base.files import CHUNK
 from stackbuild.verify.audit.fatbin import Targets, fatbins
 
 MAGIC = b"\x7fELF\x02\x01"

@@ -4,21 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stackbuild.base.progress import Reporter
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import Generation, Gpu, generations
-from stackbuild.image import places
-from stackbuild.image.model import Image
-from stackbuild.image.store import Store
-from stackbuild.lock.model import Lock
-from stackbuild.progress import Reporter
+from stackbuild.model import places
+from stackbuild.model.image import Image
+from stackbuild.model.lock import Lock
+from stackbuild.store.store import Store
 from stackbuild.verify.audit.builds import cudnn_of, is_cpu_build, opened_by_name
-from stackbuild.verify.audit.loader import (
-    Absent,
-    Request,
-    Surroundings,
-    absent_libraries,
-    expanded,
-)
+from stackbuild.verify.audit.loader import Absent, Request, Surroundings, absent_libraries, expanded
 from stackbuild.verify.audit.tree import Tree, file_tree, folder_tree, image_tree, wheel_tree
 from stackbuild.verify.audit.verdict import GpuLibrary, Verdict, gpu_libraries, judge
 from stackbuild.verify.probes.cuda import with_cudnn_parts

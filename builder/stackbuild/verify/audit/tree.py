@@ -13,15 +13,15 @@ from tempfile import SpooledTemporaryFile
 from stackbuild.archives.malformed import MALFORMED
 from stackbuild.archives.tar import Header, checked, chunks_of
 from stackbuild.archives.zip import open_zip
-from stackbuild.errors import InputError
-from stackbuild.files import CHUNK, is_file
-from stackbuild.image.inventory import is_whole
-from stackbuild.image.model import Image, Layer
-from stackbuild.image.roots import OPAQUE, WHITEOUT
-from stackbuild.image.store import Store, chain_id
-from stackbuild.progress import Reporter
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import CHUNK, is_file
+from stackbuild.base.progress import Reporter
+from stackbuild.base.workers import CORES, run_all
+from stackbuild.model.image import Image, Layer
+from stackbuild.rootfs.roots import OPAQUE, WHITEOUT
+from stackbuild.store.inventory import is_whole
+from stackbuild.store.store import Store, chain_id
 from stackbuild.verify.audit.elf import MAGIC, Binary, read_binary
-from stackbuild.workers import CORES, run_all
 
 _BINARY = re.compile(r"(\.so(\.\d\w*)*|/bin/python[\d.]+)$")
 _TEXT = re.compile(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
+from stackbuild.base.versions import major
 from stackbuild.compat.kernels import Runs, capability_of, cudnn_allows, runs_on, worst
-from stackbuild.compat.versions import major
 from stackbuild.verify.audit.elf import Binary
 from stackbuild.verify.audit.fatbin import Targets
 from stackbuild.verify.audit.rules import framework_of, nvidia_part, optional_for

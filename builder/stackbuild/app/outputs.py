@@ -1,0 +1,55 @@
+"""Keeps an output option such as `-o` from replacing a file that is not an earlier output."""
+
+import re
+import zlib
+from pathlib import Path
+from typing import Literal
+
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import is_file
+
+Kind = Literal["exported stack", "SBOM", "JUnit report", "recipe"]
+
+_HEAD_SIZE = 64 << 10
+_GZIP = b"\x1f\x8b"
+_STARTS: dict[Kind, bytes] = {
+    # A tar starts with its first member's name: an OCI layout's marker, or a distro's.
+    "exported stack": rb"oci-layout\0|[\w/]*/stackbuild/distro\.json\0",
+    "SBOM": rb'\{\s*"bomFormat": "CycloneDX".*"name": "stackbuild"',
+    "JUnit report": rb"(<\?xml[^>]*>)?\s*<testsuite",
+    "recipe": rb"(\xef\xbb\xbf|.*\n)?(framework|extends)\s*:",
+}
+
+
+def check_replaceable(path: Path, kind: Kind) -> None:
+    """Raises unless `path` is absent, empty, or an earlier output of this kind."""
+    if not is_file(path):
+        return
+    with path.open("rb") as file:
+        head = file.read(_HEAD_SIZE)
+    is_draft = kind == "recipe" and path.suffix in (".yaml", ".yml") and b":" not in head
+    if head and not (is_draft or re.match(_STARTS[kind], _decompressed(head), re.DOTALL)):
+        raise InputError(
+            "file-exists",
+            f"{path} exists and is not an earlier {kind}, so it was left as it is.",
+            "Choose another name, or delete the file first.",
+        )
+
+
+def check_replaceable_folder(folder: Path, marker: str) -> None:
+    """Raises if `folder` holds files but not `marker`, which an earlier output would have."""
+    if any(folder.glob("*")) and not (folder / marker).exists():
+        raise InputError(
+            "file-exists",
+            f"{folder} holds files that stackbuild did not write, so it was left as it is.",
+            "Choose another output folder, or rename that one.",
+        )
+
+
+def _decompressed(head: bytes) -> bytes:
+    if not head.startswith(_GZIP):
+        return head
+    try:
+        return zlib.decompressobj(wbits=31).decompress(head, _HEAD_SIZE)
+    except zlib.error:
+        return head

@@ -1,0 +1,117 @@
+"""Compress a layer, to the same bytes on every run.
+
+A layer is an ordinary gzip file whose last block is stored plain and holds just the tar's end
+marker. Cutting that block off leaves blocks that can be joined to other layers' as they are.
+"""
+
+import hashlib
+import struct
+import tarfile
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO
+
+from isal import isal_zlib
+
+from stackbuild.model.image import Layer
+
+GZIP_LEVEL = 2
+"""Within 4% of zlib's level 6 on CUDA's libraries, at 18 times its speed."""
+GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+"""Deflate, with no name, time or system."""
+END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
+_PIECE = 1 << 18
+"""ISA-L's output depends on where its input is cut, so the cuts do not follow the writes."""
+_BATCH = 4 * _PIECE
+_BATCHES_AHEAD = 2
+_PRIMER = 16
+"""Bytes that are flushed on their own, too few for ISA-L's fast loop to take.
+
+When that loop opens a stream, its output depends on where the compressor lies in memory, and
+about one layer in 20,000 gets another digest.
+"""
+
+
+class Deflater:
+    """Makes deflate blocks that end on a whole byte, and that more blocks may follow."""
+
+    def __init__(self) -> None:
+        self.crc = self.size = 0
+        self._compressor = isal_zlib.compressobj(GZIP_LEVEL, wbits=-15)
+
+    def compress(self, data: bytes | memoryview) -> bytes:
+        is_first = data and not self.size
+        self.crc = isal_zlib.crc32(data, self.crc)
+        self.size += len(data)
+        if not is_first:
+            return self._compressor.compress(data)
+        primer = self._compressor.compress(data[:_PRIMER]) + self.flush()
+        return primer + self._compressor.compress(data[_PRIMER:])
+
+    def flush(self) -> bytes:
+        return self._compressor.flush(isal_zlib.Z_SYNC_FLUSH)
+
+
+def gzip_ending(crc: int, size: int, last: bytes = END_OF_TAR) -> bytes:
+    """What closes a file whose blocks so far hold `size` bytes: `last`, and the checksums."""
+    block = struct.pack("<BHH", 1, len(last), len(last) ^ 0xFFFF) + last
+    return block + struct.pack("<II", isal_zlib.crc32(last, crc), (size + len(last)) % 2**32)
+
+
+ENDING_SIZE = len(gzip_ending(0, 0))
+
+
+class GzipSink:
+    """Compresses into a file, hashing the bytes on both sides.
+
+    That is half of a layer's work, so it has a thread of its own while the caller decodes.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._deflater = Deflater()
+        self._plain = hashlib.sha256()
+        self._stored = hashlib.sha256()
+        self._pending: list[bytes] = []
+        self._pending_size = 0
+        self._thread = ThreadPoolExecutor(1)
+        self._ahead: deque[Future[None]] = deque()
+        self._store(GZIP_HEADER)
+
+    def write(self, data: bytes, /) -> None:
+        self._pending.append(data)
+        self._pending_size += len(data)
+        if (ready := self._pending_size - len(END_OF_TAR)) >= _BATCH:
+            self._hand_over(ready - ready % _PIECE)
+            self._catch_up(_BATCHES_AHEAD)
+
+    def finish(self) -> Layer:
+        self._hand_over(max(self._pending_size - len(END_OF_TAR), 0))
+        self._catch_up(0)
+        self._store(self._deflater.flush())
+        self._plain.update(last := b"".join(self._pending))
+        self._store(gzip_ending(self._deflater.crc, self._deflater.size, last))
+        digest, diff_id = (f"sha256:{h.hexdigest()}" for h in (self._stored, self._plain))
+        return Layer(digest, diff_id, self._file.tell())
+
+    def close(self) -> None:
+        """After this nothing more is written, finished or not."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def _hand_over(self, size: int) -> None:
+        joined = b"".join(self._pending)
+        self._pending, self._pending_size = [joined[size:]], len(joined) - size
+        self._ahead.append(self._thread.submit(self._compress, memoryview(joined)[:size]))
+
+    def _catch_up(self, batches_left: int) -> None:
+        while len(self._ahead) > batches_left:
+            self._ahead.popleft().result()
+
+    def _compress(self, batch: memoryview) -> None:
+        self._plain.update(batch)
+        pieces = (batch[start : start + _PIECE] for start in range(0, len(batch), _PIECE))
+        self._store(b"".join(map(self._deflater.compress, pieces)))
+
+    def _store(self, data: bytes) -> None:
+        self._stored.update(data)
+        self._file.write(data)

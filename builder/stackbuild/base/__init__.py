@@ -1,0 +1,1 @@
+"""Provides what every package needs: errors, settings, safe writes, progress and threads."""

@@ -1,0 +1,204 @@
+"""Reading users' files, and writing ours so that an interruption leaves nothing half done."""
+
+import errno
+import hashlib
+import io
+import os
+import re
+import shutil
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from stackbuild.base.errors import InputError
+
+CHUNK = 1 << 20
+SCRATCH_NAME = r"\.[0-9a-f]{32}\.tmp"
+
+_BUSY_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 2) if sys.platform == "win32" else ()
+"""Windows moves no file that is open, and its virus scanner opens each new one for a moment."""
+_CANNOT_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
+"""What systems and network drives answer when they have no way to sync a path."""
+
+
+def decoded(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
+    """Decodes users' text: UTF-8, or the UTF-16 with a byte order mark that PowerShell writes."""
+    import webencodings
+
+    pieces: Iterator[str] = webencodings.iter_decode(chunks, "utf-8", errors)[0]
+    return pieces
+
+
+def read_text(path: Path, *, limit: int) -> str:
+    """A file that a person wrote or saved, of at most `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            # A pipe or a device has no size to go by.
+            content = file.read(limit + 1) if path.stat().st_size <= limit else None
+        if content is None or len(content) > limit:
+            raise InputError(
+                "file-too-large",
+                f"{path} is over the limit of {limit // 1024} KiB.",
+                "Check that this is the file you meant.",
+            )
+        return io.StringIO("".join(decoded([content], "strict")), newline=None).read()
+    except UnicodeDecodeError:
+        raise InputError(
+            "file-not-utf8", f"{path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            "file-unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
+        ) from None
+
+
+def is_file(path: Path | str) -> bool:
+    """For what a person typed: `Path.is_file` raises if the name is too long to be a file's."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def nearest_existing(path: Path) -> Path:
+    """`path` or a folder above it. On a drive that is not there, `path` all the same."""
+    return next(filter(os.path.exists, (path, *path.parents)), path)
+
+
+def is_windows_device(name: str) -> bool:
+    """Windows gives no file or folder such a name."""
+    return bool(re.fullmatch(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", name.lower()))
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """An unused path in `folder`. Whatever has not been moved away from it is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".{uuid.uuid4().hex}.tmp"
+    try:
+        yield path
+    finally:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with suppress(OSError):  # Litter matters less than the error that may be on its way.
+                path.unlink()
+
+
+def delete(path: Path) -> None:
+    """A file, a link, or a folder with all that is in it. No link is followed."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:  # A read-only folder, or on Windows a read-only file.
+        _make_deletable(path)
+        shutil.rmtree(path)
+
+
+def _make_deletable(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        path.chmod(0o700)
+        for inner in path.iterdir():
+            _make_deletable(inner)
+    elif sys.platform == "win32" and not path.is_symlink():
+        path.chmod(0o700)
+
+
+def can_read(path: Path) -> bool:
+    """Found by trying, since `os.access` ignores Windows' permissions."""
+    with suppress(OSError):
+        if is_file(path):
+            path.open("rb").close()
+            return True
+    return False
+
+
+def can_write_in(folder: Path) -> bool:
+    """Found by trying, since `os.access` calls every folder on Windows writable."""
+    try:
+        with scratch(folder) as trial:
+            trial.touch()
+    except OSError:
+        return False
+    return True
+
+
+def move_into_place(draft: Path, path: Path, *, durable: bool = True) -> None:
+    """Renames `draft` to `path`, waiting out another program's brief look at either.
+
+    A durable file reaches the disk before its name does, so a power cut cannot leave it empty.
+    """
+    if durable:
+        sync(draft)
+    for pause in _BUSY_PAUSES:
+        with suppress(PermissionError):
+            draft.replace(path)
+            break
+        time.sleep(pause)
+    else:
+        draft.replace(path)
+    if durable:
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's bytes, or a folder's names, are on the disk."""
+    # Windows opens no folder, and flushes only a file that is open for writing.
+    _flush(path, os.fsync, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+
+
+def sync_file_system(folder: Path) -> None:
+    """Waits until all that was written in `folder` is on the disk, in one call for all files."""
+    if sys.platform == "linux":
+        _flush(folder, _syncfs, os.O_RDONLY)
+    elif sys.platform != "win32":  # There it takes an administrator.
+        os.sync()
+
+
+def _syncfs(descriptor: int) -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _flush(path: Path, call: Callable[[int], None], flags: int) -> None:
+    try:
+        descriptor = os.open(path, flags)
+        try:
+            call(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with scratch(path.parent) as draft:
+        draft.write_bytes(content)
+        move_into_place(draft, path)
+
+
+def made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """`folder`, which `fill` makes if it is not there. It appears whole or not at all."""
+    if not folder.is_dir():
+        with scratch(folder.parent) as draft:
+            draft.mkdir()
+            fill(draft)
+            try:
+                move_into_place(draft, folder)
+            except OSError:
+                if not folder.is_dir():  # Otherwise another worker made the same one first.
+                    raise
+    return folder

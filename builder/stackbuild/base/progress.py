@@ -1,0 +1,49 @@
+"""How a stage tells the user what it is doing, without printing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from stackbuild.base.cancelling import stop_if_cancelled
+
+Advance = Callable[[int], None]
+
+
+def counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
+    for chunk in chunks:
+        advance(len(chunk))
+        yield chunk
+
+
+class Reporter:
+    """Hears progress, from any thread. This one drops it; the command line's shows it."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass
+
+    def confirm(self, question: str) -> bool:
+        """Asks the user a yes-or-no question. With nobody to ask, the answer is no."""
+        return False
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """A timed step of a command."""
+        yield
+
+    @contextmanager
+    def task(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
+        """A long job. Advancing it is also where a worker thread learns that it should stop."""
+        with self.bar(label, total_bytes) as advance_bar:
+
+            def advance(byte_count: int) -> None:
+                stop_if_cancelled()
+                advance_bar(byte_count)
+
+            advance(0)  # A job that was still queued must not start.
+            yield advance
+
+    @contextmanager
+    def bar(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
+        yield lambda byte_count: None

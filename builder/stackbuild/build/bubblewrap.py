@@ -1,0 +1,56 @@
+"""Finds a bubblewrap that runs on the host: the one that a lock names, or the system's."""
+
+import hashlib
+import platform
+from pathlib import Path
+
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model import places
+from stackbuild.model.lock import Lock
+from stackbuild.rootfs.roots import extract
+from stackbuild.runtime.bubblewrap import first_working, working_command
+from stackbuild.store.store import Store
+
+
+def working_bwrap(
+    store: Store, lock: Lock, settings: Settings, reporter: Reporter
+) -> tuple[str, ...]:
+    """Returns a bubblewrap command that starts here, or raises `no-sandbox` with the reason."""
+    if not HOST_RUNS_STACKS:
+        raise StackbuildError(
+            "no-sandbox",
+            f"It needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}.",
+            "Use a Linux machine with an Intel or AMD processor. On Windows, WSL2 is one.",
+        )
+
+    def from_lock() -> tuple[str, ...]:
+        try:
+            folder = sandbox_folder(store, lock, settings, reporter)
+        except StackbuildError as error:
+            message = f"Cannot get bubblewrap. {error.message}"
+            raise StackbuildError("no-sandbox", message, error.hint) from None
+        return working_command(folder / "bin" / "bwrap")
+
+    return first_working(from_lock)
+
+
+def sandbox_folder(store: Store, lock: Lock, settings: Settings, reporter: Reporter) -> Path:
+    """Holds `bin/bwrap` and `lib/`."""
+
+    def install(folder: Path) -> None:
+        # Imported here, as every `run` passes through this module and almost none installs.
+        from stackbuild.build.assemble import Assembler
+        from stackbuild.net.downloads import Downloads
+        from stackbuild.net.mirrors import load_mirrors
+
+        assembler = Assembler(store, Downloads(settings, load_mirrors(), reporter), reporter)
+        extract(store, assembler.sandbox_layer(lock), folder)
+
+    return store.made_once(store.sandboxes / sandbox_key(lock), install) / places.PREFIX[1:]
+
+
+def sandbox_key(lock: Lock) -> str:
+    return hashlib.sha256(" ".join(file.sha256 for file in lock.sandbox).encode()).hexdigest()

@@ -1,0 +1,79 @@
+"""What turns installed packages into a stack that works in an empty environment."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from stackbuild.base.versions import major, numbers
+from stackbuild.build.variables import known_values, shell_definitions
+from stackbuild.model import places
+from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import lock_to_json
+
+_MOUNTED_DRIVER = "/usr/local/nvidia"
+_PIP_CONFIG = f"""\
+[install]
+constraint = {places.CONSTRAINTS}
+"""
+_CONSTRAINTS_HEADER = """\
+# These keep `pip install` from replacing the framework or breaking it.
+# To lift them for one command:  PIP_CONSTRAINT=/dev/null pip install ...
+"""
+_INSIDE = Path(__file__).with_name("inside")
+
+
+def stack_files(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, bytes]:
+    """Returns stackbuild's own files by path. `exported` is the same as for `image_env`."""
+    site = places.site_packages(lock.python)
+    texts = {
+        f"{places.PREFIX}/pip.conf": _PIP_CONFIG,
+        places.CONSTRAINTS: _CONSTRAINTS_HEADER + "".join(f"{c}\n" for c in lock.constraints),
+        f"{site}/stackbuild.pth": "import _stackbuild_env\n",
+        f"{site}/_stackbuild_env.py": _script("activate_python.py"),
+        places.VARIABLES: shell_definitions(lock, exported or {}) + _script("variables.sh"),
+        places.ACTIVATE: _script("activate.sh"),
+        places.ENTRYPOINT: _script("entrypoint.sh"),
+        places.LOCK: lock_to_json(lock),
+    }
+    return {path: text.encode() for path, text in texts.items()}
+
+
+def _script(name: str) -> str:
+    return (_INSIDE / name).read_text(encoding="utf-8")
+
+
+def image_env(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the image's variables. `exported` has those known from conda's scripts."""
+    env = {"PATH": places.PATH, "LANG": "C.UTF-8"} | known_values(lock, exported or {})
+    if not lock.cuda:
+        return env
+    # GKE mounts the driver here and runs no ldconfig. A recipe's own search paths stay first.
+    for name, folders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib64", "lib"])):
+        searched = [env.get(name), *(f"{_MOUNTED_DRIVER}/{folder}" for folder in folders)]
+        env[name] = ":".join(filter(None, searched))
+    # From CUDA 11, the first driver of a major version runs all its toolkits.
+    oldest = f"{major(lock.cuda)}.0" if numbers(lock.cuda) >= (11,) else lock.cuda
+    container_toolkit = {
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        "NVIDIA_REQUIRE_CUDA": f"cuda>={oldest}",
+    }
+    return container_toolkit | env
+
+
+def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each link and its target, given the paths that the packages hold."""
+    yield places.LOGIN_SCRIPT, places.ACTIVATE
+    nvidia_wheels = f"{places.site_packages(lock.python)}/nvidia/"
+    for path in sorted(installed):
+        folder, _, name = path.rpartition("/")
+        if folder == f"{places.PREFIX}/bin" and name in places.COMMANDS:
+            yield f"{places.SYSTEM_COMMANDS}/{name}", path
+        elif folder == f"{places.PREFIX}/lib" or (
+            folder.startswith(nvidia_wheels) and folder.endswith("/lib")
+        ):
+            if any(fnmatchcase(name, pattern) for pattern in places.CUDA_LIBRARIES):
+                yield f"{places.SYSTEM_LIBRARIES}/{name}", path
+            elif name == posixpath.basename(places.LIBDEVICE):
+                yield places.LIBDEVICE, path

@@ -1,0 +1,1 @@
+"""Holds scripts that run inside a stack, on Python 3.6 and later."""

@@ -1,0 +1,1 @@
+"""Builds wheels from source packages, isolated from the host."""

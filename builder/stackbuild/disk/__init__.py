@@ -1,1 +1,0 @@
-"""The space that the store and the caches take, and freeing it."""

@@ -1,1 +1,0 @@
-"""Turn a lock into OCI layers, and keep the images."""

@@ -1,1 +1,0 @@
-"""Scripts that go into a stack, and activate it there."""

@@ -1,1 +1,0 @@
-"""The lock, and a resolver for each source of packages."""

@@ -1,0 +1,1 @@
+"""Defines the records that the stages pass to each other, and their JSON."""

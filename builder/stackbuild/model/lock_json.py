@@ -1,0 +1,179 @@
+"""The lock as JSON. Its values reach paths, URLs and scripts, so reading checks every one."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import read_text, write_atomically
+from stackbuild.model.lock import Lock, LockedFile, Source
+
+Taken = TypeVar("Taken")
+
+FORMAT = 1
+SIZE_LIMIT = 4 << 20
+
+_WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~-]*"
+_SEGMENT = r"[A-Za-z0-9_][A-Za-z0-9_.+~!-]*"  # `!` marks an epoch in conda's and PyPI's versions
+_PATH = rf"{_SEGMENT}(/{_SEGMENT})*"
+_VERSION = r"[A-Za-z0-9][A-Za-z0-9_.+~:!-]*"
+_SHA256 = r"[0-9a-f]{64}"
+_LINE = r"[^\x00-\x1f\x7f\ud800-\udfff]*"
+_TEXT = r"[^\x00\ud800-\udfff]*"
+_DEBIAN = "debian|debian-security"
+
+
+def lock_to_json(lock: Lock) -> str:
+    """One line for each file, so that a diff shows which packages changed."""
+    lines = []
+    for key, value in {"format": FORMAT, **asdict(lock)}.items():
+        if isinstance(value, tuple) and value:
+            text = "[\n" + ",\n".join(f"    {json.dumps(_tidy(item))}" for item in value) + "\n  ]"
+        else:
+            text = json.dumps(dict(sorted(value.items())) if key == "env" else _tidy(value))
+        lines.append(f'  "{key}": {text}')
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def lock_from_json(text: str, origin: str) -> Lock:
+    """`origin` tells the user where the text came from."""
+    return _parsed(text, origin, _lock)
+
+
+def _parsed(text: str, origin: str, take: "Callable[[_Object], Taken]") -> Taken:
+    try:
+        if len(text) > SIZE_LIMIT:
+            raise ValueError(f"it is over the limit of {SIZE_LIMIT // 1024} KiB")
+        document = _Object(json.loads(text), "")
+        if (found := document.number("format", least=1)) > FORMAT:
+            raise InputError(
+                "lock-too-new",
+                f"{origin} is a lock of format {found}, and this stackbuild reads up to {FORMAT}.",
+                "Upgrade stackbuild.",
+            )
+        return take(document)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            "lock-invalid",
+            f"{origin} is not a valid lock: {error}.",
+            "Restore it from version control, or delete it and run `stackbuild lock`.",
+        ) from None
+
+
+def read_lock(path: Path) -> Lock:
+    return lock_from_json(read_text(path, limit=SIZE_LIMIT), str(path))
+
+
+def read_fingerprint(path: Path) -> str:
+    """That of the lock's recipe, without the time that checking every file takes."""
+    text = read_text(path, limit=SIZE_LIMIT)
+    return _parsed(text, str(path), lambda lock: lock.text("recipe_fingerprint", _SHA256))
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    text = lock_to_json(lock)
+    lock_from_json(text, "The result of locking")  # never replace a lock with an unreadable one
+    write_atomically(path, text.encode())
+
+
+def _tidy(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: item for key, item in value.items() if item is not None}
+    return value
+
+
+def _checked(value: object, pattern: str, where: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(pattern, value):
+        raise ValueError(f"{where} cannot be {json.dumps(value)[:80]}")
+    return value
+
+
+class _Object:
+    """A JSON object whose getters raise ValueError, naming the place of a wrong value."""
+
+    def __init__(self, value: object, where: str) -> None:
+        if not isinstance(value, dict):
+            raise ValueError(f"{where or 'the document'} must be an object")
+        self.values: dict[str, Any] = value
+        self._prefix = f"{where}." if where else ""
+
+    def get(self, key: str) -> Any:
+        if key not in self.values:
+            raise ValueError(f"{self._prefix}{key} is missing")
+        return self.values[key]
+
+    def text(self, key: str, pattern: str) -> str:
+        return _checked(self.get(key), pattern, self._prefix + key)
+
+    def optional_text(self, key: str, pattern: str) -> str | None:
+        return None if self.values.get(key) is None else self.text(key, pattern)
+
+    def number(self, key: str, *, least: int) -> int:
+        value = self.get(key)
+        if type(value) is not int or value < least:
+            raise ValueError(f"{self._prefix}{key} must be a whole number, at least {least}")
+        return value
+
+    def texts(self, key: str, pattern: str) -> tuple[str, ...]:
+        return tuple(_checked(item, pattern, where) for item, where in self.items(key))
+
+    def items(self, key: str) -> list[tuple[object, str]]:
+        value = self.get(key)
+        if not isinstance(value, list):
+            raise ValueError(f"{self._prefix}{key} must be a list")
+        return [(item, f"{self._prefix}{key}[{place}]") for place, item in enumerate(value)]
+
+
+def _file(entry: _Object, sources: str, path: str) -> LockedFile:
+    return LockedFile(
+        source=cast(Source, entry.text("source", sources)),
+        name=entry.text("name", _WORD),
+        version=entry.text("version", _VERSION),
+        path=entry.text("path", path),
+        size=entry.number("size", least=0),
+        sha256=entry.text("sha256", _SHA256),
+        license=entry.optional_text("license", _LINE),
+        origin=entry.optional_text("origin", _LINE),
+    )
+
+
+def _lock(document: _Object) -> Lock:
+    def files(key: str, sources: str, path: str) -> tuple[LockedFile, ...]:
+        found: dict[str, LockedFile] = {}
+        for item, where in document.items(key):
+            file = _file(_Object(item, where), sources, path)
+            if found.setdefault(file.name, file) is not file:
+                raise ValueError(f"{key} lists {file.name} twice")
+        return tuple(found.values())
+
+    conda_path = rf"{_PATH}\.(conda|tar\.bz2)"
+    env = _Object(document.get("env"), "env")
+    return Lock(
+        name=document.text("name", _WORD),
+        recipe_fingerprint=document.text("recipe_fingerprint", _SHA256),
+        framework=document.text("framework", _WORD),
+        distribution=document.text("distribution", _WORD),
+        version=document.text("version", _VERSION),
+        python=document.text("python", r"3\.[0-9]+"),
+        cuda=document.optional_text("cuda", r"[0-9]+(\.[0-9]+)*"),
+        cudnn=document.optional_text("cudnn", r"[0-9]+(\.[0-9]+)*"),
+        as_of=document.optional_text("as_of", r"[0-9]{4}-[0-9]{2}-[0-9]{2}"),
+        libraries=document.texts("libraries", _WORD),
+        constraints=document.texts("constraints", r"[A-Za-z0-9][A-Za-z0-9_.+~!<>=,* -]*"),
+        debian_snapshot=document.text("debian_snapshot", r"[0-9]{8}T[0-9]{6}Z"),
+        base=files("base", _DEBIAN, _PATH),
+        debian=files("debian", _DEBIAN, _PATH),
+        conda=files("conda", "conda", conda_path),
+        wheels=files("wheels", "pypi|index|local", rf"{_SEGMENT}\.whl"),
+        sandbox=files("sandbox", "conda", conda_path),
+        micromamba=_file(_Object(document.get("micromamba"), "micromamba"), "conda", conda_path),
+        apt=document.texts("apt", _WORD),
+        env={
+            _checked(name, r"[A-Za-z_][A-Za-z0-9_]*", "a name in env"): env.text(name, _TEXT)
+            for name in env.values
+        },
+        run=document.texts("run", _TEXT),
+    )

@@ -1,0 +1,117 @@
+"""A recipe, after `extends` and requirements files have been followed."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+from stackbuild.model.content_hash import content_hash
+
+NO_CUDA = "none"
+PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+
+
+@dataclass(frozen=True)
+class PipRequirement:
+    text: str
+    """A PEP 508 requirement, a URL (`git+…` too), or a path as the user wrote it."""
+    name: str | None = None
+    """Normalised. A bare URL or path does not tell it."""
+    path: Path | None = None
+    """Where a local wheel, sdist or project folder is."""
+    extras: tuple[str, ...] = ()
+    """Those of a local path; a PEP 508 requirement keeps its own in `text`."""
+    hashes: tuple[str, ...] = ()
+    """From `--hash`, as `sha256:HEX`. If there are any, the package's file must have one."""
+
+    @property
+    def local_path(self) -> Path | None:
+        """Returns the local file or folder, whether a path or a `file:` URL names it."""
+        if url := re.search(r"(?:^|@ ?)file:(?://[^/]*)?([^\s#?]+)", self.text):
+            from urllib.request import url2pathname  # Slow to load.
+
+            return Path(url2pathname(url[1]))
+        return self.path
+
+    def identity(self) -> list[str]:
+        """Returns what the fingerprint covers. A folder's code is hashed in its wheel's origin."""
+        if self.path is None:
+            return [self.text]
+        if not self.path.is_dir():
+            return [self.text, content_hash(self.path)]
+        files = [file for name in PROJECT_FILES if (file := self.path / name).is_file()]
+        return [self.text, *(content_hash(file, text=True) for file in files)]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    path: Path
+    framework: str
+    """As written, such as `tensorflow==2.7.*`."""
+    python: str | None = None
+    cuda: str | None = None
+    """A version, `NO_CUDA` for a CPU stack, or None to have it chosen."""
+    cudnn: str | None = None
+    as_of: date | None = None
+    pip: tuple[PipRequirement, ...] = ()
+    pip_constraints: tuple[str, ...] = ()
+    """From `-c` files."""
+    hashed_constraints: tuple[PipRequirement, ...] = ()
+    """The constraints that have `--hash` options."""
+    conda: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    index: str | None = None
+    index_withheld: bool = False
+    """Whether this is an image's recipe, and the image leaves out its index's address."""
+    env: dict[str, str] = field(default_factory=dict)
+    run: tuple[str, ...] = ()
+    parent: "Recipe | None" = None
+    image: str | None = None
+    """For a parent, the stored image that `extends` named."""
+    lock_stem: str | None = None
+    """Names the lock and the wheels folder, where another recipe in the folder has this name."""
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path.with_name(f"{self.lock_stem or self.name}.lock.json")
+
+    @property
+    def wheels_folder(self) -> Path:
+        """Holds the wheels that `lock` built or was given, as no index serves them."""
+        return self.path.with_name(f"{self.lock_stem or self.name}.wheels")
+
+    def ancestors(self) -> Iterator["Recipe"]:
+        """The nearest first."""
+        if self.parent:
+            yield self.parent
+            yield from self.parent.ancestors()
+
+    def fingerprint(self) -> str:
+        """Changes with the recipe's meaning, and not with comments, order or line ends.
+
+        Locks store it, so a recipe's fingerprint must never change between releases. Unset keys
+        are left out for that reason: a key added later leaves the old fingerprints alone.
+        """
+        from stackbuild.net.mirrors import redact  # Slow to load, and `choose` never comes here.
+
+        meaning = {
+            "name": self.name,
+            "framework": self.framework,
+            "python": self.python,
+            "cuda": self.cuda,
+            "cudnn": self.cudnn,
+            "as-of": self.as_of and self.as_of.isoformat(),
+            "pip": sorted(requirement.identity() for requirement in self.pip),
+            "pip-constraints": sorted(self.pip_constraints),
+            "conda": sorted(self.conda),
+            "apt": sorted(self.apt),
+            "index": self.index and redact(self.index),
+            "env": self.env,
+            "run": self.run,
+        }
+        text = json.dumps({key: value for key, value in meaning.items() if value}, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,179 @@
+"""What this machine's pip and conda are set to use, or would use by default."""
+
+import configparser
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import can_read, read_text
+from stackbuild.base.settings_file import Setting
+
+ETC = platformdirs.site_config_path() if sys.platform == "win32" else Path("/etc")
+"""Settings for all users. On Windows that is ProgramData, where conda looks too."""
+
+_CHANNEL = "conda-forge"
+_CONFIG_LIMIT = 1 << 20
+
+
+def pip_index(environ: Mapping[str, str], etc: Path) -> list[str]:
+    if url := environ.get("PIP_INDEX_URL", "").strip() or configured_pip_index(environ, etc):
+        return [url]
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return [PYPI_SIMPLE_ENDPOINT]
+
+
+def configured_pip_index(environ: Mapping[str, str], etc: Path) -> str | None:
+    return _pip_option("index-url", environ, etc)
+
+
+def pip_extra_indexes(environ: Mapping[str, str], etc: Path) -> list[str]:
+    given = environ.get("PIP_EXTRA_INDEX_URL") or _pip_option("extra-index-url", environ, etc)
+    return (given or "").split()
+
+
+def proxy(environ: Mapping[str, str], etc: Path) -> Setting | None:
+    if address := environ.get("PIP_PROXY"):
+        return Setting(address, "PIP_PROXY")
+    with suppress(InputError):  # A broken file matters only where it is asked for a mirror.
+        if address := _pip_option("proxy", environ, etc):
+            return Setting(address, "pip's `proxy`")
+        for path in _condarc_files(environ, etc):
+            servers = _read_condarc(path).get("proxy_servers")
+            if isinstance(servers, dict) and (found := servers.get("https") or servers.get("http")):
+                return Setting(os.path.expandvars(str(found)), f"`proxy_servers` in {path}")
+    return None
+
+
+def certificates(environ: Mapping[str, str], etc: Path) -> Setting | None:
+    with suppress(InputError):
+        if bundle := _pip_option("cert", environ, etc):
+            return Setting(os.path.expanduser(bundle), "pip's `cert`")  # noqa: PTH111
+        for path in _condarc_files(environ, etc):
+            # It may also be a switch, or the word truststore. Checking is never turned off.
+            bundle = os.path.expanduser(str(_read_condarc(path).get("ssl_verify")))  # noqa: PTH111
+            if os.path.isabs(bundle):  # noqa: PTH117
+                return Setting(bundle, f"`ssl_verify` in {path}")
+    return None
+
+
+def _pip_option(name: str, environ: Mapping[str, str], etc: Path) -> str | None:
+    config = configparser.RawConfigParser(strict=False)
+    config.optionxform = lambda optionstr: optionstr.lower().replace("_", "-")  # type: ignore[method-assign]
+    for path in _pip_files(environ, etc):
+        try:
+            config.read_string(read_config(path))
+        except configparser.Error:
+            raise _malformed(path) from None
+    everywhere = config.get("global", name, fallback=None)
+    return config.get("install", name, fallback=everywhere)
+
+
+def _pip_files(environ: Mapping[str, str], etc: Path) -> list[Path]:
+    """In pip's order: a later file overrides an earlier one."""
+    named = environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    folders = platformdirs.PlatformDirs("pip", appauthor=False, roaming=True)
+    if sys.platform == "win32":
+        name, system, user = "pip.ini", [folders.site_config_path], [Path.home() / "pip"]
+    else:
+        name, system = "pip.conf", [folders.site_config_path, etc]
+        user = [Path.home() / ".pip", Path.home() / ".config/pip"]
+    user = [] if named and Path(named).is_file() else [*user, folders.user_config_path]
+    found = [folder / name for folder in (*system, *user, Path(sys.prefix))]
+    return [*found, Path(named)] if named else found
+
+
+def conda_forge(environ: Mapping[str, str], etc: Path) -> list[str]:
+    if urls := configured_conda_forge(environ, etc):
+        return urls
+    from rattler import Channel
+
+    return [Channel(_CHANNEL).base_url]
+
+
+def configured_conda_forge(environ: Mapping[str, str], etc: Path) -> list[str]:
+    """The most specific setting wins, and then the file that conda ranks highest."""
+    configs = [_read_condarc(path) for path in _condarc_files(environ, etc)]
+    configs.insert(0, {"channel_alias": environ.get("CONDA_CHANNEL_ALIAS")})
+    for setting in (_mirrored_channel, _listed_channel, _custom_channel, _aliased_channel):
+        for config in configs:
+            if urls := setting(config):
+                return [os.path.expandvars(url) for url in urls]
+    return []
+
+
+def _condarc_files(environ: Mapping[str, str], etc: Path) -> Iterator[Path]:
+    if named := environ.get("CONDARC"):
+        yield Path(named)
+    home = Path.home()
+    folders = [home, home / ".conda", home / ".config/conda", etc / "conda"]
+    if prefix := environ.get("CONDA_PREFIX"):
+        folders.insert(0, Path(prefix))
+    for folder in folders:
+        yield from (folder / name for name in (".mambarc", ".condarc", "condarc"))
+
+
+def _read_condarc(path: Path) -> dict[str, Any]:
+    if not (text := read_config(path)):
+        return {}
+    import yaml  # Slow to load, and `choose` needs none of it.
+
+    try:
+        config = yaml.safe_load(text) or {}
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
+        raise _malformed(path) from None
+    if not isinstance(config, dict):
+        raise _malformed(path)
+    return config
+
+
+def _mirrored_channel(config: dict[str, Any]) -> list[str]:
+    return _urls(_channel_entry(config.get("mirrored_channels")))
+
+
+def _listed_channel(config: dict[str, Any]) -> list[str]:
+    urls = _urls(config.get("channels"))
+    return [url for url in urls if url.rstrip("/").endswith(f"/{_CHANNEL}")]
+
+
+def _custom_channel(config: dict[str, Any]) -> list[str]:
+    return _channel_below(_channel_entry(config.get("custom_channels")))
+
+
+def _aliased_channel(config: dict[str, Any]) -> list[str]:
+    return _channel_below(config.get("channel_alias"))
+
+
+def _channel_entry(table: object) -> object:
+    return table.get(_CHANNEL) if isinstance(table, dict) else None
+
+
+def _channel_below(roots: object) -> list[str]:
+    return [f"{root.rstrip('/')}/{_CHANNEL}" for root in _urls(roots)]
+
+
+def _urls(value: object) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, str) and "://" in item]
+
+
+def read_config(path: Path) -> str:
+    """A file that is absent, or is another user's secret, says nothing."""
+    return read_text(path, limit=_CONFIG_LIMIT) if can_read(path) else ""
+
+
+def _malformed(path: Path) -> InputError:
+    # The parser's own message quotes the line, which may hold a password.
+    return InputError(
+        "bad-mirror",
+        f"Cannot make sense of {path}, which may name a package mirror.",
+        "Repair the file, or name the mirror in the setting `pypi-mirror` or `conda-mirror`.",
+    )

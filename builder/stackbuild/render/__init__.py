@@ -1,1 +1,0 @@
-"""Turn a lock into files that build the stack without stackbuild."""

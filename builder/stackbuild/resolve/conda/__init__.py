@@ -1,0 +1,1 @@
+"""Chooses conda-forge's packages."""

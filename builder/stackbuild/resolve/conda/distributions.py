@@ -1,0 +1,121 @@
+"""The Python distributions inside conda packages, under the names that pip knows them by."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from stackbuild.archives.conda import conda_info, conda_members
+from stackbuild.archives.malformed import blaming
+from stackbuild.archives.safety import whole
+from stackbuild.base.files import write_atomically
+from stackbuild.model.lock import LockedFile
+from stackbuild.net.downloads import Downloads
+
+# Top level only, as packages vendor others. An .egg-info may be one file in place of a folder.
+_METADATA = re.compile(
+    r"(?:lib/python[\d.]+/)?site-packages/(?P<folder>[^/]+\.(?:dist|egg)-info)"
+    r"(?:/(?P<file>METADATA|PKG-INFO|requires\.txt))?"
+)
+
+ReadInstalled = Callable[[LockedFile, re.Pattern[str]], dict[str, bytes] | None]
+"""A package's files that match, out of a parent image, or None if none holds the package."""
+
+
+@dataclass(frozen=True)
+class CondaDistribution:
+    name: str
+    version: Version
+    requires: tuple[str, ...]
+    extras: tuple[str, ...]
+    package: LockedFile
+
+
+def distributions_in(
+    package: LockedFile, downloads: Downloads, cache: Path, installed: ReadInstalled | None = None
+) -> list[CondaDistribution]:
+    """What was read is cached, since a framework's package takes a minute to decode."""
+    cached = cache / "conda-python" / f"{package.sha256}.json"
+    if (known := _recalled(cached)) is not None:
+        folders = known
+    elif installed and (lent := installed(package, _METADATA)):
+        folders = _by_folder(lent)  # An image's word alone, so other recipes do not get it.
+    else:
+        folders = _by_folder(_metadata_files(package, downloads))
+        write_atomically(cached, json.dumps(folders).encode())
+    found = []
+    for files in folders.values():
+        read = _Metadata(files)
+        if "Name" not in read.metadata or "Version" not in read.metadata:
+            continue
+        with suppress(InvalidVersion):  # pip ignores such a distribution too
+            found.append(
+                CondaDistribution(
+                    name=canonicalize_name(read.name),
+                    version=Version(read.version),
+                    requires=tuple(_usable(read.requires or [])),
+                    extras=tuple(read.metadata.get_all("Provides-Extra") or ()),
+                    package=package,
+                )
+            )
+    return found
+
+
+def _recalled(cached: Path) -> dict[str, dict[str, str]] | None:
+    with suppress(OSError, TypeError, ValueError):  # A damaged entry is made again.
+        return dict(json.loads(cached.read_bytes()))
+    return None
+
+
+def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, bytes]:
+    path = downloads.get(package)
+    files = {}
+    with blaming(package.filename):
+        info = conda_info(conda_members(path, package.filename))
+        paths = (entry["_path"] for entry in info.paths)
+        unread = {name: match for name in paths if (match := _METADATA.fullmatch(name))}
+        for member, content in conda_members(path, package.filename):
+            if match := unread.pop(member.name.removeprefix("./"), None):
+                files[match[0]] = whole(content)
+            if not unread:
+                break
+    return files
+
+
+def _by_folder(files: dict[str, bytes]) -> dict[str, dict[str, str]]:
+    folders: dict[str, dict[str, str]] = {}
+    for match in filter(None, map(_METADATA.fullmatch, files)):
+        text = files[match[0]].decode(errors="replace")
+        folders.setdefault(match["folder"], {})[match["file"] or "PKG-INFO"] = text
+    return folders
+
+
+def _usable(requirements: list[str]) -> list[str]:
+    usable = []
+    for text in requirements:
+        with suppress(InvalidRequirement):
+            requirement = Requirement(text)
+            requirement.url = None  # `pip check` is content with any copy
+            usable.append(str(requirement))
+    return usable
+
+
+class _Metadata(metadata.Distribution):
+    """Lets the standard library read both the wheel and the egg form."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = {"PKG-INFO": "\n", **files}
+
+    def read_text(self, filename: str) -> str | None:
+        return self._files.get(filename)
+
+    def locate_file(self, path: Any) -> Any:
+        raise FileNotFoundError(path)

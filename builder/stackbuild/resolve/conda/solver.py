@@ -1,0 +1,191 @@
+"""Choosing conda-forge's files. The host's GPU and system play no part."""
+
+import asyncio
+import difflib
+import textwrap
+from collections.abc import Iterable, Sequence
+
+import rattler
+from rattler.exceptions import InvalidMatchSpecError, SolverError
+
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.model.lock import LockedFile
+
+_STACK_GLIBC = "2.36"  # Debian 12's
+_HOST_GLIBC = "2.17"  # the oldest that conda-forge builds for
+# Old CUDA builds do not ask for __cuda, so its absence would not keep them out.
+_NO_CUDA = ("cudatoolkit <0a0", "cuda-version <0a0")
+_EXPLANATION_LINES = 30
+
+
+class CondaSolver:
+    def __init__(self, mirrors: Iterable[list[rattler.SparseRepoData]]) -> None:
+        self._mirrors = mirrors
+        self._repodata: list[rattler.SparseRepoData] = []
+        self._python_packages: set[LockedFile] = set()
+
+    def stack(
+        self,
+        specs: Sequence[str],
+        *,
+        cuda: str | None,
+        limits: Sequence[str],
+        keep: Sequence[LockedFile],
+    ) -> tuple[LockedFile, ...]:
+        """`limits` bind a package only if it is installed."""
+        system = {"__glibc": _STACK_GLIBC} | ({"__cuda": cuda} if cuda else {})
+        return self._solve(specs, system, [*limits, *(() if cuda else _NO_CUDA)], keep)
+
+    def tool(self, name: str, keep: Sequence[LockedFile]) -> tuple[LockedFile, ...]:
+        """A program that runs on other people's systems, with its libraries."""
+        return self._solve([name], {"__glibc": _HOST_GLIBC}, [], keep)
+
+    def installer(self, keep: Sequence[LockedFile]) -> LockedFile:
+        """micromamba, in the one format that a bare Debian can unpack."""
+        tarballs = rattler.PackageFormatSelection.ONLY_TAR_BZ2
+        files = self._solve(["micromamba"], {"__glibc": _HOST_GLIBC}, [], keep, tarballs)
+        return next(file for file in files if file.name == "micromamba")
+
+    def depends_on_python(self, file: LockedFile) -> bool:
+        return file in self._python_packages
+
+    def _solve(
+        self,
+        specs: Sequence[str],
+        system: dict[str, str],
+        limits: Sequence[str],
+        keep: Sequence[LockedFile],
+        formats: rattler.PackageFormatSelection = rattler.PackageFormatSelection.PREFER_CONDA,
+    ) -> tuple[LockedFile, ...]:
+        """On the first mirror whose packages suffice."""
+        refusals = []
+        for lists in self._mirrors:
+            self._repodata = lists
+            try:
+                return self._solve_here(specs, system, limits, keep, formats)
+            except InputError as refusal:
+                if refusal.code == "bad-conda-spec":
+                    raise
+                refusals.append(refusal)
+        # The mirror that knew the most of what was asked gives the truest reason.
+        raise max(refusals, key=lambda r: (r.code == "conflict", r.code == "unknown-version"))
+
+    def _solve_here(
+        self,
+        specs: Sequence[str],
+        system: dict[str, str],
+        limits: Sequence[str],
+        keep: Sequence[LockedFile],
+        formats: rattler.PackageFormatSelection,
+    ) -> tuple[LockedFile, ...]:
+        wanted = [self._available(spec) for spec in specs]
+        system = {"__unix": "0", "__linux": "5.10", "__archspec": "1", **system}
+        solving = rattler.solve_with_sparse_repodata(
+            wanted,
+            self._repodata,
+            locked_packages=self._still_listed(keep),
+            virtual_packages=[_virtual(name, version) for name, version in system.items()],
+            constraints=[rattler.MatchSpec(limit) for limit in limits],
+            package_format_selection=formats,
+        )
+        try:
+            records = asyncio.run(solving)
+        except SolverError as error:
+            raise _conflict(specs, str(error), is_cpu=_NO_CUDA[0] in limits) from None
+        files = {_locked(record): record for record in records}
+        self._python_packages.update(file for file in files if _needs_python(files[file]))
+        return tuple(sorted(files, key=lambda file: file.name))
+
+    def _records(self, name: str) -> list[rattler.RepoDataRecord]:
+        every_format = rattler.PackageFormatSelection.BOTH
+        return [
+            record for part in self._repodata for record in part.load_records(name, every_format)
+        ]
+
+    def _still_listed(self, keep: Sequence[LockedFile]) -> list[rattler.RepoDataRecord]:
+        """One record for each name: the first that `keep` gives."""
+        found: dict[str, rattler.RepoDataRecord] = {}
+        for file in keep:
+            for record in self._records(file.name):
+                if record.file_name == file.filename:
+                    found.setdefault(file.name, record)
+        return list(found.values())
+
+    def _available(self, text: str) -> rattler.MatchSpec:
+        """The solver reports a wrong name or version without saying what exists."""
+        try:
+            spec = rattler.MatchSpec(text)
+        except InvalidMatchSpecError as error:
+            raise InputError(
+                "bad-conda-spec",
+                f"`{text}` is not a conda package spec: {error}.",
+                "Write it like `ffmpeg`, `ffmpeg=4.4` or `ffmpeg>=4`.",
+            ) from None
+        if spec.channel and spec.channel.name != "conda-forge":
+            raise InputError(
+                "bad-conda-spec",
+                f"`{text.rpartition('::')[2]}` is asked of a channel other than conda-forge.",
+                "Drop the channel, or move the package to `pip:`.",
+            )
+        name = str(spec.name.normalized)
+        records = self._records(name)
+        if not records:
+            names = {known for part in self._repodata for known in part.package_names()}
+            nearest = ", ".join(difflib.get_close_matches(name, names, cutoff=0.8))
+            raise InputError(
+                "unknown-conda-package",
+                f"conda-forge has no package named {name}.",
+                f"The nearest names: {nearest}." if nearest else "Check the name, or try `pip:`.",
+            )
+        if not any(spec.matches(record) for record in records):
+            records.sort(key=lambda record: record.version)
+            versions = list(dict.fromkeys(str(record.version) for record in records))
+            raise InputError(
+                "unknown-version",
+                f"conda-forge has no build that matches `{text}`.",
+                f"Its newest versions of {name} are {', '.join(versions[-12:])}.",
+            )
+        return spec
+
+
+def _virtual(name: str, version: str) -> rattler.GenericVirtualPackage:
+    build = rattler.BuildString("x86_64" if name == "__archspec" else "0")
+    return rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
+
+
+def _needs_python(record: rattler.RepoDataRecord) -> bool:
+    return any(rattler.MatchSpec(need).name.normalized == "python" for need in record.depends)
+
+
+def _locked(record: rattler.RepoDataRecord) -> LockedFile:
+    if record.sha256 is None or record.size is None:
+        raise StackbuildError(
+            "bad-index",
+            f"The conda mirror gives no sha256 or no size for {record.file_name}.",
+            "Use another mirror, or ask for a newer version of the package.",
+        )
+    return LockedFile(
+        source="conda",
+        name=record.name.normalized,
+        version=str(record.version),
+        path=f"{record.subdir}/{record.file_name}",
+        size=record.size,
+        sha256=record.sha256.hex(),
+        license=" ".join((record.license or "").split()) or None,
+    )
+
+
+def _conflict(specs: Sequence[str], explanation: str, *, is_cpu: bool) -> InputError:
+    lines = [line[:160] for line in explanation.strip().splitlines()]
+    if len(lines) > _EXPLANATION_LINES:
+        half = _EXPLANATION_LINES // 2
+        lines[half:-half] = ["..."]
+    hint = "Loosen or remove one of them, or choose another `python:`."
+    if is_cpu and "cuda" in explanation:
+        hint += " A CPU stack takes no CUDA builds."
+    return InputError(
+        "conflict",
+        f"These conda packages cannot be installed together: {', '.join(specs)}.\n"
+        + textwrap.indent("\n".join(lines), "  "),
+        hint,
+    )

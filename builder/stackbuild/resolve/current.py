@@ -1,0 +1,169 @@
+"""Keep a recipe's lock in step with it."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.files import can_write_in, write_atomically
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings, bundled
+from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import read_fingerprint, read_lock, write_lock
+from stackbuild.model.recipe import Recipe
+from stackbuild.recipe.read import namesakes, read_recipe
+from stackbuild.recipe.variables import check_before_locking, credential_warnings
+
+if TYPE_CHECKING:
+    from stackbuild.resolve.conda.distributions import ReadInstalled
+
+
+def is_locked(recipe: Recipe) -> bool:
+    """Returns whether the recipe has a lock, and neither it nor its local code changed since."""
+    if not _has_fingerprint(recipe):
+        return False
+    if not _has_more_inputs(recipe):
+        return True
+    return has_current_wheels(read_lock(recipe.lock_path), recipe, recipe.wheels_folder)
+
+
+def has_current_wheels(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
+    """Returns whether the lock fits what no fingerprint covers: local code and `--hash` options."""
+    if not _has_more_inputs(recipe):
+        return True
+    # Slow to load, and seldom needed.
+    from stackbuild.resolve.pypi.folders import has_current_code
+    from stackbuild.resolve.pypi.hashes import hash_mismatch
+
+    has_hashes = not hash_mismatch(recipe, lock.python, lock.wheels)
+    return has_hashes and has_current_code(lock, recipe, wheels_folder)
+
+
+def matching_lock(recipe: Recipe) -> Lock | None:
+    return read_lock(recipe.lock_path) if is_locked(recipe) else None
+
+
+def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False) -> Recipe:
+    """Returns the recipe with the place of its lock settled, ready to be locked or built.
+
+    A recipe in a read-only folder, as an installed catalogue may be, is locked in the store.
+    """
+    if can_write_in(recipe.path.parent):
+        _separate_locks(recipe)
+        return recipe
+    found = with_found_lock(recipe, settings.home)
+    return found if not anew and is_locked(found) else _in_store(recipe, settings.home)
+
+
+def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
+    """Returns the recipe with the place where its lock is, for a command that only reads it."""
+    shared = replace(recipe, lock_stem=None)
+    # Earlier releases kept all of the store's locks in one folder.
+    released = replace(shared, path=home / "locks" / recipe.path.name)
+    stored = next(filter(_has_fingerprint, (_in_store(recipe, home), released)), None)
+    if stored and not can_write_in(recipe.path.parent):
+        return stored
+    return recipe if recipe.lock_path.exists() else shared
+
+
+def lock_if_needed(
+    recipe: Recipe, settings: Settings, reporter: Reporter, installed: "ReadInstalled | None" = None
+) -> Lock:
+    if lock := matching_lock(recipe):
+        for warning in credential_warnings(recipe):
+            reporter.warn(warning)
+        return lock
+    check_before_locking(recipe)
+    is_stale = recipe.lock_path.exists()
+    state = "no longer matches" if is_stale else "does not exist yet for"
+    changed = "the local code or hashes of " if _has_fingerprint(recipe) else ""
+    problem = f"{recipe.lock_path.name} {state} {changed}{recipe.path.name}."
+    if settings.offline:
+        hint = f"Locking needs the network: run `stackbuild lock {recipe.path}` while online."
+        raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
+    if is_stale:
+        reporter.warn(f"{problem} Locking again, with its versions kept where they can be.")
+    return relock(recipe, settings, reporter, installed=installed, refresh=False)
+
+
+def relock(
+    recipe: Recipe,
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    security: bool = True,
+    upgrade: bool = False,
+    refresh: bool = True,
+    installed: "ReadInstalled | None" = None,
+) -> Lock:
+    # Imported here, since the solvers are slow to load and most commands have a lock already.
+    from stackbuild.build.wheels.builder import wheel_builder
+    from stackbuild.compat.plan import plan
+    from stackbuild.resolve.pypi.folders import with_code_hashes
+    from stackbuild.resolve.pypi.newer import looking_up
+    from stackbuild.resolve.resolver import resolve
+
+    check_before_locking(recipe)
+    stack = plan(recipe, looking_up(settings, reporter))
+    keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
+    started = time.time()
+    with reporter.stage("lock"):
+        lock = resolve(
+            recipe,
+            stack,
+            settings,
+            reporter,
+            wheel_builder(settings, reporter),
+            keep=keep,
+            security=security,
+            refresh=refresh,
+            installed=installed,
+        )
+    lock = with_code_hashes(lock, recipe, started)
+    write_lock(recipe.lock_path, lock)
+    return lock
+
+
+def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
+    while recipe:
+        # Until a namesake came into its folder, the recipe's lock was NAME.lock.json.
+        places = (recipe.lock_path, replace(recipe, lock_stem=None).lock_path)
+        if path := next(filter(Path.exists, places), None):
+            yield read_lock(path)
+        recipe = recipe.parent
+
+
+def _has_more_inputs(recipe: Recipe) -> bool:
+    return bool(recipe.hashed_constraints) or any(x.local_path or x.hashes for x in recipe.pip)
+
+
+def _has_fingerprint(recipe: Recipe) -> bool:
+    path = recipe.lock_path
+    return path.exists() and read_fingerprint(path) == recipe.fingerprint()
+
+
+def _in_store(recipe: Recipe, home: Path) -> Recipe:
+    folder = home / "locks"
+    if recipe.path.parent != bundled("recipes"):
+        folder /= hashlib.sha256(os.fsencode(recipe.path.resolve())).hexdigest()[:16]
+    return replace(recipe, path=folder / recipe.path.name, lock_stem=None)
+
+
+def _separate_locks(recipe: Recipe) -> None:
+    """Copies NAME.lock.json to each namesake that it was made for, before another replaces it."""
+    recipes = [recipe]
+    for path in namesakes(recipe.path, recipe.name):
+        with suppress(StackbuildError):
+            recipes.append(read_recipe(path))
+    for own in recipes:
+        shared = replace(own, lock_stem=None)
+        if not own.lock_path.exists() and _has_fingerprint(shared):
+            if shared.wheels_folder.is_dir():
+                shutil.copytree(shared.wheels_folder, own.wheels_folder, dirs_exist_ok=True)
+            write_atomically(own.lock_path, shared.lock_path.read_bytes())

@@ -1,0 +1,1 @@
+"""Chooses Debian's packages."""

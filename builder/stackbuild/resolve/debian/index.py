@@ -1,0 +1,166 @@
+"""Looking packages up in Debian's Packages files.
+
+They hold some 60,000 stanzas and a stack needs about 100, so each is parsed only on demand.
+"""
+
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from debian.deb822 import Deb822, PkgRelation
+from debian.debian_support import Version
+
+from stackbuild.base.errors import StackbuildError
+from stackbuild.model.lock import LockedFile
+from stackbuild.net.mirrors import Archive
+
+_FIELD = re.compile(rb"\n(Package|Provides|Essential): *([^\n]*)")
+_OPERATORS = {
+    "<<": operator.lt,
+    "<=": operator.le,
+    "=": operator.eq,
+    ">=": operator.ge,
+    ">>": operator.gt,
+}
+_LONGEST_VERSION = 200
+_OURS = (None, "any", "amd64")
+_PRIORITIES = {"required": 0, "important": 1, "standard": 2}
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: str
+    bound: tuple[str, str] | None = None
+    """An operator and a version."""
+
+    def admits(self, version: str | None) -> bool:
+        if self.bound is None:
+            return True
+        comparison, limit = self.bound
+        with _intact():
+            compare = _OPERATORS[comparison]
+            return version is not None and compare(Version(version), Version(limit))
+
+    def __str__(self) -> str:
+        return f"{self.name} ({' '.join(self.bound)})" if self.bound else self.name
+
+
+Choice = tuple[Relation, ...]
+"""Alternatives, the preferred one first."""
+
+
+class Package:
+    def __init__(self, archive: Archive, stanza: bytes) -> None:
+        self._archive = archive
+        with _intact():
+            self._fields = Deb822(stanza.decode(errors="replace"))
+            self.name: str = self._fields["Package"]
+            self.version = _version(self._fields["Version"])
+        self.rank = _PRIORITIES.get(self._fields.get("Priority", ""), len(_PRIORITIES))
+
+    @property
+    def file(self) -> LockedFile:
+        with _intact():
+            path, size, sha256 = (self._fields[key] for key in ("Filename", "Size", "SHA256"))
+            return LockedFile(self._archive, self.name, self.version, path, int(size), sha256)
+
+    @property
+    def depends(self) -> list[Choice]:
+        return self._relations("Pre-Depends", "Depends")
+
+    def satisfies(self, relation: Relation) -> bool:
+        return relation.name in self._offers and relation.admits(self._offers[relation.name])
+
+    def excludes(self, other: "Package") -> bool:
+        return any(other.satisfies(relation) for relation in self._conflicts)
+
+    @cached_property
+    def _offers(self) -> dict[str, str | None]:
+        """The names it answers to, each with its version if it has one."""
+        provided = (choice[0] for choice in self._relations("Provides"))
+        virtual = {offer.name: offer.bound[1] if offer.bound else None for offer in provided}
+        return {**virtual, self.name: self.version}
+
+    @cached_property
+    def _conflicts(self) -> list[Relation]:
+        return [
+            relation for choice in self._relations("Conflicts", "Breaks") for relation in choice
+        ]
+
+    def _relations(self, *keys: str) -> list[Choice]:
+        """Leaves out those about other architectures, such as `libc6:i386`."""
+        text = ", ".join(self._fields[key] for key in keys if self._fields.get(key))
+        choices = [
+            tuple(Relation(r["name"], r["version"]) for r in choice if r["archqual"] in _OURS)
+            for choice in (PkgRelation.parse_relations(text) if text else ())
+        ]
+        return [choice for choice in choices if choice]
+
+
+def _version(text: str) -> str:
+    if len(text) > _LONGEST_VERSION:
+        raise ValueError("a version is too long")
+    return str(Version(text))
+
+
+@contextmanager
+def _intact() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, ValueError) as error:
+        message = f"Debian's package list is damaged: {error!r:.200}."
+        raise StackbuildError("bad-index", message, "Try another mirror.") from None
+
+
+class Index:
+    def __init__(self, packages_files: Mapping[Archive, bytes]) -> None:
+        self._texts = packages_files
+        self._starts: dict[str, list[tuple[Archive, int]]] = defaultdict(list)
+        self._providers: dict[str, set[str]] = defaultdict(set)
+        self._essential: set[str] = set()
+        self._parsed: dict[str, list[Package]] = {}
+        for archive, text in packages_files.items():
+            self._scan(archive, text)
+
+    def _scan(self, archive: Archive, text: bytes) -> None:
+        """Relies on Package being a stanza's first field, as Debian's archive writes it."""
+        name = ""
+        # The added newline lets the first stanza match, and makes each offset that of its field.
+        for match in _FIELD.finditer(b"\n" + text):
+            key, value = match[1], match[2].decode(errors="replace").strip()
+            if key == b"Package":
+                name = value
+                self._starts[name].append((archive, match.start()))
+            elif key == b"Provides":
+                for offer in value.split(","):
+                    self._providers[offer.partition("(")[0].strip()].add(name)
+            elif value == "yes":
+                self._essential.add(name)
+
+    def names(self) -> Iterable[str]:
+        return self._starts.keys()
+
+    def essential_names(self) -> list[str]:
+        return sorted(self._essential)
+
+    def versions(self, name: str) -> list[Package]:
+        """Newest first. Of two equal ones the release's leads, as its files stay longer."""
+        if name not in self._parsed:
+            found = [self._parse(*start) for start in self._starts.get(name, ())]
+            self._parsed[name] = sorted(found, key=lambda p: Version(p.version), reverse=True)
+        return self._parsed[name]
+
+    def candidates(self, relation: Relation) -> list[Package]:
+        """What satisfies it: the package of that name, then providers by priority and name."""
+        names = sorted(self._providers.get(relation.name, ()))
+        providers = sorted((p for name in names for p in self.versions(name)), key=lambda p: p.rank)
+        return [p for p in (*self.versions(relation.name), *providers) if p.satisfies(relation)]
+
+    def _parse(self, archive: Archive, start: int) -> Package:
+        text = self._texts[archive]
+        end = text.find(b"\n\n", start)
+        return Package(archive, text[start:end] if end >= 0 else text[start:])

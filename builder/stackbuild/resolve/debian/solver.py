@@ -1,0 +1,169 @@
+"""Choosing the Debian packages: a base that every stack shares, and what `apt:` adds to it."""
+
+import difflib
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.files import write_atomically
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings_file import named
+from stackbuild.model.lock import LockedFile
+from stackbuild.net.client import Client
+from stackbuild.net.mirrors import SNAPSHOT_STAMP, VARIABLES, Archive, Mirrors
+from stackbuild.resolve.debian.archive import RELEASE, fetch_suite
+from stackbuild.resolve.debian.index import Choice, Index, Package, Relation
+
+# WSL calls mount for Windows' drives, VS Code's server comes by wget, and PyCharm needs rsync.
+_FOR_WSL = ("mount", "wget", "rsync")
+# mawk and usr-is-merged settle choices that the Essential set leaves open.
+BASE = ("mawk", "usr-is-merged", "apt", "ca-certificates", "sudo", "passwd", *_FOR_WSL)
+
+# A release is signed some hours before it is published.
+_PUBLICATION_DELAY = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class DebianFiles:
+    base: tuple[LockedFile, ...]
+    extra: tuple[LockedFile, ...]
+    snapshot: str
+
+
+def resolve_debian(
+    apt: Sequence[str], *, security: bool, client: Client, mirrors: Mirrors, reporter: Reporter
+) -> DebianFiles:
+    archives: list[Archive] = ["debian", "debian-security"] if security else ["debian"]
+    suites = [fetch_suite(archive, client, mirrors, reporter) for archive in archives]
+    index = Index({suite.archive: suite.packages for suite in suites})
+
+    selection = _Selection(index)
+    selection.add(_base_package(index, name) for name in (*index.essential_names(), *BASE))
+    base = dict(selection.packages)
+    selection.add(index.versions(name)[0] for name in sorted(apt) if index.versions(name))
+    for name in sorted(apt):
+        if not selection.satisfier(Relation(name)):
+            selection.add([_sole_provider(index, name)])
+    extra = [package for name, package in selection.packages.items() if name not in base]
+
+    published = max(suite.signed for suite in suites) + _PUBLICATION_DELAY
+    files = DebianFiles(_files(base.values()), _files(extra), published.strftime(SNAPSHOT_STAMP))
+    if security and not _names_security(files):
+        write_atomically(_nothing_to_fix(files, client.settings.cache), b"")
+    return files
+
+
+def has_security_updates(files: DebianFiles, cache: Path) -> bool:
+    """Tells whether the files were chosen with the security suite."""
+    return _names_security(files) or _nothing_to_fix(files, cache).exists()
+
+
+def _names_security(files: DebianFiles) -> bool:
+    return any(file.source == "debian-security" for file in (*files.base, *files.extra))
+
+
+def _nothing_to_fix(files: DebianFiles, cache: Path) -> Path:
+    """Returns the path of a note that the security suite had no update for these files.
+
+    That happens after a point release, and the lock then looks like one made without the suite.
+    """
+    hashes = " ".join(file.sha256 for file in (*files.base, *files.extra))
+    return cache / "debian" / f"{hashlib.sha256(hashes.encode()).hexdigest()}.no-updates"
+
+
+class _Selection:
+    """A set of packages closed over Depends and Pre-Depends. Like apt, it is greedy."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self.packages: dict[str, Package] = {}
+
+    def add(self, wanted: Iterable[Package]) -> None:
+        needs: deque[tuple[Package, Choice]] = deque()
+        choices: deque[tuple[Package, Choice]] = deque()
+
+        def take(package: Package) -> None:
+            if package.name in self.packages:
+                return
+            if rival := self._rival(package):
+                raise InputError(
+                    "apt-conflict",
+                    f"Debian's {package.name} cannot be installed together with {rival.name}.",
+                    "Remove the package that needs one of them from `apt:`.",
+                )
+            self.packages[package.name] = package
+            for choice in package.depends:
+                is_open = len(choice) > 1 or not self._index.versions(choice[0].name)
+                (choices if is_open else needs).append((package, choice))
+
+        for package in wanted:
+            take(package)
+        # Choices wait, since a package that is needed anyway often settles them.
+        while needs or choices:
+            package, choice = (needs or choices).popleft()
+            if not any(self.satisfier(relation) for relation in choice):
+                take(self._pick(package, choice))
+
+    def satisfier(self, relation: Relation) -> Package | None:
+        candidates = self._index.candidates(relation)
+        return next((found for found in candidates if self.packages.get(found.name) is found), None)
+
+    def _pick(self, needed_by: Package, choice: Choice) -> Package:
+        options = list(self._options(choice))
+        if not options:
+            raise StackbuildError(
+                "apt-unsatisfiable",
+                f"Debian's {needed_by.name} needs {' | '.join(map(str, choice))},"
+                " which the archive cannot supply beside the other packages.",
+                "The mirror may be part-way through an update: try again, or use another.",
+            )
+        return next((option for option in options if not self._rival(option)), options[0])
+
+    def _options(self, choice: Choice) -> Iterator[Package]:
+        for relation in choice:
+            for package in self._index.candidates(relation):
+                if package.name not in self.packages:
+                    yield package
+
+    def _rival(self, package: Package) -> Package | None:
+        for chosen in self.packages.values():
+            if chosen.excludes(package) or package.excludes(chosen):
+                return chosen
+        return None
+
+
+def _base_package(index: Index, name: str) -> Package:
+    if not index.versions(name):
+        raise StackbuildError(
+            "bad-archive",
+            f"The Debian mirror has no {name}, which every stack needs.",
+            f"Name a full mirror in {named(VARIABLES['debian'])}.",
+        )
+    return index.versions(name)[0]
+
+
+def _sole_provider(index: Index, name: str) -> Package:
+    providers = index.candidates(Relation(name))
+    names = sorted({provider.name for provider in providers})
+    if len(names) == 1:
+        return providers[0]
+    if names:
+        raise InputError(
+            "apt-ambiguous",
+            f"Several Debian packages provide {name}: {', '.join(names)}.",
+            "Name one of them under `apt:`.",
+        )
+    nearest = difflib.get_close_matches(name, index.names(), cutoff=0.7)
+    raise InputError(
+        "unknown-apt-package",
+        f"Debian {RELEASE} (main, amd64) has no package named {name}.",
+        f"The nearest names: {', '.join(nearest)}." if nearest else "Check the name under `apt:`.",
+    )
+
+
+def _files(packages: Iterable[Package]) -> tuple[LockedFile, ...]:
+    return tuple(package.file for package in sorted(packages, key=lambda package: package.name))

@@ -1,0 +1,1 @@
+"""Chooses wheels, from indexes, git and local folders."""

@@ -1,0 +1,198 @@
+"""Decides which package index supplies each project.
+
+The indexes are asked in order, and the first that has a name supplies it alone. Only a 404 leads
+on to the next: after a refusal or an outage the index may still have the name, and a stranger's
+public package must never take the place of a private one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.compat.torch_index import is_pytorch_index
+from stackbuild.model.lock import Source
+from stackbuild.net.client import Client
+from stackbuild.net.failures import FetchError, StatusError
+from stackbuild.net.mirrors import (
+    VARIABLES,
+    Mirrors,
+    checked_address,
+    is_trusted,
+    redact,
+    require_trusted,
+)
+from stackbuild.net.simple_index import ListedFile, list_files, list_versions
+
+_Page = TypeVar("_Page")
+_NO_FALLBACK = (
+    "No later index is asked in its place, as a public package could then replace a private one."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class IndexFile:
+    """A file that a lock may take."""
+
+    listed: ListedFile
+    source: Source
+    is_private: bool = False
+    """The period limits only public files, which are those that PyPI has too."""
+
+
+class Indexes:
+    """The recipe's index, pip's extra indexes, and PyPI's mirrors. Each page is read once."""
+
+    def __init__(self, client: Client, mirrors: Mirrors, index: str | None) -> None:
+        self._client = client
+        self._index = checked_address(index, "The recipe's `index:`") if index else None
+        self._mirrors = mirrors.pypi
+        # PyPI itself holds nothing private, and which PyTorch to take is the recipe's choice.
+        self._extras = [x for x in mirrors.pip_extras if not (_is_pypi(x) or is_pytorch_index(x))]
+        self._fallbacks = [x for x in mirrors.pip_extras if _is_pypi(x) and x not in self._mirrors]
+        self._pip_has_no_order = not mirrors.setting(VARIABLES["pypi"])
+        self._pages: dict[tuple[str, str], list[ListedFile] | None] = {}
+        self._files: dict[str, list[IndexFile]] = {}
+
+    def files_of(self, project: str) -> list[IndexFile]:
+        """Returns the project's files, which are none if no index has the name."""
+        project = canonicalize_name(project)
+        if project not in self._files:
+            self._files[project] = self._find(project)
+        return self._files[project]
+
+    def _find(self, project: str) -> list[IndexFile]:
+        if self._index and is_pytorch_index(self._index):
+            return self._beside_pytorch(self._index, project)
+        if self._index and (own := self._page(self._index, project)) is not None:
+            return self._from_private_index(own, "index")
+        return self._from_this_machines_indexes(project)
+
+    def _from_this_machines_indexes(self, project: str) -> list[IndexFile]:
+        for extra in self._extras:
+            if (own := self._page(extra, project)) is not None:
+                self._refuse_namesakes(extra, project, own)
+                return self._from_private_index(own, "pypi")
+        return self._from_mirrors([*self._mirrors, *self._fallbacks], project)
+
+    def _from_mirrors(self, mirrors: Sequence[str], project: str) -> list[IndexFile]:
+        if not mirrors:
+            return []
+        first, *later = mirrors
+        if later and not is_trusted(first):
+            # Its hashes are of no use to a lock, so it gives way unless it has private releases.
+            files = self._from_mirrors(later, project)
+            versions = self._read(first, partial(list_versions, self._client, first, project))
+            if (versions or set()) - {file.listed.version for file in files}:
+                require_trusted(first)
+            return files
+        own = self._page(first, project)
+        return self._from_mirrors(later, project) if own is None else self._from_mirror(own, later)
+
+    def _from_private_index(self, own: list[ListedFile], source: Source) -> list[IndexFile]:
+        """Many private indexes also relay PyPI, and those copies keep to the period."""
+        public = self._public_copies(own, [*self._mirrors, *self._fallbacks])
+        return [
+            IndexFile(replace(file, uploaded=file.uploaded or copy.uploaded), source)
+            if (copy := public.get(file.sha256 or file.filename))
+            else IndexFile(file, source, is_private=True)
+            for file in own
+        ]
+
+    def _from_mirror(self, own: list[ListedFile], later: Sequence[str]) -> list[IndexFile]:
+        """A mirror with no upload dates borrows them from the later ones, for the same files."""
+        if not later or any(file.uploaded for file in own):
+            return [IndexFile(file, "pypi") for file in own]
+        public = self._public_copies(own, later)
+        is_private = not any((file.sha256 or file.filename) in public for file in own)
+        days = ((public.get(file.sha256 or file.filename) or file).uploaded for file in own)
+        return [
+            IndexFile(replace(file, uploaded=day), "pypi", is_private)
+            for file, day in zip(own, days, strict=True)
+        ]
+
+    def _public_copies(
+        self, own: list[ListedFile], mirrors: Sequence[str]
+    ) -> dict[str, ListedFile]:
+        """Returns the project's files on `mirrors`, by hash and by name, with dates if any has."""
+        copies: dict[str, ListedFile] = {}
+        for mirror in filter(is_trusted, mirrors) if own else ():
+            files = self._page(mirror, own[0].project) or []
+            copies |= {key: file for file in files for key in (file.sha256, file.filename) if key}
+            if any(file.uploaded for file in files):
+                break
+        return copies
+
+    def _refuse_namesakes(self, extra: str, project: str, own: list[ListedFile]) -> None:
+        """pip ranks its indexes alike, so any of them may be the private one."""
+        others = [*self._extras, *(self._mirrors if self._pip_has_no_order else ())]
+        identities = {file.sha256 or file.filename for file in own}
+        for other in others:
+            files = None if other == extra or _is_pypi(other) else self._page(other, project)
+            if files and not any(identities & {file.sha256, file.filename} for file in files):
+                raise InputError(
+                    "ambiguous-index",
+                    f"pip's indexes {redact(extra)} and {redact(other)} have different packages"
+                    f" named {project}.",
+                    "Name the one that you mean in the recipe's `index:`.",
+                )
+
+    def _beside_pytorch(self, index: str, project: str) -> list[IndexFile]:
+        """PyTorch's index is public. Besides its own builds, it has copies of PyPI's packages."""
+        own = self._page(index, project) or []
+        if any(file.version.local for file in own):
+            return [IndexFile(file, "index", is_private=True) for file in own]
+        usual = self._from_this_machines_indexes(project)
+        if not usual:
+            return [IndexFile(file, "index", is_private=True) for file in own]
+        if any(file.is_private for file in usual):
+            return usual
+        # It gives no dates. A release that PyPI lacks counts as old as the one before it.
+        days = {file.listed.version: file.listed.uploaded for file in usual}
+        extra = []
+        for file in own:
+            if file.version not in days:
+                before = max((v for v in days if v < file.version), default=min(days))
+                extra.append(IndexFile(replace(file, uploaded=days[before]), "index"))
+        return [*usual, *extra]
+
+    def _page(self, index: str, project: str) -> list[ListedFile] | None:
+        """Returns the files that `index` lists, or None if it does not have the project."""
+        if (index, project) not in self._pages:
+            read = partial(list_files, self._client, index, project)
+            self._pages[index, project] = self._read(index, read)
+        return self._pages[index, project]
+
+    def _read(self, index: str, read: Callable[[], _Page]) -> _Page | None:
+        """Returns what `read` gives, or None if the index answers that it lacks the project."""
+        try:
+            return read()
+        except FetchError as failure:
+            # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
+            absent = (403, 404) if is_pytorch_index(index) else (404,)
+            if isinstance(failure, StatusError) and failure.status in absent:
+                return None
+            raise self._explained(failure, index) from None
+
+    def _explained(self, failure: FetchError, index: str) -> StackbuildError:
+        if is_pytorch_index(index):
+            return StackbuildError(
+                "index-unreachable",
+                f"PyTorch's index is not available. {failure.message}",
+                failure.hint,
+            )
+        hints = [failure.hint]
+        if index in self._extras:
+            hints.append("That is pip's `extra-index-url`. If it is obsolete, remove it.")
+        if index != self._mirrors[-1]:
+            hints.append(_NO_FALLBACK)
+        return StackbuildError(failure.code, failure.message, "\n".join(hints))
+
+
+def _is_pypi(index: str) -> bool:
+    return urlsplit(index).hostname == urlsplit(PYPI_SIMPLE_ENDPOINT).hostname

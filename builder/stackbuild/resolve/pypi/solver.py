@@ -1,0 +1,138 @@
+"""Chooses wheels, and builds the sdists that a solution cannot do without."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from pathlib import Path
+from tempfile import mkdtemp
+
+from packaging.metadata import parse_email
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from stackbuild.base.progress import Reporter
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.recipe import PipRequirement, Recipe
+from stackbuild.model.stack import Stack
+from stackbuild.resolve.pypi.problem import Chosen, ConflictError, Problem, Solution
+from stackbuild.resolve.pypi.requirements import prepare, problem_for
+from stackbuild.resolve.pypi.uv import Uv
+from stackbuild.resolve.pypi.wheel_files import read_metadata
+from stackbuild.resolve.pypi.wheelhouse import Wheelhouse
+from stackbuild.resolve.wheel_builder import BuildFailedError, GetSystem, WheelBuilder
+
+Settle = Callable[[Problem], tuple[Problem, Solution]]
+"""Solves a problem, or a looser one, and returns the problem that it solved."""
+# A project that stopped publishing wheels is better built than taken from long ago.
+_WHEEL_AGE_LIMIT = timedelta(days=730)
+
+
+class Solver:
+    def __init__(
+        self,
+        recipe: Recipe,
+        stack: Stack,
+        uv: Uv,
+        builder: WheelBuilder,
+        system: GetSystem,
+        work: Path,
+        reporter: Reporter,
+        keep: Sequence[Lock] = (),
+    ) -> None:
+        self.uv = uv
+        self._files = files = uv.index.files
+        self.wheelhouse = Wheelhouse(recipe, stack.python, keep, self._build, files, work, reporter)
+        self._stack = stack
+        self._builder = builder
+        self._system = system
+        self._work = work
+
+    def solve(self, problem: Problem, settle: Settle | None = None) -> tuple[Problem, Solution]:
+        """Returns the problem as it was finally posed, and a solution whose sdists are built."""
+        settle = settle or (lambda problem: (problem, self.uv.solve(problem)))
+        problem, solution = settle(problem)
+        while True:
+            problem, solution = self._prefer_wheels(problem, solution)
+            try:
+                if not self._learn_from_sdists(solution):
+                    return problem, solution
+            except BuildFailedError as failure:
+                if failure.name not in solution or not solution[failure.name].sdist:
+                    raise
+                try:
+                    problem, solution = settle(problem.without_sdists_of(failure.name))
+                except ConflictError:
+                    raise failure from None
+            else:
+                problem, solution = settle(problem)
+
+    def wheel_of(self, chosen: Chosen) -> LockedFile:
+        """Returns the lock's entry for a package of a solution."""
+        if not (file := chosen.file):
+            return self.wheelhouse.from_url(str(chosen.url))
+        locked = self._files.locked(file)
+        if not chosen.sdist:
+            return locked
+        return self.wheelhouse.from_sdist(
+            locked.name, locked.filename, locked.sha256, lambda: self._files.get(file)
+        )
+
+    def _learn_from_sdists(self, solution: Solution) -> bool:
+        """Builds the new sdists. Returns whether one has requirements that the solver missed."""
+        built = self.uv.index.built
+        for chosen in solution.values():
+            if chosen.sdist and (filename := chosen.sdist.listed.filename) not in built:
+                wheel, project = self.wheel_of(chosen), chosen.sdist.listed.project
+                same = SpecifierSet(f"=={chosen.version}", prereleases=True)
+                if wheel.name != project or Version(wheel.version) not in same:
+                    reason = f"{filename} gave a wheel of {wheel.name} {wheel.version}."
+                    raise BuildFailedError(project, reason)
+                built[filename] = read_metadata(self.wheelhouse.path_of(wheel))
+                if {"requires_dist", "requires_python"} & parse_email(built[filename])[0].keys():
+                    return True
+        return False
+
+    def _prefer_wheels(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        for name, chosen in list(solution.items()):
+            if chosen.sdist and problem.preferred.get(name) != str(chosen.version):
+                with suppress(ConflictError):
+                    found = self.uv.solve(stricter := problem.without_sdists_of(name))
+                    if _is_fair_trade(name, solution, found):
+                        problem, solution = stricter, found
+        return problem, solution
+
+    def _build(self, source: Path, name: str, subdirectory: str) -> Path:
+        return self._builder.build(
+            source,
+            name,
+            Path(mkdtemp(dir=self._work)),
+            system=self._system,
+            python=self._stack.python,
+            get_wheels=self._build_tools,
+            day=self._stack.as_of,
+            subdirectory=subdirectory,
+        )
+
+    def _build_tools(self, needs: Sequence[str], python: str, day: date | None) -> list[Path]:
+        wanted = prepare(map(PipRequirement, needs), python, self.wheelhouse)
+        _, solution = self.solve(problem_for(wanted, Problem(python, (), as_of=day)))
+        folder, paths = Path(mkdtemp(dir=self._work)), []
+        for chosen in solution.values():
+            if chosen.file and not chosen.sdist:
+                target = folder / chosen.file.listed.filename
+                paths.append(shutil.copyfile(self._files.get(chosen.file), target))
+            else:
+                paths.append(self.wheelhouse.path_of(self.wheel_of(chosen)))
+        return paths
+
+
+def _is_fair_trade(name: str, with_source: Solution, with_wheel: Solution) -> bool:
+    """Whether the wheel is recent enough, and sends no other package back to an older version."""
+    if name not in with_wheel or name not in with_source:
+        return False
+    source_day, wheel_day = with_source[name].uploaded, with_wheel[name].uploaded
+    if source_day and wheel_day and source_day - wheel_day > _WHEEL_AGE_LIMIT:
+        return False
+    others = with_source.keys() & with_wheel.keys() - {name}
+    return all(with_wheel[other].version >= with_source[other].version for other in others)

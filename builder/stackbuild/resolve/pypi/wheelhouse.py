@@ -1,0 +1,187 @@
+"""The wheels that no index serves. They are staged, and reach NAME.wheels/ once locking works."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.request import url2pathname
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from stackbuild.archives.malformed import blaming
+from stackbuild.archives.sdist import check_sdist
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.progress import Reporter
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.recipe import Recipe
+from stackbuild.net.mirrors import redact
+from stackbuild.resolve.pypi.folders import copy_project
+from stackbuild.resolve.pypi.git import GitSource
+from stackbuild.resolve.pypi.index_files import IndexFiles
+from stackbuild.resolve.pypi.target import best_wheel
+from stackbuild.resolve.pypi.wheel_files import repack, write_empty_wheel
+from stackbuild.resolve.wheel_builder import BuildFailedError
+
+Build = Callable[[Path, str, str], Path]
+"""Takes an sdist or a folder, its name, and the project's subfolder in it. Returns the wheel."""
+
+
+class Wheelhouse:
+    def __init__(
+        self,
+        recipe: Recipe,
+        python: str,
+        keep: Sequence[Lock],
+        build: Build,
+        files: IndexFiles,
+        work: Path,
+        reporter: Reporter,
+    ) -> None:
+        self._recipe = recipe
+        self._python = python
+        self._origins = [file.origin for lock in keep for file in lock.wheels if file.origin]
+        # A build script may list other dependencies on another Python, whatever its wheel's tag.
+        self._kept = [file for lock in keep if lock.python == python for file in lock.wheels]
+        self._own = [file for lock in keep if lock.name == recipe.name for file in lock.wheels]
+        self._build_wheel = build
+        self._files = files
+        self._work = work
+        self._reporter = reporter
+        self._staged: dict[LockedFile, Path] = {}
+        self._failed: dict[str, BuildFailedError] = {}
+
+    def path_of(self, file: LockedFile) -> Path:
+        return self._staged[file]
+
+    def from_sdist(
+        self, name: str, filename: str, sha256: str, get: Callable[[], Path]
+    ) -> LockedFile:
+        origin = f"sdist {filename} sha256:{sha256}"
+        if reused := self._reuse(origin):
+            return reused
+        if origin in self._failed:
+            raise self._failed[origin]
+        sdist = shutil.copyfile(get(), self._new_folder() / filename)  # The name tells the format.
+        with blaming(filename):
+            check_sdist(sdist)
+        self._failed[origin] = BuildFailedError(name, "its build needs itself.")
+        try:
+            return self._build(sdist, name, origin)
+        except BuildFailedError as failure:
+            self._failed[origin] = failure
+            raise
+
+    def from_path(self, path: Path) -> LockedFile:
+        if path.is_dir():
+            copy = self._new_folder() / "project"
+            origin = copy_project(path, copy, self._recipe, self._work)
+            return self._build(copy, path.resolve().name, origin)
+        if not path.is_file():
+            raise InputError("not-found", f"{path} does not exist.", "Check the path under `pip:`.")
+        if path.suffix == ".whl":
+            return self._stage(path, "wheel")
+        return self.from_sdist(path.name, path.name, sha256_of(path), lambda: path)
+
+    def from_url(self, url: str) -> LockedFile:
+        if url.startswith("git+"):
+            return self._from_git(GitSource.parse(url))
+        parts = urlsplit(url)
+        if parts.scheme == "file":
+            return self.from_path(Path(url2pathname(parts.path)))
+        filename = PurePosixPath(unquote(parts.path).replace("\\", "/")).name
+        if parts.scheme not in ("http", "https") or filename in ("", ".."):
+            raise InputError(
+                "bad-requirement",
+                f"{redact(url)} is not the address of a wheel, an sdist or a git repository.",
+                "Use an https:// address of a file, or git+https:// for a repository.",
+            )
+        expected = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
+        target = self._new_folder() / filename
+        self._files.download(url, target, expected)
+        return self.from_path(target)
+
+    def stand_in(self, name: str, distribution: str, version: str) -> LockedFile:
+        """Satisfies those who ask for the framework under another of its names."""
+        public = version.partition("+")[0]
+        requires = [f"{distribution}=={public}"]
+        wheel = write_empty_wheel(self._new_folder(), name, f"{public}+standin", requires)
+        return self._stage(wheel, f"stand-in for {distribution}")
+
+    def publish(self, wheels: Iterable[LockedFile]) -> None:
+        """Fills NAME.wheels/, and removes what only the earlier lock needed."""
+        folder = self._recipe.wheels_folder
+        local = {file.filename: file for file in wheels if file.source == "local"}
+        for filename, file in local.items():
+            if not _holds(folder, file):
+                with scratch(folder) as draft:
+                    shutil.copyfile(self._staged[file], draft)
+                    move_into_place(draft, folder / filename)
+        for file in self._own:
+            if file.source == "local" and file.filename not in local and _holds(folder, file):
+                (folder / file.filename).unlink()
+                if not any(folder.iterdir()):
+                    folder.rmdir()
+
+    def _from_git(self, source: GitSource) -> LockedFile:
+        # A branch stays at its locked commit, as a range stays at its locked version.
+        start = f"git {source.label} from:{source.address_hash} commit:"
+        starts = (start, f"git {source.label} commit:")  # Older locks have no hash of the address.
+        origin = next((origin for origin in self._origins if origin.startswith(starts)), "")
+        locked = origin.rpartition("commit:")[2]
+        if origin and (same := self._reuse(origin)):
+            return self._stage(self._staged[same], start + locked)
+        folder = self._new_folder()
+        commit = source.check_out(folder, locked)
+        return self._build(folder, source.label, start + commit, source.subdirectory)
+
+    def _reuse(self, origin: str) -> LockedFile | None:
+        if staged := next((file for file in self._staged if file.origin == origin), None):
+            return staged
+        recipe: Recipe | None = self._recipe
+        while recipe:
+            for file in self._kept:
+                fits = file.origin == origin and best_wheel([file.filename], self._python)
+                if fits and _holds(recipe.wheels_folder, file):
+                    return self._stage(recipe.wheels_folder / file.filename, origin)
+            recipe = recipe.parent
+        return None
+
+    def _build(self, source: Path, name: str, origin: str, subdirectory: str = "") -> LockedFile:
+        self._reporter.note(f"Building a wheel of {name}.")
+        built = self._build_wheel(source, name, subdirectory)
+        if not built.name.endswith("-none-any.whl"):
+            raise BuildFailedError(name, f"its build gave {built.name}.")
+        wheel = self._new_folder() / built.name
+        with blaming(built.name):
+            repack(built, wheel)
+        return self._stage(wheel, origin)
+
+    def _stage(self, wheel: Path, origin: str) -> LockedFile:
+        try:
+            name, version, _, _ = parse_wheel_filename(wheel.name)
+        except InvalidWheelFilename:
+            raise InputError(
+                "bad-wheel",
+                f"{wheel.name} is not named as a wheel must be.",
+                "Give it back its name, such as name-1.0-py3-none-any.whl.",
+            ) from None
+        if not best_wheel([wheel.name], self._python):
+            raise InputError(
+                "bad-wheel",
+                f"{wheel.name} is not for Python {self._python} on x86-64 Linux, as the stack is.",
+                "Use a wheel for that platform, or choose another `python:`.",
+            )
+        size, sha256 = wheel.stat().st_size, sha256_of(wheel)
+        file = LockedFile("local", name, str(version), wheel.name, size, sha256, origin=origin)
+        self._staged[file] = wheel.resolve()
+        return file
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._work))
+
+
+def _holds(folder: Path, file: LockedFile) -> bool:
+    path = folder / file.filename
+    return path.is_file() and sha256_of(path) == file.sha256

@@ -1,0 +1,99 @@
+"""Find out a machine's GPUs and driver, from the machine itself or from saved output."""
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import read_text
+from stackbuild.compat.gpus import UNNAMED
+from stackbuild.compat.host import Host
+from stackbuild.compat.smi import NOT_INSTALLED, Reading, broken, read_smi
+from stackbuild.model.finding import Finding
+from stackbuild.runtime.gpus import has_nvidia_card
+
+TIMEOUT_SECONDS = 10.0
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+# Where it is in WSL2, and with Windows drivers before 2019, when PATH does not lead to it.
+OTHER_PLACES = ("/usr/lib/wsl/lib", r"C:\Program Files\NVIDIA Corporation\NVSMI")
+
+_LARGEST = 1 << 20
+# Drivers before 510 refuse to be asked for the capability.
+_QUERIES = [
+    (f"--query-gpu={fields}", "--format=csv,noheader")
+    for fields in ("name,driver_version,compute_cap", "name,driver_version")
+]
+
+
+def saved_host(path: Path) -> Host:
+    return saved_reading(path).host
+
+
+def detect_host() -> Host:
+    return ask_gpus(TIMEOUT_SECONDS).host
+
+
+def saved_reading(path: Path) -> Reading:
+    if reading := read_smi(read_text(path, limit=_LARGEST)):
+        return reading
+    raise InputError(
+        "bad-host",
+        f"{path} is not the output of nvidia-smi.",
+        "On the machine with the GPU, run `nvidia-smi > host.txt`. "
+        "`choose` and `new` also take --gpu and --driver.",
+    )
+
+
+def ask_gpus(seconds: float) -> Reading:
+    """By a query, which gives whole names and capabilities but not the driver's CUDA."""
+    if program := _program():
+        return _asking(program, _QUERIES, seconds)
+    if not has_nvidia_card(PCI_DEVICES):
+        return Reading(Host(notes=(NOT_INSTALLED,)))
+    note = "This machine has an NVIDIA GPU but no driver for it, as nvidia-smi is missing."
+    fix = "Install NVIDIA's driver from your distribution, and restart. No CUDA toolkit is needed."
+    fault = Finding("driver-missing", note, f"{PCI_DEVICES} lists a GPU of vendor 10de.", fix)
+    return Reading(Host((UNNAMED,), None, (note,)), fault=fault)
+
+
+def ask_table(seconds: float) -> Reading | None:
+    program = _program()
+    return _asking(program, [()], seconds) if program else None
+
+
+def silent(seconds: float) -> Reading:
+    return _failing(f"It gave no answer in {seconds:g} s: the driver hangs.")
+
+
+def _program() -> str | None:
+    found = (shutil.which("nvidia-smi", path=place) for place in (None, *OTHER_PLACES))
+    return next(filter(None, found), None)
+
+
+def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> Reading:
+    for arguments in attempts:
+        try:
+            finished = subprocess.run(
+                [program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                timeout=seconds,
+            )
+        except subprocess.TimeoutExpired:
+            return silent(seconds)
+        except OSError as error:
+            return _failing(f"It cannot be started: {error.strerror}.")
+        if reading := read_smi(finished.stdout):
+            return reading
+    said = " ".join(finished.stdout.split())[:200].rstrip(".") or "nothing"
+    return _failing(f"It exits with {finished.returncode} and says {said}.")
+
+
+def _failing(evidence: str) -> Reading:
+    fix = "Restart, or install NVIDIA's driver again."
+    fault = Finding("driver-not-responding", "nvidia-smi names no GPU.", evidence, fix)
+    return broken(fault, f"{fault.summary} {evidence}")

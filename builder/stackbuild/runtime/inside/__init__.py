@@ -1,1 +1,0 @@
-"""Scripts that run inside a stack."""

@@ -1,1 +1,0 @@
-"""Move images between the store and other tools."""

@@ -1,1 +1,0 @@
-"""Stacks to and from any OCI registry, with no Docker."""

@@ -1,0 +1,1 @@
+"""Keeps images and their unpacked files on disk, and frees their space."""

@@ -1,0 +1,60 @@
+"""What an image carries about itself, copied out so that it reads like a recipe's folder."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackbuild.archives.tar import read_tar
+from stackbuild.model import places
+from stackbuild.model.image import Image, Layer
+from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import write_lock
+from stackbuild.store.garbage import carried_folder
+from stackbuild.store.store import Store
+
+
+@dataclass(frozen=True)
+class Carried:
+    """Images from before recipes were carried have the lock alone."""
+
+    lock: Lock
+    recipe: Path
+    """NAME.lock.json is beside it."""
+    layer_list: Path
+    wheels_folder: Path
+
+
+def carried_by(store: Store, image: Image) -> Carried:
+    lock = store.lock_of(image)
+    wheels_folder = f"{lock.name}.wheels"
+    recipe, layer_list = map(posixpath.basename, (places.RECIPE, places.LAYER_LIST))
+    wheels = {
+        f"{places.WHEELS}/{wheel.filename}": f"{wheels_folder}/{wheel.filename}"
+        for wheel in lock.wheels
+        if wheel.source == "local"
+    }
+
+    def fill(folder: Path) -> None:
+        write_lock(folder / f"{lock.name}.lock.json", lock)
+        # Nothing is deeper than the layer beneath the lock's, where the wheels are.
+        names = {places.RECIPE: recipe, places.LAYER_LIST: layer_list} | wheels
+        layers = reversed(image.layers)
+        for layer in layers:
+            _copy(store, layer, names, folder)
+            if store.lock_in(layer, image.name):
+                break
+        if names.keys() & wheels and places.RECIPE not in names and (lower := next(layers, None)):
+            _copy(store, lower, names, folder)
+
+    folder = store.made_once(carried_folder(store, image), fill)
+    return Carried(lock, folder / recipe, folder / layer_list, folder / wheels_folder)
+
+
+def _copy(store: Store, layer: Layer, names: dict[str, str], folder: Path) -> None:
+    """Strikes from `names` what it finds, so that the topmost copy counts."""
+    with store.open_layer(layer) as stream:
+        for member, content in read_tar(stream):
+            if name := names.pop(f"/{member.name.lstrip('./')}", None):
+                (folder / name).parent.mkdir(exist_ok=True)
+                with (folder / name).open("wb") as file:
+                    file.writelines(content)

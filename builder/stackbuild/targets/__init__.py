@@ -1,0 +1,1 @@
+"""Holds one package for each place that an image can go."""

@@ -1,0 +1,1 @@
+"""Writes an image to a tar file, and reads one back."""

@@ -1,0 +1,153 @@
+"""A stack from a file into the store, with the digest that it was exported with."""
+
+import tarfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from stackbuild.archives.safety import check_size
+from stackbuild.archives.tar import Header, checked, chunks_of
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.files import is_file
+from stackbuild.base.progress import Reporter, counted
+from stackbuild.model.image import Image, Layer
+from stackbuild.model.lock import Lock
+from stackbuild.model.manifest import (
+    DOCUMENT_LIMIT,
+    digest_of,
+    entry_for_linux,
+    image_of,
+    read_manifest,
+)
+from stackbuild.recipe.read import is_name
+from stackbuild.store.home_packages import settle_home
+from stackbuild.store.naming import Arrival, checked_name, receive
+from stackbuild.store.store import Store
+from stackbuild.targets.archive.docker_save import DAMAGE, read_saved
+from stackbuild.targets.archive.writer import blob_name
+from stackbuild.targets.wsl.places import MARKER
+
+_LOCK_LAYER = 8 << 20
+"""Both builders put the lock in a small layer, so a foreign image is known before it is copied."""
+_AGAIN = "Copy the file again, or export it again."
+
+
+def import_image(store: Store, path: Path, reporter: Reporter, name: str | None = None) -> Image:
+    """Stores the file's image as `name`, or as its lock says. The caller keeps the store in use."""
+    chosen = name and checked_name(name)
+    with _opened(path) as tar:
+        archive = _Archive(tar, path)
+        if "index.json" in archive.members:
+            arrival, manifest = _from_layout(store, archive, reporter)
+            image = store.adopt(receive(arrival, chosen, store, reporter), manifest)
+        elif "manifest.json" in archive.members:
+            arrival = _from_old_format(store, tar, path, reporter)
+            name = receive(arrival, chosen, store, reporter)
+            image = store.save(name, arrival.image.config, arrival.image.layers)
+        else:
+            raise _foreign(path, "it has neither index.json nor manifest.json")
+    settle_home(store, image, reporter)
+    return image
+
+
+def _from_old_format(store: Store, tar: tarfile.TarFile, path: Path, reporter: Reporter) -> Arrival:
+    reporter.warn(f"{path} is in Docker's old format, so the image gets a new digest.")
+    tar.fileobj.seek(0)
+    with reporter.task(f"Reading {path.name}", None) as advance:
+        chunks = chunks_of(cast(IO[bytes], tar.fileobj))
+        config, layers = read_saved(store, counted(chunks, advance))
+    image = Image(path.name, "", "", config, tuple(layers))
+    return Arrival(image, _lock_among(store, reversed(layers), path))
+
+
+class _Archive:
+    def __init__(self, tar: tarfile.TarFile, path: Path) -> None:
+        self.path = path
+        self._tar = tar
+        self.members = {}
+        size = path.stat().st_size
+        for member in checked(tar):
+            check_size(member.offset_data + member.size, size)  # The file may be compressed.
+            if member.isfile():
+                self.members[member.name.removeprefix("./")] = member
+
+    def open(self, name: str) -> IO[bytes]:
+        if name not in self.members:
+            raise ValueError(f"it lacks {name}")
+        return cast(IO[bytes], self._tar.extractfile(self.members[name]))
+
+    def document(self, digest: str) -> bytes:
+        content = self.open(blob_name(digest)).read(DOCUMENT_LIMIT)
+        if digest_of(content) != digest:
+            raise ValueError(f"the blob {digest} does not have that digest")
+        return content
+
+
+def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> tuple[Arrival, bytes]:
+    """Copies the blobs into the store, and returns the image with its manifest."""
+    content = archive.open("index.json").read(DOCUMENT_LIMIT)
+    while entry := entry_for_linux(content):
+        content = archive.document(entry.digest)
+    manifest = read_manifest(content)
+    config = archive.document(manifest.config.digest)
+    image = image_of(archive.path.name, manifest, config)
+
+    with reporter.task(f"Reading {archive.path.name}", image.size) as advance:
+        waiting = dict.fromkeys(reversed(image.layers))
+
+        def copy(layer: Layer) -> Layer:
+            chunks = chunks_of(archive.open(blob_name(layer.digest)))
+            store.add_blob(layer.digest, counted(chunks, advance))
+            del waiting[layer]
+            return layer
+
+        small = [layer for layer in waiting if layer.size <= _LOCK_LAYER]
+        lock = _lock_among(store, map(copy, small), archive.path)
+        for layer in list(waiting):
+            copy(layer)
+    store.add_blob(manifest.config.digest, [config])
+    return Arrival(image, lock), content
+
+
+def _lock_among(store: Store, layers: Iterable[Layer], path: Path) -> Lock:
+    for layer in layers:
+        if lock := store.lock_in(layer, f"The lock in {path}"):
+            if not is_name(lock.name):
+                raise ValueError(f"{lock.name!r} cannot name an image")
+            return lock
+    hint = "Import an image that stackbuild made. Others are for `docker load`."
+    raise InputError("not-a-stack", f"{path} is not a stack: it carries no lock.", hint)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+    if not is_file(path):
+        raise InputError("file-unreadable", f"There is no file {path}.", "Check the path.")
+    try:
+        with _tar_in(path) as tar:
+            if (first := tar.next()) and f"/{first.name}" == MARKER:
+                hint = "`stackbuild wsl install FILE` installs it."
+                raise InputError("not-an-image", f"{path} is a WSL distro.", hint)
+            yield tar
+    except (tarfile.ReadError, EOFError):
+        raise InputError("truncated", f"{path} is cut short.", _AGAIN) from None
+    except DAMAGE as error:
+        reason = str(error) if isinstance(error, ValueError) else "its parts do not match"
+        raise InputError("bad-image", f"{path} is damaged: {reason}.", _AGAIN) from None
+    except StackbuildError as error:
+        if error.code not in ("hash-mismatch", "bad-image"):
+            raise
+        raise InputError(error.code, f"{path}: {error.message}", _AGAIN) from None
+
+
+def _tar_in(path: Path) -> tarfile.TarFile:
+    try:
+        return tarfile.open(path, encoding="utf-8", tarinfo=Header)
+    except tarfile.TarError:
+        raise _foreign(path, "it is not a tar file") from None
+
+
+def _foreign(path: Path, reason: str) -> InputError:
+    hint = "Import a file from `stackbuild export --format oci`, or from `docker save`."
+    return InputError("not-an-image", f"{path} is not an image: {reason}.", hint)

@@ -1,0 +1,88 @@
+"""An image as one tar that is both an OCI layout and a `docker save` archive.
+
+Docker's classic store reads `manifest.json` and its containerd store reads `index.json`. Both
+point at the same blobs, which go out as the store holds them.
+"""
+
+import hashlib
+import json
+import tarfile
+from collections.abc import Iterable, Iterator
+
+from stackbuild.archives.gzip_writer import END_OF_TAR
+from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.tar_writer import MTIME
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Advance
+from stackbuild.model.image import INDEX_TYPE, NAME_ANNOTATION, Image
+from stackbuild.store.layer_reader import drop_blob, open_blob
+from stackbuild.store.store import Store, hex_of
+
+
+def archive_chunks(
+    store: Store, image: Image, tag: str, advance: Advance = lambda byte_count: None
+) -> Iterator[bytes]:
+    """The tar, piece by piece. `tag` is a `NAME:TAG` with no registry or slash in it."""
+    digests = [image.digest, image.config_digest, *(layer.digest for layer in image.layers)]
+    try:
+        sizes = {digest: store.blob_path(digest).stat().st_size for digest in digests}
+    except FileNotFoundError as error:
+        raise StackbuildError(
+            "store-damaged", f"{image.name} lacks {error.filename}.", "Build the stack again."
+        ) from None
+    for name, document in _documents(image, sizes[image.digest], tag).items():
+        content = json.dumps(document).encode()
+        yield from _member(name, len(content), [content])
+    for digest, size in sizes.items():
+        yield from _member(blob_name(digest), size, _checked(store, digest, advance))
+    yield END_OF_TAR
+
+
+def _checked(store: Store, digest: str, advance: Advance) -> Iterator[bytes]:
+    """Better to hear of damage here than on the machine that the file was carried to."""
+    path, found = store.blob_path(digest), hashlib.sha256()
+    with open_blob(path) as blob:
+        for chunk in chunks_of(blob):
+            found.update(chunk)
+            advance(len(chunk))
+            yield chunk
+    if found.hexdigest() != hex_of(digest):
+        raise drop_blob(path, "it does not have its digest")
+
+
+def _documents(image: Image, manifest_size: int, tag: str) -> dict[str, object]:
+    from docker.auth import INDEX_NAME  # Slow to load, and `import` has no need of it.
+
+    entry = {
+        "mediaType": image.media_type,
+        "digest": image.digest,
+        "size": manifest_size,
+        "annotations": {
+            # The containerd store ignores RepoTags, and wants the name that Docker expands them to.
+            "io.containerd.image.name": f"{INDEX_NAME}/library/{tag}",
+            NAME_ANNOTATION: tag.partition(":")[2],
+        },
+    }
+    classic = {
+        "Config": blob_name(image.config_digest),
+        "RepoTags": [tag],
+        "Layers": [blob_name(layer.digest) for layer in image.layers],
+    }
+    return {
+        "oci-layout": {"imageLayoutVersion": "1.0.0"},
+        "index.json": {"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": [entry]},
+        "manifest.json": [classic],
+    }
+
+
+def blob_name(digest: str) -> str:
+    return f"blobs/sha256/{hex_of(digest)}"
+
+
+def _member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    header = tarfile.TarInfo(name)
+    header.size, header.mtime = size, MTIME
+    yield header.tobuf()
+    yield from chunks
+    if padding := -size % tarfile.BLOCKSIZE:
+        yield bytes(padding)

@@ -1,0 +1,1 @@
+"""Renders, builds, loads and runs stacks with Docker."""

@@ -1,0 +1,109 @@
+"""A lock as a Dockerfile, and the folder of inputs that it copies."""
+
+import posixpath
+from pathlib import Path
+
+from stackbuild.base.errors import InputError
+from stackbuild.base.files import sha256_of
+from stackbuild.base.masking import may_hold_token
+from stackbuild.build.finish import image_env, stack_files
+from stackbuild.model import places
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.net.mirrors import Mirrors, redact
+from stackbuild.targets.rendering.folder import INPUTS, filled, is_users_own, write_files
+from stackbuild.targets.rendering.lists import conda_list, requirements
+from stackbuild.targets.rendering.quoting import env_instruction, quoted, run_instruction
+
+CERTIFICATES = f"{INPUTS}/certificates"
+
+_CERTIFICATES_README = """\
+Behind a proxy that inspects HTTPS, put its certificates here as PEM files named *.crt.
+The build trusts them, and the image does not keep them.
+"""
+
+
+def render(
+    lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None, wheels_folder: Path
+) -> list[Path]:
+    """Write the build context into `folder`, whose other files stay as they are."""
+    contents: dict[str, bytes | Path] = {
+        "Dockerfile": _dockerfile(lock, build_arguments(lock, mirrors, index)).encode(),
+        f"{INPUTS}/conda.txt": conda_list(lock).encode(),
+        f"{INPUTS}/requirements.txt": requirements(lock).encode(),
+        f"{CERTIFICATES}/README.txt": _CERTIFICATES_README.encode(),
+    }
+    for path, content in stack_files(lock).items():
+        contents[f"{INPUTS}/{posixpath.basename(path)}"] = content
+    for wheel in _local_wheels(lock):
+        contents[f"{INPUTS}/{wheel.filename}"] = _checked_wheel(wheel, wheels_folder)
+    _refuse_to_replace(folder / "Dockerfile")
+    return write_files(folder, contents)
+
+
+def build_arguments(lock: Lock, mirrors: Mirrors, index: str | None) -> dict[str, str]:
+    """The Dockerfile's arguments for this machine, credentials and all."""
+    arguments = {
+        "DEBIAN_MIRROR": next(iter(mirrors.debian), ""),
+        "DEBIAN_SECURITY_MIRROR": next(
+            iter(mirrors.debian_security if _has_security_updates(lock) else ()), ""
+        ),
+        "CONDA_MIRROR": mirrors.conda[0],
+        "PIP_INDEX_URL": mirrors.pypi[0],
+    }
+    if any(wheel.source == "index" for wheel in lock.wheels):
+        arguments["PIP_EXTRA_INDEX_URL"] = index or ""
+    return arguments
+
+
+def default_addresses(arguments: dict[str, str]) -> dict[str, str]:
+    """Returns the addresses without logins, and empty where the path may hold a token."""
+    addresses = {name: redact(address) for name, address in arguments.items()}
+    return {name: "" if may_hold_token(address) else address for name, address in addresses.items()}
+
+
+def _has_security_updates(lock: Lock) -> bool:
+    return any(file.source == "debian-security" for file in lock.packages)
+
+
+def _dockerfile(lock: Lock, arguments: dict[str, str]) -> str:
+    addresses = default_addresses(arguments)
+    debian = ("DEBIAN_MIRROR", "DEBIAN_SECURITY_MIRROR")
+    if any(addresses[name].startswith("https:") for name in debian):
+        # The default base has no certificates until apt has installed them.
+        addresses |= dict.fromkeys(debian, "")
+    return filled(
+        Path(__file__).with_name("Dockerfile.j2"),
+        lock=lock,
+        trusted="/usr/local/share/ca-certificates/build",
+        addresses={name: quoted(name, address) for name, address in addresses.items()},
+        required=[name for name, address in addresses.items() if not address],
+        security=_has_security_updates(lock),
+        local_wheels=[wheel.filename for wheel in _local_wheels(lock)],
+        settings=[path for path in stack_files(lock) if path != places.LOCK],
+        env=env_instruction(image_env(lock)),
+        steps=[run_instruction(step) for step in lock.run],
+    )
+
+
+def _local_wheels(lock: Lock) -> list[LockedFile]:
+    return [wheel for wheel in lock.wheels if wheel.source == "local"]
+
+
+def _checked_wheel(wheel: LockedFile, wheels_folder: Path) -> Path:
+    path = wheels_folder / wheel.filename
+    if not path.is_file() or sha256_of(path) != wheel.sha256:
+        raise InputError(
+            "local-wheel",
+            f"{path} is missing, or is not the file that the lock names.",
+            "Restore it from version control, or run `stackbuild lock`.",
+        )
+    return path
+
+
+def _refuse_to_replace(dockerfile: Path) -> None:
+    if is_users_own(dockerfile):
+        raise InputError(
+            "foreign-dockerfile",
+            f"{dockerfile} is your own, and rendering would replace it.",
+            "Move it away, or choose another folder.",
+        )

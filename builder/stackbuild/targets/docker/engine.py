@@ -1,0 +1,130 @@
+"""Reach the Docker engine, and put a stored image into it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter, counted
+from stackbuild.model import places
+from stackbuild.model.image import Image
+from stackbuild.store.store import Store
+from stackbuild.targets.archive.writer import archive_chunks
+
+_GREETING_SECONDS = 20
+_RUN_SETTINGS = ("Cmd", "Entrypoint", "Env", "Labels", "User", "WorkingDir")
+_FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
+
+
+def connect() -> docker.DockerClient:
+    """A client whose calls have no time limit: unpacking a large image is silent for minutes."""
+    try:
+        client = docker.from_env(timeout=_GREETING_SECONDS)
+        system = client.version()["Os"]
+    except _FAILURES as error:
+        cause = _root_cause(error)
+        raise StackbuildError(
+            "no-docker",
+            f"Cannot reach the Docker engine: {cause}.",
+            "Add your user to the `docker` group, and log in again."
+            if isinstance(cause, PermissionError)
+            else "Start Docker, and check that `docker version` shows a server.",
+        ) from error
+    if system != "linux":
+        raise StackbuildError(
+            "no-docker",
+            f"The Docker engine runs {system} containers, and a stack is a Linux image.",
+            "Choose `Switch to Linux containers` in Docker Desktop's menu.",
+        )
+    client.api.timeout = None  # type: ignore[assignment]
+    return client
+
+
+@contextmanager
+def session(purpose: str) -> Iterator[docker.APIClient]:
+    """The engine's API, with its failures worded as `Docker could not {purpose}`."""
+    with closing(connect()) as client:
+        try:
+            yield client.api
+        except _FAILURES as error:
+            cause = error.explanation if isinstance(error, APIError) else _root_cause(error)
+            raise StackbuildError(
+                "docker-failed",
+                f"Docker could not {purpose}: {cause}",
+                "Check that the engine is running and has disk space (`docker system df`).",
+            ) from error
+
+
+def load(store: Store, image: Image, reporter: Reporter) -> str:
+    """The engine's tag for `image`, which is sent unless the engine has it."""
+    with session(f"load {image.name}") as api:
+        tag = tag_for(api, image.name, reporter)
+        if not _holds(inspect(api, tag), image):
+            with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
+                check_events(api.load_image(counted(archive_chunks(store, image, tag), advance)))
+    return tag
+
+
+def id_of(image: Image, tag: str) -> str:
+    """Returns the engine's ID of `image`, which has just been loaded as `tag`.
+
+    Every user and store on the machine shares the tags, so one may soon name another image.
+    """
+    with session(f"find {image.name}") as api:
+        details = inspect(api, tag)
+    if not (details and _holds(details, image)):
+        message = f"Docker's {tag} was replaced or removed while {image.name} was being loaded."
+        raise StackbuildError("docker-failed", message, "Run the command again.")
+    return str(details["Id"])
+
+
+def tag_for(api: docker.APIClient, name: str, reporter: Reporter) -> str:
+    """`NAME:latest`, unless that would take the tag from an image that is not a stack."""
+    holder = inspect(api, f"{name}:latest")
+    if holder is None or _is_stack(holder):
+        return f"{name}:latest"
+    reporter.warn(f"Docker's {name}:latest is not a stack, so this one is {name}:stackbuild.")
+    return f"{name}:stackbuild"
+
+
+def check_events(events: Iterable[dict[str, Any]]) -> None:
+    """The engine answers 200 before it starts, so a failure is only a line of its reply."""
+    for event in events:
+        # The containerd store even prints a failure to unpack as ordinary output.
+        printed = event.get("stream", "")
+        if "error" in event or printed.startswith("Error"):
+            raise DockerException(event.get("error", printed).strip())
+
+
+def inspect(api: docker.APIClient, tag: str) -> dict[str, Any] | None:
+    try:
+        return dict(api.inspect_image(tag))
+    except NotFound:
+        return None
+
+
+def _is_stack(details: dict[str, Any]) -> bool:
+    variables = (details.get("Config") or {}).get("Env") or ()
+    return any(f"{places.PREFIX}/bin" in variable for variable in variables)
+
+
+def _holds(details: dict[str, Any] | None, image: Image) -> bool:
+    """By content, as an ID is the config's digest in one store and the manifest's in the other."""
+    if details is None:
+        return False
+    theirs, ours = details.get("Config") or {}, image.config.get("config", {})
+    return details["RootFS"].get("Layers") == [layer.diff_id for layer in image.layers] and all(
+        (theirs.get(key) or None) == (ours.get(key) or None) for key in _RUN_SETTINGS
+    )
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The socket's own error, which three libraries have each wrapped."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return error

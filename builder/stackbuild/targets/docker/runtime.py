@@ -1,0 +1,291 @@
+"""The Docker runtime: one container for each command, removed when its last process ends."""
+
+import hashlib
+import os
+import posixpath
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from docker import APIClient
+from docker.errors import APIError
+from docker.types import LogConfig
+from docker.types import Mount as EngineMount
+
+from stackbuild.base.files import write_atomically
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.model.image import Image
+from stackbuild.runtime.console import following_size, in_foreground, is_interactive, raw_mode
+from stackbuild.runtime.gpus import (
+    ALL,
+    NONE,
+    TRIAL_SECONDS,
+    NoGpuError,
+    chosen_indexes,
+    listed_gpus,
+    machine_has_gpu,
+)
+from stackbuild.runtime.host_files import amended_files
+from stackbuild.runtime.launch import Launch, plan_launch
+from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
+from stackbuild.runtime.signals import passing_signals
+from stackbuild.store.store import Store
+from stackbuild.targets.docker.container import Container, Write, writer
+from stackbuild.targets.docker.engine import id_of, load, session
+from stackbuild.targets.docker.gpus import (
+    NO_GPUS,
+    GpuRequest,
+    explained,
+    shares_one_device,
+    ways_to_ask,
+)
+from stackbuild.targets.docker.jobs import SUPERVISOR, SUPERVISOR_INSIDE, Supervisor, holding
+
+_KILLED_BY_SIGPIPE = 128 + 13
+_SHELLS = ("bash", "dash", "fish", "sh", "zsh")
+
+Engine = Mapping[str, Any]
+"""What `docker info` says."""
+
+
+def open_docker(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Docker":
+    with store.in_use():
+        tag = load(store, image, reporter)
+    return Docker(store, image, settings, reporter, id_of(image, tag))
+
+
+@dataclass(frozen=True)
+class Docker(Runtime):
+    image_id: str
+    name = "docker"
+
+    def attach(self, request: Request) -> int:
+        tty = is_interactive()
+        # A job in the background would be stopped for reading the keyboard.
+        stdin = in_foreground() or not os.isatty(0)
+        supervisor, reader_left = Supervisor(tty=tty), threading.Event()
+        with (
+            self._started(request, supervisor, stdin=stdin, tty=tty) as container,
+            ExitStack() as attached,
+        ):
+            attached.enter_context(passing_signals(lambda number: container.kill(number.name)))
+            if tty:
+                attached.enter_context(raw_mode())
+                attached.enter_context(following_size(container.resize))
+            if stdin:
+                container.feed_stdin()
+            streams = (_until_reader_leaves(writer(n), container, reader_left) for n in (1, 2))
+            exit_code = supervisor.finish(container, *streams)
+        return _KILLED_BY_SIGPIPE if reader_left.is_set() else exit_code
+
+    def capture(self, request: Request, timeout: float | None) -> Captured:
+        if timeout is not None:
+            with self._started(request) as container:
+                return _captured(container, timeout)
+        supervisor, stdout, stderr = Supervisor(tty=False), bytearray(), bytearray()
+        with self._started(request, supervisor) as container:
+            exit_code = supervisor.finish(container, stdout.extend, stderr.extend)
+        return Captured(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+        try:
+            with self._started(request, need_gpu=True) as container:
+                return _captured(container, timeout)
+        except NoGpuError as error:
+            if machine_has_gpu():
+                raise
+            raise NoGpuError("This machine shows no NVIDIA GPU.", error.message) from None
+
+    @contextmanager
+    def _started(
+        self,
+        request: Request,
+        supervisor: Supervisor | None = None,
+        *,
+        stdin: bool = False,
+        tty: bool = False,
+        need_gpu: bool = False,
+    ) -> Iterator[Container]:
+        """Only starting a container shows whether the engine can pass a GPU to it."""
+        launch = plan_launch(request, self.image, self.stack_folder, self.settings)
+        if tty:
+            launch = replace(launch, command=(*_terminal_setup(request.command), *launch.command))
+        if supervisor:
+            launch = replace(launch, command=(*supervisor.prefix, *launch.command))
+        with session(f"run {self.image.name}") as api, ExitStack() as cleanup:
+            engine = api.info()
+            launch = replace(launch, mounts=(*self._own_files(api, engine, launch), *launch.mounts))
+            ways = [] if request.gpus == NONE else ways_to_ask(engine, request.gpus)
+            if request.gpus not in (ALL, NONE) and shares_one_device(engine):
+                chosen_indexes(request.gpus, self._count_gpus())
+            if request.gpus == NONE or (request.gpus == ALL and not need_gpu):
+                ways.append(NO_GPUS)
+            refusals = []
+            for way in ways:
+                container = self._create(api, engine, launch, way, stdin=stdin, tty=tty)
+                cleanup.callback(container.remove)
+                if launch.tmp and launch.tmp.links:
+                    container.link("/tmp", launch.tmp.links)
+                try:
+                    container.start(stdin=stdin)
+                    break
+                except APIError as error:
+                    if way is NO_GPUS:
+                        raise
+                    container.remove()
+                    refusals.append(explained(str(error.explanation)))
+            else:
+                raise refusals[0]
+            if way is NO_GPUS and refusals and machine_has_gpu():
+                self.reporter.warn(refusals[0].warning)
+            if not supervisor:
+                yield container
+                return
+            cleanup.pop_all()  # The engine removes the container when its last job ends.
+            cleanup.callback(container.detach)
+            try:
+                with holding(container, launch.holds, supervisor):
+                    yield container
+            except BaseException:
+                container.kill("SIGPIPE")  # Nobody reads the output now, so the command ends.
+                raise
+            if not supervisor.container_ended:
+                self.reporter.note(
+                    f"Background jobs go on in Docker, and `docker stop {container.id[:12]}` ends "
+                    "them. Only output that they redirect to a file is kept."
+                )
+
+    def _own_files(self, api: APIClient, engine: Engine, launch: Launch) -> list[Mount]:
+        """Returns mounts for our files, which cannot be copied into a read-only container."""
+        uid, gid, _ = container_account(engine)
+        created = api.create_container(self.image_id, entrypoint=["true"], network_disabled=True)
+        image = Container(api, created["Id"])
+        try:
+            files = amended_files(image.read, uid, gid, launch.env["HOME"])
+        finally:
+            image.remove()
+        files[SUPERVISOR_INSIDE] = SUPERVISOR.read_bytes()
+        mounts = []
+        for target in files.keys() - {mount.target for mount in launch.mounts}:
+            name = hashlib.sha256(content := files[target]).hexdigest()
+            source = self.settings.cache / "container-files" / name
+            if not (source.is_file() and source.read_bytes() == content):
+                write_atomically(source, content)
+            mounts.append(Mount(source, target))
+        return mounts
+
+    def _count_gpus(self) -> int:
+        with self._started(Request(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
+            return listed_gpus(_captured(container, TRIAL_SECONDS).stdout)
+
+    def _create(
+        self,
+        api: APIClient,
+        engine: Engine,
+        launch: Launch,
+        gpus: GpuRequest,
+        *,
+        stdin: bool,
+        tty: bool,
+    ) -> Container:
+        uid, gid, _ = container_account(engine)
+        created = api.create_container(
+            self.image_id,
+            entrypoint=list(launch.command),
+            working_dir=launch.workdir,
+            environment=launch.env | gpus.env,
+            user=f"{uid}:{gid}",
+            stdin_open=stdin,
+            tty=tty,
+            host_config=_host_config(api, engine, launch, gpus),
+        )
+        return Container(api, created["Id"])
+
+
+def _terminal_setup(command: tuple[str, ...]) -> tuple[str, ...]:
+    """What to put before `command`, so that it starts in a terminal that is set up."""
+    # The engine can set the size only after the start, when the command may have asked already.
+    columns, rows = os.get_terminal_size(1)
+    # Only a shell could resume what Ctrl-Z stops, and the user's own is out of reach.
+    suspend = "" if posixpath.basename(command[0]) in _SHELLS else "susp undef"
+    return ("/bin/sh", "-c", f'stty rows {rows} cols {columns} {suspend}; exec "$@"', "sh")
+
+
+def _until_reader_leaves(write: Write, container: Container, left: threading.Event) -> Write:
+    """Returns a `write` that stops the command once its reader has left, as in `run … | head`."""
+
+    def guarded(data: bytes) -> None:
+        try:
+            write(data)
+        except BrokenPipeError:
+            if not left.is_set():
+                left.set()
+                container.kill("SIGPIPE")
+
+    return guarded
+
+
+def _captured(container: Container, timeout: float) -> Captured:
+    stdout, stderr, expired = bytearray(), bytearray(), threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        container.kill("SIGKILL")
+
+    timer = threading.Timer(timeout, expire)
+    timer.start()
+    try:
+        exit_code = container.finish(stdout.extend, stderr.extend)
+    finally:
+        timer.cancel()
+    return Captured(
+        None if expired.is_set() else exit_code,
+        stdout.decode(errors="replace"),
+        stderr.decode(errors="replace"),
+    )
+
+
+def container_account(engine: Engine) -> tuple[int, int, list[int]]:
+    """Who to be inside, so that new files belong to the user outside."""
+    if sys.platform == "linux":
+        # These engines map the container's root to the user.
+        rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
+        if not rootless and engine.get("OperatingSystem") != "Docker Desktop":
+            return os.getuid(), os.getgid(), os.getgroups()
+    return 0, 0, []
+
+
+def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuRequest) -> Any:
+    _, _, groups = container_account(engine)
+    mounts = [
+        EngineMount(mount.target, str(mount.source), "bind", read_only=not mount.writable)
+        for mount in launch.mounts
+    ]
+    if launch.tmp:
+        mounts.append(EngineMount("/tmp", None, "volume"))  # It is on disk, and goes with the run.
+        mounts += [EngineMount(at, None, "tmpfs", read_only=True) for at in launch.tmp.read_only]
+    return api.create_host_config(
+        mounts=mounts,
+        # A file written anywhere else would be lost, so the write had better fail.
+        read_only=True,
+        group_add=groups,
+        device_requests=gpus.device_requests or None,
+        # Data loaders pass batches through /dev/shm. This is Linux's limit; Docker's is 64 MB.
+        shm_size=engine["MemTotal"] // 2,
+        # Proxies on loopback and company VPNs are often out of the bridge's reach.
+        network_mode="host" if sys.platform == "linux" else None,
+        # SELinux would otherwise keep the container out of the user's folder.
+        security_opt=["label=disable"],
+        # As process 1, the command would ignore the signals that it has no handler for.
+        init=True,
+        # So that the container goes even if stackbuild is killed.
+        auto_remove=True,
+        log_config=LogConfig(type="none"),
+    )
+
+
+_account = container_account

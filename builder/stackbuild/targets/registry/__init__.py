@@ -1,0 +1,1 @@
+"""Pushes images to an OCI registry, and pulls them from one."""

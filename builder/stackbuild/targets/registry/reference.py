@@ -1,0 +1,117 @@
+"""What a REF argument means: `HOST/REPOSITORY[:TAG][@DIGEST]`, or a name in the usual registry."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from stackbuild.base import settings_file
+from stackbuild.base.errors import InputError
+from stackbuild.model.manifest import DIGEST
+
+REGISTRY_VARIABLE = "STACKBUILD_REGISTRY"
+DEFAULT_TAG = "latest"
+
+_NAME = "{name}"
+_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_HOST = rf"({_LABEL}(\.{_LABEL})*|\[[0-9a-f:]+\])(:(?P<port>[0-9]{{1,5}}))?"
+_PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
+_TAG = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
+_REFERENCE = (
+    rf"(?P<host>(?i:{_HOST}))/(?P<repository>(?i:{_PART}(/{_PART})*))"
+    rf"(:(?P<tag>{_TAG}))?(@(?P<digest>{DIGEST}))?"
+)
+_LONGEST = 512
+_EXAMPLE = "registry.example.org/lab"
+
+
+@dataclass(frozen=True)
+class Reference:
+    host: str
+    repository: str
+    tag: str | None = None
+    digest: str | None = None
+
+    @property
+    def version(self) -> str:
+        """What the registry is asked for."""
+        return self.digest or self.tag or DEFAULT_TAG
+
+    def __str__(self) -> str:
+        return f"{self.host}/{self.repository}{'@' if self.digest else ':'}{self.version}"
+
+
+def looks_like_reference(text: str) -> bool:
+    """Whether `text` names a registry, as opposed to a stack or a file. A bare name does not."""
+    host, slash, rest = _bare(text).partition("/")
+    is_file = Path(rest).suffix.lower() in (".wsl", ".yaml", ".yml")
+    return bool(slash and _is_host(host) and not is_file)
+
+
+def configured_registry() -> str | None:
+    """A reference with `{name}` where a stack's name goes."""
+    found = settings_file.setting(REGISTRY_VARIABLE)
+    if not found or not (setting := _bare(found.value)):
+        return None
+    pattern = setting if _NAME in setting else f"{setting}/{_NAME}"
+    if not _parsed(pattern.replace(_NAME, "name")):
+        raise InputError(
+            "bad-registry",
+            f"{found.origin} is {_shown(setting)}, which is not a registry and a path in it.",
+            f"Write it like {_EXAMPLE}, or {_EXAMPLE}/stacks:{_NAME} for one repository.",
+        )
+    return pattern
+
+
+def parse_reference(text: str) -> Reference:
+    full = _bare(text)
+    host, slash, _ = full.partition("/")
+    if not (slash and _is_host(host)) and "@" not in (host if slash else ""):
+        full = _in_configured_registry(full)
+    if reference := _parsed(full):
+        return reference
+    raise InputError(
+        "bad-reference",
+        f"`{_shown(full)}` is not a reference to an image.",
+        f"Write it like {_EXAMPLE}/NAME, with :TAG or @sha256:DIGEST if you wish, and no login.",
+    )
+
+
+def _in_configured_registry(text: str) -> str:
+    pattern = configured_registry()
+    if not pattern:
+        raise InputError(
+            "no-registry",
+            f"`{_shown(text)}` names no registry, and {REGISTRY_VARIABLE} is not set.",
+            f"Write it like {_EXAMPLE}/NAME, or set {REGISTRY_VARIABLE} to the part before NAME.",
+        )
+    name = re.split("[:@]", text)[0]
+    return pattern.replace(_NAME, name.lower()) + text[len(name) :]
+
+
+def _parsed(text: str) -> Reference | None:
+    found = re.fullmatch(_REFERENCE, text, re.ASCII) if len(text) <= _LONGEST else None
+    if not found or not _is_host(found["host"]) or not 0 < int(found["port"] or 1) < 1 << 16:
+        return None
+    try:
+        urlsplit(f"//{found['host']}")
+    except ValueError:  # Brackets around what is no IPv6 address.
+        return None
+    # Repositories are lower case, while the accounts that they are named after often are not.
+    host, repository = found["host"].lower(), found["repository"].lower()
+    return Reference(host, repository, found["tag"], found["digest"])
+
+
+def _is_host(text: str) -> bool:
+    """By Docker's rule, which keeps `lab/stack` from being one."""
+    text = text.lower()
+    return bool(re.fullmatch(_HOST, text)) and (text == "localhost" or "." in text or ":" in text)
+
+
+def _bare(text: str) -> str:
+    """Without what comes along from a browser or from skopeo."""
+    return re.sub(r"^(https?|docker)://", "", text.strip()).rstrip("/")
+
+
+def _shown(text: str) -> str:
+    return re.sub(r"^.*@(?!sha256:)", "", text)[:_LONGEST]

@@ -1,0 +1,1 @@
+"""Holds what the Dockerfile and the setup scripts share."""

@@ -1,0 +1,51 @@
+"""Users' text in forms where Docker and PowerShell find no syntax of their own."""
+
+import json
+import re
+
+from stackbuild.base.errors import InputError
+
+LINE_LIMIT = 60_000
+"""Docker's parser stops at 65,535 bytes."""
+
+# One line that holds no flag, JSON array, here-document or continuation.
+_PLAIN_STEP = re.compile(r"(?!.*<<)[\w./][ -~]*(?<![\\ ])", re.ASCII)
+
+
+def quoted(name: str, value: str) -> str:
+    """`value` as the word after `ENV name=` or `ARG name=`."""
+    if re.search(r"[\r\n]", value):
+        raise InputError(
+            "env-line-break",
+            f"The value of {name} has a line break, which a Dockerfile cannot hold.",
+            "Put it on one line, or write it to a file in a `run:` step.",
+        )
+    if not re.fullmatch(r"[\w./:,=+-]+", value, re.ASCII):
+        value = '"' + re.sub(r'[\\"$]', r"\\\g<0>", value) + '"'
+    return _within_limit(value, f"The value of {name}")
+
+
+def env_instruction(variables: dict[str, str]) -> str:
+    pairs = (f"{name}={quoted(name, value)}" for name, value in variables.items())
+    return "ENV " + " \\\n    ".join(pairs)
+
+
+def run_instruction(step: str) -> str:
+    if not _PLAIN_STEP.fullmatch(step):
+        step = json.dumps(["/bin/bash", "-ec", step], ensure_ascii=False)
+    return _within_limit(f"RUN {step}", "A `run:` step")
+
+
+def powershell_string(text: str) -> str:
+    """PowerShell takes the typographic single quotes for its own as well."""
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+
+
+def _within_limit(line: str, what: str) -> str:
+    if len(line.encode()) > LINE_LIMIT:
+        raise InputError(
+            "line-too-long",
+            f"{what} is over the limit of {LINE_LIMIT:,} bytes for a line of a Dockerfile.",
+            "Shorten it, or split it up.",
+        )
+    return line

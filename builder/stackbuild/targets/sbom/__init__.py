@@ -1,0 +1,1 @@
+"""Lists an image's packages as a software bill of materials."""

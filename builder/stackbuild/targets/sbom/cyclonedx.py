@@ -1,0 +1,127 @@
+"""An image's packages as a CycloneDX document. One image always gives the same one."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+
+from stackbuild import __version__
+from stackbuild.model.image import Image
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.targets.sbom.metadata import DebianPackage, Survey
+
+Json = dict[str, Any]
+
+_DEBIAN = "12"
+
+
+def cyclonedx(image: Image, lock: Lock, found: Survey) -> Json:
+    # Docker installs Debian's packages by name, so the image says which, and the lock may not.
+    debs = {(file.name, file.version): file for file in (*lock.base, *lock.debian)}
+    packages = [
+        *(_deb(package, debs.get((package.name, package.version))) for package in found.debian),
+        *map(_conda, lock.conda),
+        *(_wheel(file, found.wheel_licences.get(file.name, ())) for file in lock.wheels),
+    ]
+    system = {"type": "operating-system", "bom-ref": "debian", "name": "debian", "version": _DEBIAN}
+    subject = {
+        "type": "container",
+        "bom-ref": image.digest,
+        "name": lock.name,
+        "version": image.digest,
+        "hashes": _hashes(image.digest.removeprefix("sha256:")),
+    }
+    document = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_OID, f"{image.digest} {__version__}").urn,
+        "version": 1,
+        "metadata": {
+            "tools": {
+                "components": [
+                    {"type": "application", "name": "stackbuild", "version": __version__}
+                ]
+            },
+            "component": subject,
+        },
+        "components": [system, *sorted(packages, key=lambda package: package["purl"])],
+    }
+    if lock.run:  # Its steps may have installed anything.
+        document["compositions"] = [{"aggregate": "incomplete", "assemblies": [image.digest]}]
+    return document
+
+
+def licence_entries(stated: Sequence[str]) -> list[Json]:
+    """CycloneDX takes either one expression, or a list of ids and names."""
+    entries: list[Json] = []
+    for text in stated:
+        try:
+            spdx = canonicalize_license_expression(text)
+        except InvalidLicenseExpression:
+            entries.append({"license": {"name": text}})
+            continue
+        if re.fullmatch(r"(?!LicenseRef-)[\w.-]+", spdx):
+            entries.append({"license": {"id": spdx}})
+        else:
+            entries.append(
+                {"expression": spdx} if len(stated) == 1 else {"license": {"name": text}}
+            )
+    return entries
+
+
+def _deb(package: DebianPackage, file: LockedFile | None) -> Json:
+    # Advisories name the source package, which scanners look for under `upstream`.
+    qualifiers = {
+        "arch": package.architecture,
+        "distro": f"debian-{_DEBIAN}",
+        "upstream": package.source,
+    }
+    return _library("deb/debian", package, qualifiers, file, package.licences)
+
+
+def _conda(file: LockedFile) -> Json:
+    kind = "conda" if file.filename.endswith(".conda") else "tar.bz2"
+    qualifiers = {
+        "build": file.filename.removesuffix(f".{kind}").rpartition("-")[2],
+        "channel": "conda-forge",
+        "subdir": file.path.rpartition("/")[0],
+        "type": kind,
+    }
+    return _library("conda", file, qualifiers, file, [file.license] if file.license else [])
+
+
+def _wheel(file: LockedFile, licences: Sequence[str]) -> Json:
+    # A wheel of the user's own is not the project of that name on PyPI.
+    is_published = file.source != "local" or (file.origin or "").startswith("sdist ")
+    qualifiers = {"file_name": file.filename if file.source != "local" else None}
+    stated = [file.license] if file.license else licences
+    return _library("pypi" if is_published else "generic", file, qualifiers, file, stated)
+
+
+def _library(
+    kind: str,
+    package: DebianPackage | LockedFile,
+    qualifiers: dict[str, Any],
+    file: LockedFile | None,
+    licences: Sequence[str],
+) -> Json:
+    name, version = (quote(part, safe=":") for part in (package.name, package.version))
+    query = "&".join(f"{k}={quote(v, safe=':')}" for k, v in sorted(qualifiers.items()) if v)
+    purl = f"pkg:{kind}/{name}@{version}?{query}".removesuffix("?")
+    component = {
+        "type": "library",
+        "bom-ref": purl,
+        "name": package.name,
+        "version": package.version,
+        "purl": purl,
+        "hashes": file and _hashes(file.sha256),
+        "licenses": licence_entries(licences),
+    }
+    return {key: value for key, value in component.items() if value}
+
+
+def _hashes(sha256: str) -> list[Json]:
+    return [{"alg": "SHA-256", "content": sha256}]

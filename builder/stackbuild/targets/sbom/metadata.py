@@ -1,0 +1,105 @@
+"""What an image's own metadata says of its Debian packages and wheels."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from debian.deb822 import Deb822
+from packaging.metadata import parse_email
+from packaging.utils import canonicalize_name
+
+from stackbuild.archives.tar import read_tar
+from stackbuild.base.progress import Reporter
+from stackbuild.model import places
+from stackbuild.model.image import Image, Layer
+from stackbuild.store.store import Store
+from stackbuild.targets.registry.layers import labelled_layers
+
+_STATUS = "/var/lib/dpkg/status"
+_DOCS = "/usr/share/doc"
+_WANTED = re.compile(
+    rf"{_STATUS}|{_DOCS}/[^/]+(/copyright)?"
+    rf"|{places.site_packages('[0-9.]+')}/[^/]+\.dist-info/METADATA"
+)
+_SIZE_LIMIT = 16 << 20
+_LONGEST_NAME = 100
+"""A longer `License` is the licence's text."""
+
+
+@dataclass(frozen=True)
+class DebianPackage:
+    name: str
+    version: str
+    architecture: str
+    source: str | None
+    licences: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Survey:
+    debian: tuple[DebianPackage, ...]
+    wheel_licences: dict[str, tuple[str, ...]]
+    """By normalised name."""
+
+
+def survey(store: Store, image: Image, reporter: Reporter) -> Survey:
+    texts: dict[str, str] = {}
+    links: dict[str, str] = {}
+    with reporter.task(f"reading {image.name}", None) as advance:
+        for layer in _worth_reading(image):
+            with store.open_layer(layer) as stream:
+                for member, content in read_tar(stream):
+                    advance(member.size)
+                    path = posixpath.normpath(posixpath.join("/", member.name))
+                    if not _WANTED.fullmatch(path) or member.size > _SIZE_LIMIT:
+                        continue
+                    if member.isfile():
+                        texts[path] = b"".join(content).decode(errors="replace")
+                    elif member.issym() or member.islnk():
+                        start = posixpath.dirname(path) if member.issym() else "/"
+                        links[path] = posixpath.normpath(posixpath.join(start, member.linkname))
+    wheels = (_wheel(text) for path, text in texts.items() if path.endswith("/METADATA"))
+    return Survey(tuple(_debian_packages(texts, links)), dict(wheels))
+
+
+def _worth_reading(image: Image) -> list[Layer]:
+    """The lock has conda's licences, which spares decoding CUDA."""
+    labels = labelled_layers(image)
+    return [x for x in image.layers if not re.search(r"^bytecode of |\(conda\)$", labels[x])]
+
+
+def _debian_packages(texts: dict[str, str], links: dict[str, str]) -> Iterator[DebianPackage]:
+    for entry in Deb822.iter_paragraphs(texts.get(_STATUS, ""), use_apt_pkg=False):
+        is_present = not entry.get("Status", "").endswith(("config-files", "not-installed"))
+        if is_present and all(key in entry for key in ("Package", "Version", "Architecture")):
+            # Packages of one source often link to one folder, or to one file.
+            folder = f"{_DOCS}/{entry['Package']}"
+            file = f"{links.get(folder, folder)}/copyright"
+            yield DebianPackage(
+                name=entry["Package"],
+                version=entry["Version"],
+                architecture=entry["Architecture"],
+                source=entry.get("Source", "").partition(" ")[0] or None,
+                licences=_debian_licences(texts.get(links.get(file, file), "")),
+            )
+
+
+def _debian_licences(text: str) -> tuple[str, ...]:
+    """Only a copyright file in Debian's machine-readable format names them."""
+    if not text.startswith("Format:"):
+        return ()
+    paragraphs = (part for part in re.split(r"\n\s*\n", text) if re.search(r"(?m)^Files:", part))
+    found = (re.search(r"(?m)^License:[ \t]*(\S.*)", paragraph) for paragraph in paragraphs)
+    return tuple(sorted({match[1].strip() for match in found if match}))
+
+
+def _wheel(text: str) -> tuple[str, tuple[str, ...]]:
+    fields, _ = parse_email(text)
+    name = canonicalize_name(fields.get("name", ""))
+    stated = (fields.get("license_expression") or fields.get("license", "")).strip()
+    is_name = stated.isprintable() and len(stated) <= _LONGEST_NAME and "://" not in stated
+    if stated and is_name and stated.upper() != "UNKNOWN":
+        return name, (stated,)
+    classes = (c for c in fields.get("classifiers", []) if c.startswith("License ::"))
+    return name, tuple(sorted({c.rpartition("::")[2].strip() for c in classes} - {"OSI Approved"}))

@@ -1,0 +1,1 @@
+"""Exports, installs, updates and runs stacks as WSL 2 distros."""

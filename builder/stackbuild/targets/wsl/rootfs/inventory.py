@@ -1,0 +1,47 @@
+"""Lists what a distro was given, so that an update can tell that from what is the user's."""
+
+import tarfile
+from collections.abc import Collection, Iterable
+
+from stackbuild.model.places import PREFIX
+from stackbuild.rootfs.entries import Entry
+from stackbuild.targets.wsl import places
+from stackbuild.targets.wsl.rootfs.entries import file
+
+
+def inventories(image_entries: Collection[Entry], stack_files: Iterable[Entry]) -> list[Entry]:
+    """Returns the files that list everything that an update replaces."""
+    by_path = {entry.path: entry for entry in image_entries}
+    entries = [
+        by_path.get(e.target, e)._replace(path=e.path) if e.kind == tarfile.LNKTYPE else e
+        for e in filter(is_updated, image_entries)
+    ]
+    inside = list(filter(is_in_prefix, entries))
+    outside = [e for e in (*entries, *stack_files) if not (is_in_prefix(e) or e.is_folder)]
+    return [
+        file(places.INVENTORY, listing(entry for entry in inside if entry.is_file)),
+        file(places.LINK_INVENTORY, listing(entry for entry in inside if not entry.is_file)),
+        file(places.OUTSIDE_INVENTORY, listing(outside, below="")),
+    ]
+
+
+def listing(entries: Iterable[Entry], below: str = PREFIX) -> str:
+    """Returns each entry's size, time and path, as `find -printf '%s %Ts %P\\0'` gives them."""
+
+    def facts(entry: Entry) -> str:
+        if entry.is_folder:
+            return "- -"
+        size = entry.size if entry.is_file else len(entry.target.encode(errors="surrogateescape"))
+        return f"{size} {entry.mtime}"
+
+    return "".join(f"{facts(e)} {e.path.removeprefix(f'{below}/')}\0" for e in entries)
+
+
+def is_in_prefix(entry: Entry) -> bool:
+    return entry.path.startswith(f"{PREFIX}/")
+
+
+def is_updated(entry: Entry) -> bool:
+    """Returns whether an update carries this entry. The rest of an image is left to apt."""
+    is_link_to_prefix = entry.target.startswith(f"{PREFIX}/")
+    return is_link_to_prefix or f"{entry.path}/".startswith(("/opt/", "/usr/local/"))

@@ -1,0 +1,95 @@
+"""A lock as setup-wsl.sh and setup-wsl.ps1. They read the Dockerfile's inputs, and a few more."""
+
+import re
+from pathlib import Path
+
+from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE
+from stackbuild.base.versions import numbers
+from stackbuild.build.finish import stack_files
+from stackbuild.compat import drivers
+from stackbuild.compat.tables import table
+from stackbuild.model import places
+from stackbuild.model.lock import Lock
+from stackbuild.net.mirrors import Mirrors
+from stackbuild.targets.docker.dockerfile import build_arguments, default_addresses
+from stackbuild.targets.rendering.folder import INPUTS, filled, is_users_own, write_files
+from stackbuild.targets.rendering.lists import download_list, downloaded
+from stackbuild.targets.wsl import exe, failures, inside
+from stackbuild.targets.wsl.places import COMPILE_COMMAND, MARKER, TEST_COMMAND
+from stackbuild.verify import probing
+
+SHELL = "setup-wsl.sh"
+POWERSHELL = "setup-wsl.ps1"
+
+_OLDEST_GLIBC = "2.17"
+"""What conda-forge builds for, unless a package asks for more."""
+
+
+def render(lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None) -> list[Path]:
+    """A script that the user has made their own stays as it is, and is not among the paths."""
+    scripts = {
+        SHELL: _shell(lock, build_arguments(lock, mirrors, index)).encode(),
+        POWERSHELL: _powershell(lock).encode("ascii"),
+    }
+    contents = {name: text for name, text in scripts.items() if not is_users_own(folder / name)}
+    contents[f"{INPUTS}/downloads.txt"] = download_list(lock).encode()
+    contents |= {f"{INPUTS}/test/{name}": text for name, text in _smoke_test(lock).items()}
+    return write_files(folder, contents)
+
+
+def _shell(lock: Lock, addresses: dict[str, str]) -> str:
+    return filled(
+        Path(__file__).with_name(f"{SHELL}.j2"),
+        lock=lock,
+        addresses=default_addresses(addresses),
+        glibc=_glibc_needed(lock),
+        download_size=sum(file.size for file in downloaded(lock)),
+        site=_below_prefix(places.site_packages(lock.python)),
+        libdevice=_below_prefix(places.LIBDEVICE),
+        lock_path=_below_prefix(places.LOCK),
+        activate=_below_prefix(places.ACTIVATE),
+        settings=[
+            _below_prefix(path)
+            for path in stack_files(lock)
+            if path not in (places.LOCK, places.ENTRYPOINT)
+        ],
+    )
+
+
+def _powershell(lock: Lock) -> str:
+    return filled(
+        Path(__file__).with_name(f"{POWERSHELL}.j2"),
+        lock=lock,
+        failures=failures.failures(),
+        windows_build=failures.WINDOWS_BUILD,
+        wsl_for_files=failures.WSL_FOR_FILES,
+        query_seconds=int(exe.QUERY_SECONDS),
+        start_seconds=int(exe.START_SECONDS),
+        driver=lock.cuda and drivers.wsl2_floor(lock.cuda).windows,
+        capability=table("drivers")["wsl2"]["capability"],
+        marker=re.escape(MARKER.lstrip("/")),
+        ending_size=ENDING_SIZE,
+        ending_zeros=len(END_OF_TAR),
+        compile_command=COMPILE_COMMAND,
+        test_command=TEST_COMMAND,
+    )
+
+
+def _smoke_test(lock: Lock) -> dict[str, bytes]:
+    """The one that a distro has."""
+    script = Path(inside.__file__).with_name("smoke.py").read_text(encoding="utf-8")
+    texts = {"smoke.py": script, **probing.standalone_files(lock)}
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def _below_prefix(path: str) -> str:
+    return path.removeprefix(f"{places.PREFIX}/")
+
+
+def _glibc_needed(lock: Lock) -> str:
+    """pip would refuse such a wheel too, but only after the whole download."""
+    needs = [_OLDEST_GLIBC]
+    for wheel in lock.wheels:
+        if minors := re.findall(r"manylinux_2_(\d+)_", wheel.filename):
+            needs.append(f"2.{min(map(int, minors))}")
+    return max(needs, key=numbers)

@@ -1,0 +1,78 @@
+"""Runs build code on Windows, in bubblewrap inside a WSL2 distro that exists for one build.
+
+A distro alone would not isolate the build, as it can reach every drive and start Windows programs.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.holds import temporary_folder
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import Settings
+from stackbuild.build.wheels.runner import WORK, run_process
+from stackbuild.build.wheels.sandbox import isolated_python
+from stackbuild.build.wheels.system import layers_of, root_tar
+from stackbuild.model import places
+from stackbuild.resolve.wheel_builder import BuildSystem
+from stackbuild.store.store import Store
+from stackbuild.targets.wsl.exe import START_SECONDS, Wsl
+from stackbuild.targets.wsl.prerequisites import usable_wsl
+from stackbuild.targets.wsl.runtime.sharing import locate
+
+_BWRAP = (f"{places.PREFIX}/bin/bwrap", "--cap-drop", "ALL")
+_ROOT = (
+    *(word for name in ("/usr", "/etc", places.PREFIX) for word in ("--ro-bind", name, name)),
+    *(word for name in ("bin", "lib", "lib64") for word in ("--symlink", f"usr/{name}", name)),
+)
+
+
+@contextmanager
+def open_wsl(
+    system: Callable[[], BuildSystem], settings: Settings, reporter: Reporter
+) -> Iterator["WslRunner"]:
+    """Imports the build system as a distro, and unregisters it afterwards."""
+    with _as_refusal():
+        wsl, _ = usable_wsl()
+    has = {file.name for file in system().conda}
+    bubblewrap = tuple(file for file in system().sandbox if file.name not in has)
+    layers = layers_of(replace(system(), conda=system().conda + bubblewrap), settings, reporter)
+    distro = f"stackbuild-builder-{uuid.uuid4().hex[:8]}"
+    with temporary_folder() as folder:
+        argv = [wsl.program, "--import", distro, str(folder / "disk"), "-", "--version", "2"]
+        try:
+            imported = wsl.feed(argv, root_tar(Store(settings), layers), START_SECONDS)
+            with _as_refusal():
+                wsl.check(imported, distro)
+            yield WslRunner(system().python, wsl, distro)
+        finally:
+            wsl.ask("--unregister", distro, seconds=START_SECONDS)
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except StackbuildError as error:
+        raise StackbuildError("no-wsl", error.message, error.hint) from None
+
+
+@dataclass(frozen=True)
+class WslRunner:
+    python: str
+    wsl: Wsl
+    distro: str
+
+    def path_of(self, work: Path) -> PurePosixPath:
+        return WORK
+
+    def run(self, arguments: Sequence[str], work: Path, log: IO[bytes], seconds: float) -> int:
+        options = isolated_python(self.python, locate(work, self.distro).path, _ROOT)
+        # WSLENV could pass some of the user's variables into the distro.
+        command = ["/usr/bin/env", "-i", *_BWRAP, *options, *arguments]
+        argv = self.wsl.argv(self.distro, command, user="root", cwd="/")
+        return run_process(argv, self.wsl.environment(), work, log, seconds)

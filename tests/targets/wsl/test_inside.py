@@ -1,0 +1,136 @@
+"""A distro unpacked by bsdtar, and entered with no profile and next to no variables."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from stackbuild.targets import wsl
+from stackbuild.targets.wsl import places
+from support.distro import IS_ROOT, Distro, exported, needs_distro, stack_of, without_framework
+from support.driver import stand_in_driver
+from support.packages import deb
+from support.probes import CUDA_11_2, FRAMEWORK, cuda_libraries
+from support.tools import needs
+
+pytestmark = [pytest.mark.real, needs_distro]
+
+
+@pytest.fixture(scope="module")
+def real(real_stack, tmp_path_factory):
+    chunks = [exported(real_stack.store, without_framework(real_stack.image))]
+    distro = Distro.install(tmp_path_factory.mktemp("real") / "root", chunks)
+    yield distro
+    shutil.rmtree(distro.root)
+
+
+@pytest.fixture(scope="module")
+def bare(debian, tmp_path_factory):
+    store, base = debian
+    image = stack_of(store, base, cuda="11.2", env={"GREETING": "it's $HOME `id`"})
+    return Distro.install(tmp_path_factory.mktemp("bare") / "root", [exported(store, image)])
+
+
+def smoke(distro, *options, **keywords):
+    done = distro.run(places.TEST_COMMAND, "--json", *options, **keywords)
+    checks = json.loads(done.stdout)["checks"]
+    return done.returncode, {check["name"]: (check["status"], check["detail"]) for check in checks}
+
+
+def test_only_missing_bytecode_is_compiled_and_python_then_uses_it(real):
+    library = real / "/opt/stack/lib/python3.8"
+    shutil.rmtree(library / "json/__pycache__")
+    (library / "json/论文 a.py").touch()
+    (library / "json/broken.py").write_text("print 1")
+    shipped = (library / "__pycache__/os.cpython-38.pyc").read_bytes()
+    assert real.output(f"{places.COMPILE_COMMAND} 2>&1", uid=0) == ""
+    assert (library / "json/__pycache__/论文 a.cpython-38.pyc").exists()
+    assert (library / "__pycache__/os.cpython-38.pyc").read_bytes() == shipped
+    assert "decoder.cpython-38.pyc matches" in real.output("python -v -c 'import json' 2>&1")
+
+
+@needs("gcc")
+def test_the_smoke_test_finds_windows_driver_and_says_when_it_cannot(real, tmp_path):
+    """Stand-ins for CUDA, the driver and the framework are mounted over the real stack."""
+    ours = shutil.copytree(real / places.OURS, tmp_path / "ours")
+    expected = json.loads((ours / "expected.json").read_bytes()) | CUDA_11_2
+    (ours / "expected.json").write_text(json.dumps(expected))
+    (ours / "probes/with_tensorflow.py").write_text(FRAMEWORK)
+    # What is installed is not in question here, and takes seconds to check.
+    (ours / "probes/system.py").write_text("from .cuda import checks")
+    for path, content in cuda_libraries(tmp_path).items():
+        (real / path).write_bytes(content)
+    driver = stand_in_driver(tmp_path / "windows", "wsl")
+    mounts = {places.OURS: ours, "/usr/lib/wsl": driver.libraries.parent}
+    # As WSL does at each start.
+    (real / "/etc/ld.so.conf.d/ld.wsl.conf").write_text(places.DRIVER)
+    real.output("ldconfig", uid=0, mounts=mounts)
+
+    code, checks = smoke(real, "--require-gpu", mounts=mounts)
+    assert (code, checks["matmul"][0], checks["gpu"][0]) == (1, "passed", "failed")
+    assert "no /dev/dxg" in checks["gpu"][1]
+
+    (driver.root / "dev/dxg").chmod(0o666)
+    mounts["/dev/dxg"] = driver.root / "dev/dxg"
+    _, checks = smoke(real, mounts=mounts)
+    assert checks["gpu driver"][0] == checks["gpu convolution"][0] == "passed"
+    assert "RTX 3060, capability 8.6" in checks["gpu driver"][1]
+
+    (ours / "expected.json").write_text(json.dumps(expected | {"cuda": "13.0"}))
+    (ours / "probes/with_tensorflow.py").write_text("import os; print('oh', flush=1); os._exit(7)")
+    _, checks = smoke(real, mounts=mounts)
+    assert checks["framework"] == ("failed", "The probe ended with 7.\nIts last output:\noh")
+    assert "too old for CUDA 13.0" in checks["gpu driver"][1]
+
+
+@needs("gcc")
+def test_cudnn_finds_the_driver_by_its_unversioned_name(bare, tmp_path):
+    (windows := tmp_path / "lib").mkdir()
+    command = ["gcc", "-shared", "-Wl,-soname,libcuda.so.1", "-xc", "/dev/null", "-o"]
+    subprocess.run([*command, windows / "libcuda.so.1"], check=True)
+    shutil.copy(windows / "libcuda.so.1", windows / "libcuda.so")
+    (bare / "/etc/ld.so.conf.d/ld.wsl.conf").write_text(places.DRIVER)
+    bare.output("ldconfig", uid=0)  # A start with no driver must not cost us the link.
+    mounts = {places.DRIVER: windows}
+    bare.output("ldconfig", uid=0, mounts=mounts)
+
+    def complaint():
+        return bare.run("env", "LD_PRELOAD=libcuda.so", "true", mounts=mounts).stderr
+
+    assert complaint() == ""
+    (bare / "/usr/lib/x86_64-linux-gnu/libcuda.so").unlink()
+    assert "cannot be preloaded" in complaint()
+
+
+def test_a_shell_has_the_recipes_variables_and_keeps_wsls_path(bare):
+    greeting, path = bare.output("""bash -lc 'echo "$GREETING"; echo "$PATH"'""").splitlines()
+    assert greeting == "it's $HOME `id`"
+    assert path.startswith(f"{places.HOME}/.local/bin:/opt/stack/bin:")
+    assert path.endswith(places.DRIVER)
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="only root can mount")
+def test_what_wsl_and_editors_call_is_there(bare):
+    mount = "mkdir /mnt/c; /bin/mount -a; /bin/mount -i -t tmpfs 'C:' /mnt/c -o ro"
+    assert bare.output(f"{mount}; grep /mnt/c /proc/mounts", uid=0).startswith("C: /mnt/c tmpfs ro")
+    assert bare.output("wget --version").startswith("GNU Wget")
+    assert bare.output("rsync --version").startswith("rsync")
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="only root can unpack a working sudo")
+def test_sudo_works_before_and_after_the_first_apt_get_install(bare):
+    package = deb("hello").write(bare / "tmp")
+    assert bare.output("sudo -n id -u; id -nu") == f"0\n{places.USER}\n"
+    said = bare.output(f"sudo -n apt-get install -y /tmp/{Path(package).name} 2>&1")
+    assert "pam-auth-update" not in said  # It would be asking about local changes.
+    assert bare.output("sudo -n dpkg --audit | grep -c 'not yet configured' || :") == "0\n"
+    assert "You are stack" in bare.output(places.FIRST_RUN, uid=0)
+
+
+@needs("shellcheck")
+def test_the_scripts_are_clean():
+    scripts = list(Path(wsl.__file__).parent.glob("inside/*.sh"))
+    assert scripts
+    subprocess.run(["shellcheck", *scripts], check=True)
