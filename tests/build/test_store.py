@@ -64,7 +64,7 @@ def test_nothing_is_collected_while_the_store_is_in_use(site, mirror, cli):
     with site.store.in_use():
         removed = cli("rm", "tiny", home=site.settings.home)
     assert removed.returncode == 0
-    assert "the space stays until `stackbuild prune`" in removed.stderr
+    assert "the space is not freed until `stackbuild prune`" in removed.stderr
     assert all(site.store.blob_path(layer.digest).exists() for layer in image.layers)
 
 

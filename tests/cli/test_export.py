@@ -63,7 +63,7 @@ def test_a_wsl_name_tells_the_format(cli, image, tmp_path):
     ("options", "complaint"),
     [
         (("-o", "a.tar"), "does not tell the format"),
-        (("-o", "a.wsl", "--format", "oci"), "for a distro"),
+        (("-o", "a.wsl", "--format", "oci"), "stands for the format wsl"),
         (("-o", "home", "--format", "oci"), "is a directory"),
         (("-o", "home/format/a.wsl"), "Cannot write"),
     ],

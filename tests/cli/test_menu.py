@@ -40,7 +40,7 @@ def test_no_heavy_module_is_loaded(command):
 def test_choose_reads_no_recipe_and_loads_nothing_for_the_network_or_the_store():
     loaded = loaded_by("choose", "tensorflow==2.7", "--gpu", "8.6")
     assert loaded & HEAVY == {"packaging", "stackbuild.compat.selection"}
-    assert not loaded & {"logging", "subprocess", "stackbuild.net", "stackbuild.image"}
+    assert not loaded & {"logging", "subprocess", "stackbuild.net", "stackbuild.store"}
 
 
 def test_the_saved_listing_is_what_the_recipes_and_the_facts_give():

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
+from stackbuild.app.choose import host_from
 from stackbuild.base.errors import InputError
-from stackbuild.cli.choose import host_from
 from stackbuild.runtime import detect
 
 needs_sh = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")

@@ -6,7 +6,8 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from rattler import Channel
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.net.mirrors import Mirrors, redact, require_trusted
+from stackbuild.base.masking import redact
+from stackbuild.net.mirrors import Mirrors, require_trusted
 
 A, B = "https://a.example.org", "https://b.example.org"
 STAMP = "20200712T101637Z"

@@ -6,24 +6,23 @@ from types import SimpleNamespace
 import pytest
 
 from stackbuild.app.runtimes import candidates, open_runtime
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image
 from stackbuild.runtime.bubblewrap import working_command
 from stackbuild.runtime.sharing import workdir_for
-from stackbuild.store.store import Store
 from support.running import runtime_or_skip
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def failure_to_open(name, folder):
-    settings = Settings(folder, folder / "cache")
-    store = Store(settings)
-    store.lock_of = lambda image: None
+    workspace = Workspace(Settings(folder, folder / "cache"), Reporter())
+    workspace.store.lock_of = lambda image: None
     with pytest.raises(StackbuildError) as caught:
-        open_runtime(name, store, Image("mine", "", "", {}, ()), settings, Reporter())
+        open_runtime(workspace, name, Image("mine", "", "", {}, ()))
     return caught.value
 
 

@@ -38,10 +38,9 @@ def refuse(tmp_path, monkeypatch):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
     monkeypatch.setattr(bubblewrap, "KERNEL_SETTINGS", tmp_path)
-    monkeypatch.setattr(bubblewrap, "APPARMOR_PROFILES", tmp_path, raising=False)
-    for module in ("embedded", "sandbox"):
-        target = f"stackbuild.runtime.{module}.sandbox_folder"
-        monkeypatch.setattr(target, lambda *_: tmp_path, raising=False)
+    monkeypatch.setattr(bubblewrap, "APPARMOR_PROFILES", tmp_path)
+    for module in ("build.bubblewrap", "app.build"):
+        monkeypatch.setattr(f"stackbuild.{module}.sandbox_folder", lambda *_: tmp_path)
 
     def refuse(complaint):
         (tmp_path / "bin").mkdir()

@@ -15,15 +15,16 @@ import psutil
 import pytest
 import requests
 
+from stackbuild.app.run import open_stack
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.cli.work import open_stack
 from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl.distros import Distro, remember
-from stackbuild.targets.wsl.runtime import open_distro
+from stackbuild.targets.wsl.runtime.opening import open_distro
 from support.distro import exported, without_framework
 from support.wsl import Windows, needs_stand_in
 
@@ -42,9 +43,11 @@ mount -t tmpfs none /mnt; mkdir /mnt/wsl; mount --bind "$2" /mnt/wsl
 shift 2; exec "$@"
 """
 OPEN = """
-from stackbuild.cli.work import *
+from pathlib import Path
+from stackbuild.app.run import RunOptions, prepare_run
+from stackbuild.cli.terminal import open_workspace
 from stackbuild.runtime.protocol import Request
-runtime = open_work("small", (), runtime="wsl", gpus=None, volumes=(), variables=()).runtime
+runtime, _ = prepare_run(open_workspace(), "small", (), RunOptions("wsl"))
 """
 
 
@@ -231,16 +234,16 @@ def test_a_distro_is_checked_against_the_lock_when_the_store_lacks_its_image(
     monkeypatch.setenv("PATH", windows.env["PATH"])
     recipe = read_recipe(script(folder / "small.yaml", "extends: tf-2.8-cpu\n"))
     store = Store(settings)
-    opened = open_distro("small", store, settings, Reporter())
+    opened = open_distro("small", store, Reporter())
     held = replace(opened.lock(), name="small", recipe_fingerprint=recipe.fingerprint())
     opened = replace(opened, installed_lock=held)
-    monkeypatch.setattr("stackbuild.targets.wsl.runtime.open_distro", lambda *_: opened)
+    monkeypatch.setattr("stackbuild.app.distros.open_distro", lambda *_: opened)
 
     write_lock(recipe.lock_path, held)
-    assert open_stack(str(recipe.path), "wsl", store, settings, Reporter()) is opened
+    assert open_stack(Workspace(settings, Reporter()), str(recipe.path), "wsl") is opened
     write_lock(recipe.lock_path, replace(held, wheels=held.wheels[1:]))
     with pytest.raises(StackbuildError, match="holds another build"):
-        open_stack(str(recipe.path), "wsl", store, settings, Reporter())
+        open_stack(Workspace(settings, Reporter()), str(recipe.path), "wsl")
 
 
 def test_a_record_leads_to_a_distro_and_proves_nothing(run, settings):

@@ -12,7 +12,6 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import load_settings
 from stackbuild.build.assemble import Assembler
-from stackbuild.build.bubblewrap import sandbox_key
 from stackbuild.cli import main
 from stackbuild.editors.kernel import kernel_key
 from stackbuild.editors.lab import lab_key
@@ -110,7 +109,10 @@ def test_prune_frees_what_is_cheap_and_all_frees_the_rest(store, build, ask):
     )
     lasting = put(
         home,
-        *(f"stacks/mine/kernels/{kernel_key(lock)}/file", f"sandboxes/{sandbox_key(lock)}/file"),
+        *(
+            f"stacks/mine/kernels/{kernel_key(lock)}/file",
+            f"sandboxes/{store.sandbox_path(lock).name}/file",
+        ),
         *("stacks/mine/home/thesis", f"stacks/gone/home/{SCRATCH}", "locks/mine.lock.json"),
         *("distros/mine.json", "jupyter/notes/week-1", "layers/conv.py", "cache/downloads/a.zip"),
     )
@@ -147,7 +149,7 @@ def test_what_runs_or_is_open_in_an_editor_stays_unpacked(store, build, ask):
 
 def test_what_a_runtime_has_mounted_stays_until_it_is_let_go(store, build, ask):
     image, settings = build("mine"), load_settings()
-    docker = Docker(store, image, settings, Reporter(), image_id="never started")
+    docker = Docker(store, image, Reporter(), image_id="never started")
     lab = docker.side_folder(f"jupyter/{KEY}", lambda: None, "/lab")
     request = Request(("true",), mounts=(lab,), gpus="all")
     launch = plan_launch(request, image, docker.stack_folder, settings)

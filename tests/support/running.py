@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from stackbuild.app.runtimes import open_runtime
+from stackbuild.app.workspace import Workspace
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
@@ -36,7 +37,7 @@ def without_runtimes(folder):
 
 def runtime_or_skip(name, stack, image=None):
     try:
-        return open_runtime(name, stack.store, image or stack.image, stack.settings, Reporter())
+        return open_runtime(Workspace(stack.settings, Reporter()), name, image or stack.image)
     except StackbuildError as error:
         if error.code != "no-runtime":
             raise

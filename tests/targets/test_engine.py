@@ -5,7 +5,6 @@ from docker.errors import DockerException
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.targets.archive.writer import archive_chunks
 from stackbuild.targets.docker.engine import check_events, connect, id_of, load
 from stackbuild.targets.docker.runtime import open_docker
@@ -42,7 +41,7 @@ def test_a_rebuilt_stack_takes_over_its_tag(client, name, store, tiny_image):
 
 def test_an_open_runtime_keeps_its_image_when_the_tag_moves(client, name, store, tiny_image):
     ours = tiny_image(name, "ours")
-    runtime = open_docker(store, ours, Settings(store.home, store.home / "cache"), Heard())
+    runtime = open_docker(store, ours, Heard())
     tag = load(store, tiny_image(name, "another user's"), Heard())
     started = client.images.get(runtime.image_id)
     assert started.attrs["RootFS"]["Layers"] == ours.config["rootfs"]["diff_ids"]

@@ -8,17 +8,18 @@ from unittest.mock import Mock
 
 import pytest
 
+from stackbuild.app import test as testing
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
-from stackbuild.cli import audit as audit_command
-from stackbuild.cli import build as build_command
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.model.check import Check
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.roots import root_of
 from stackbuild.store.store import Store
+from stackbuild.verify.audit import summary
 from stackbuild.verify.audit.report import audit_image, audit_path
 from support.binaries import fatbin, library, needs_gcc
 from support.locks import lock_of
@@ -282,14 +283,14 @@ def test_build_fails_on_a_missing_library_and_only_warns_of_the_gpu(assemble, st
     torch = wheel("torch", files={TORCH: library(gpu=fatbin("60 70", "70"))})
 
     found = audit_image(store, assemble(torch, cuda="11.1"), reporter)
-    audit_command.warn_of_own_gpu(found, reporter)
-    check = audit_command.audit_check(found)
+    summary.warn_of_own_gpu(found, reporter)
+    check = summary.audit_check(found)
     assert check.status == "passed"
     assert "runs natively on Pascal (6.0) to Turing (7.5)" in check.detail
     assert "GTX 980 cannot run it" in warnings[0]
 
     image = assemble(torch, cuda="11.1", libraries=("libcufft.so.10",))
-    check = audit_command.audit_check(audit_image(store, image, reporter))
+    check = summary.audit_check(audit_image(store, image, reporter))
     assert (check.status, check.detail.split(":")[0]) == ("failed", "libcufft.so.10 is missing")
 
 
@@ -303,13 +304,13 @@ def test_build_reads_the_binaries_once_and_warns_once(assemble, store, monkeypat
     runtime = Mock(image=image, lock=lambda: store.lock_of(image))
     runtime.gpu_problem.return_value = None if driver_answers else "There is no device."
     reads = Mock(wraps=audit_image)
-    monkeypatch.setattr("stackbuild.verify.audit.report.audit_image", reads)
-    monkeypatch.setattr("stackbuild.app.runtimes.open_runtime", lambda *_: runtime)
+    monkeypatch.setattr("stackbuild.app.test.audit_image", reads)
+    monkeypatch.setattr("stackbuild.app.test.open_runtime", lambda *_: runtime)
     monkeypatch.setattr("stackbuild.verify.probing.Prober.run", lambda *_, **__: [answer])
     host = Host((Gpu("GTX 980", "5.2"),))
     monkeypatch.setattr("stackbuild.runtime.detect.detect_host", lambda: host)
 
-    build_command._check_build(image, None, store, None, reporter)
+    testing.test_new_image(Workspace(store.settings, reporter), image, None)
     assert reads.call_count == 1
     assert ["GTX 980" in warning for warning in warnings] == [True]
 
@@ -318,9 +319,9 @@ def test_build_reads_the_binaries_once_and_warns_once(assemble, store, monkeypat
 def test_build_on_windows_leaves_the_test_to_wsl_install(assemble, store, tmp_path, monkeypatch):
     monkeypatch.setattr("stackbuild.app.runtimes.sys", Mock(platform="win32"))
     monkeypatch.setenv("PATH", Windows(tmp_path / "windows").env["PATH"])
-    image, settings = assemble(wheel("torch")), Settings(store.home, store.home / "cache")
-    audit, smoke = build_command._check_build(image, None, store, settings, Reporter())
-    assert (audit.status, smoke.status) == ("passed", "skipped")
+    image, workspace = assemble(wheel("torch")), Workspace(store.settings, Reporter())
+    (audit, smoke), tested = testing.test_new_image(workspace, image, None)
+    assert (audit.status, smoke.status, tested) == ("passed", "skipped", False)
     assert smoke.detail.endswith(f"`stackbuild wsl install {image.name}`.")
 
 

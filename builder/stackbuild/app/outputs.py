@@ -1,12 +1,16 @@
-"""Keeps an output option such as `-o` from replacing a file that is not an earlier output."""
+"""Writes the files that options such as `-o` name, and replaces only an earlier output."""
 
+import errno
+import os
 import re
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from stackbuild.base.errors import InputError
-from stackbuild.base.files import is_file
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.files import is_file, move_into_place, scratch
+from stackbuild.base.units import in_bytes
 
 Kind = Literal["exported stack", "SBOM", "JUnit report", "recipe"]
 
@@ -44,6 +48,29 @@ def check_replaceable_folder(folder: Path, marker: str) -> None:
             f"{folder} holds files that stackbuild did not write, so it was left as it is.",
             "Choose another output folder, or rename that one.",
         )
+
+
+def write_output(path: Path, chunks: Iterable[bytes], expected_size: int) -> int:
+    """Writes a file that appears whole or not at all, and returns its size."""
+    target = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():
+        raise InputError("unwritable", f"{path} is not an ordinary file.", "Give -o a file's name.")
+    try:
+        with scratch(target.parent) as draft:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+                size = file.tell()
+            move_into_place(draft, target)
+    except OSError as error:
+        if error.filename and not target.is_relative_to(Path(error.filename).parent):
+            raise  # It came from reading the store.
+        if error.errno in (errno.ENOSPC, errno.EFBIG):
+            message = f"There is no room for {path}, which takes about {in_bytes(expected_size)}."
+            hint = "Free some space, or choose another disk. FAT32 holds no file over 4 GB."
+            raise StackbuildError("disk-full", message, hint) from None
+        message = f"Cannot write {path}: {error.strerror}."
+        raise InputError("unwritable", message, "Give -o another path.") from None
+    return size
 
 
 def _decompressed(head: bytes) -> bytes:

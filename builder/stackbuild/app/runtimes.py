@@ -1,17 +1,19 @@
-"""Picks the first runtime that works on this machine."""
+"""Picks the first runtime that works on this machine.
+
+Each runtime is imported late: the Docker SDK takes longer to load than the sandbox takes to start.
+"""
 
 import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
+from stackbuild.build.bubblewrap import working_bwrap
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.runtime.bubblewrap import ForbiddenError
 from stackbuild.runtime.protocol import Runtime
-from stackbuild.store.store import Store
 
 RUNTIMES = ("sandbox", "docker", "wsl")
 
@@ -23,7 +25,7 @@ class BlockedError(StackbuildError):
 
 
 def candidates(name: str | None) -> tuple[str, ...]:
-    """The runtimes to try, in order."""
+    """Returns the runtimes to try, in order: the named one, or else those of this system."""
     if name not in (None, *RUNTIMES):
         raise InputError(
             "unknown-runtime", f"There is no runtime '{name}'.", "Use sandbox, docker or wsl."
@@ -33,29 +35,39 @@ def candidates(name: str | None) -> tuple[str, ...]:
     return ("wsl", "docker") if sys.platform == "win32" else ("sandbox", "docker")
 
 
-def open_runtime(
-    name: str | None, store: Store, image: Image, settings: Settings, reporter: Reporter
-) -> Runtime:
-    """The named runtime, or with no name the first of this system's that starts."""
-    opened, refusals = _first_that_works(
-        name, image.name, lambda candidate: _open(candidate, store, image, settings, reporter)
-    )
+def open_runtime(workspace: Workspace, name: str | None, image: Image) -> Runtime:
+    """Opens the image in the named runtime, or else in the first of this system's that starts."""
+    store, reporter = workspace.store, workspace.reporter
+
+    def attempt(candidate: str) -> Runtime:
+        if candidate == "sandbox":
+            from stackbuild.runtime.sandbox import open_sandbox
+
+            bwrap = working_bwrap(store, store.lock_of(image), reporter)
+            return open_sandbox(store, image, reporter, bwrap)
+        if candidate == "wsl":
+            from stackbuild.targets.wsl.runtime.opening import open_wsl
+
+            return open_wsl(store, image, reporter)
+        from stackbuild.targets.docker.runtime import open_docker
+
+        return open_docker(store, image, reporter)
+
+    opened, refusals = _first_that_works(name, image.name, attempt)
     for refused, why in refusals.items():
-        if refused == "wsl" or isinstance(why, ForbiddenError):  # These the user can cure.
+        if refused == "wsl" or isinstance(why, ForbiddenError):  # The user can fix these.
             reporter.note(
                 f"Using Docker. {why.message} {why.hint}\n`--runtime docker` hides this note."
             )
     return opened
 
 
-def require_runtime(store: Store, lock: Lock, settings: Settings, reporter: Reporter) -> None:
+def require_runtime(workspace: Workspace, lock: Lock) -> None:
     """Raises `no-runtime` unless the sandbox or Docker works. This needs no image."""
 
     def attempt(candidate: str) -> None:
         if candidate == "sandbox":
-            from stackbuild.build.bubblewrap import working_bwrap
-
-            working_bwrap(store, lock, settings, reporter)
+            working_bwrap(workspace.store, lock, workspace.reporter)
         else:
             from stackbuild.targets.docker.engine import connect
 
@@ -67,13 +79,13 @@ def require_runtime(store: Store, lock: Lock, settings: Settings, reporter: Repo
 def _first_that_works(
     name: str | None, stack: str, attempt: Callable[[str], _Result]
 ) -> tuple[_Result, dict[str, StackbuildError]]:
-    """Returns the result of the first attempt that succeeds, and the refusals before it."""
+    """Returns the result of the first attempt that succeeds, and the errors of those before it."""
     refusals: dict[str, StackbuildError] = {}
     for candidate in candidates(name):
         try:
             return attempt(candidate), refusals
         except StackbuildError as error:
-            # Any other error, such as a damaged image, is not cured by another runtime.
+            # Another runtime would not help with any other error, such as a damaged image.
             if error.code != f"no-{candidate}":
                 raise
             refusals[candidate] = error
@@ -84,18 +96,3 @@ def _first_that_works(
         f"Cannot run {stack} on this machine.{reasons}",
         "\n".join(f"For {runtime}: {error.hint}" for runtime, error in refusals.items()),
     )
-
-
-def _open(name: str, store: Store, image: Image, settings: Settings, reporter: Reporter) -> Runtime:
-    # Imported late: the Docker SDK alone takes longer to load than the sandbox takes to start.
-    if name == "sandbox":
-        from stackbuild.runtime.sandbox import open_sandbox
-
-        return open_sandbox(store, image, settings, reporter)
-    if name == "wsl":
-        from stackbuild.targets.wsl.runtime import open_wsl
-
-        return open_wsl(store, image, settings, reporter)
-    from stackbuild.targets.docker.runtime import open_docker
-
-    return open_docker(store, image, settings, reporter)

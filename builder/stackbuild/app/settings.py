@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.masking import mask_in_messages, masked
+from stackbuild.base.masking import mask_in_messages, masked, redact
 from stackbuild.base.settings_file import KEYS, Setting, setting, variable_of
 from stackbuild.compat.torch_index import torch_index
 from stackbuild.net import proxy as link
@@ -17,7 +17,6 @@ from stackbuild.net.mirrors import (
     VARIABLES,
     Mirrors,
     load_mirrors,
-    redact,
 )
 
 _DEFAULT = "the default"

@@ -1,114 +1,33 @@
-"""What a STACK argument means: a recipe's path, a catalogue name, or an image's name."""
+"""Finds the image that a STACK argument means: a recipe's path, or a catalogue or image name.
 
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+The modules that read recipes are imported late, because `run NAME` seldom needs them.
+"""
+
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
-from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image
-from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.recipe import Recipe
+from stackbuild.recipe.catalogue import locate, unknown_stack
 from stackbuild.store.owners import Owner, owner_of, owners_of_stack
 from stackbuild.store.store import Store
 
-if TYPE_CHECKING:
-    from stackbuild.model.recipe import Recipe
-    from stackbuild.net.downloads import Downloads
 
+def built_image(stack: str, store: Store, *, exact_name: bool = False) -> Image:
+    """Returns the image that STACK means. Raises if it is not built, or is out of date.
 
-@dataclass(frozen=True)
-class Locked:
-    """A lock, and what building it needs besides."""
-
-    lock: Lock
-    index: str | None
-    wheels_folder: Path
-    recipe: str | None
-    """As an image carries it."""
-    lenders: tuple[Image, ...]
-    """The stored images that STACK or an `extends` names."""
-    image: Image | None = None
-    """The one that STACK names, if it has this lock."""
-    project: "Recipe | None" = None
-    """The recipe that was read, unless the lock came from `image`."""
-
-    @property
-    def files(self) -> list[LockedFile]:
-        """All that building and testing need, the longest first."""
-        distinct = {file.sha256: file for file in (*self.lock.packages, *self.lock.sandbox)}
-        return sorted(distinct.values(), key=lambda file: -file.size)
-
-
-def downloads_for(
-    locked: Locked, brought: Sequence[Path], settings: Settings, reporter: Reporter
-) -> "Downloads":
-    """With whatever `brought` holds of the stack already in the cache."""
-    from stackbuild.net.downloads import Downloads
-    from stackbuild.net.local_files import take_brought
-    from stackbuild.net.mirrors import load_mirrors
-
-    downloads = Downloads(
-        settings,
-        load_mirrors(),
-        reporter,
-        index=locked.index,
-        wheels_folder=locked.wheels_folder,
-        debian_snapshot=locked.lock.debian_snapshot,
-    )
-    take_brought(brought, locked.files, downloads, reporter)
-    return downloads
-
-
-def recipe_of(stack: str, store: Store) -> "Recipe":
-    from stackbuild.recipe.read import find_recipe
-
-    return find_recipe(stack, partial(_parent_in, store))
-
-
-def lenders_to(recipe: "Recipe", store: Store) -> tuple[Image, ...]:
-    images = (store.get(parent.image) for parent in recipe.ancestors() if parent.image)
-    return tuple(_current(image, None, store) for image in images)
-
-
-def locked_stack(stack: str, settings: Settings, reporter: Reporter) -> Locked:
-    from stackbuild.build.reuse import Lenders
-    from stackbuild.recipe.carried import recipe_to_json
-    from stackbuild.recipe.catalogue import locate
-    from stackbuild.resolve.current import is_locked, lock_if_needed, with_writable_lock
-    from stackbuild.store.naming import follow
-
-    store = Store(settings)
-    stack = recipe_behind(stack, store)
-    if not locate(stack, Path()):
-        return _locked_image(built_image(stack, store, reporter), store)
-    project = recipe_of(stack, store)
-    follow(project, store)
-    recipe = with_writable_lock(project, settings)
-    lenders = lenders_to(recipe, store)
-    with nullcontext() if is_locked(recipe) else store.in_use():  # Locking uses the caches.
-        lock = lock_if_needed(recipe, settings, reporter, Lenders(store, lenders, reporter).read)
-    index, carried = recipe.index or _own_index(lock), recipe_to_json(recipe, lock)
-    locked = Locked(lock, index, recipe.wheels_folder, carried, lenders, project=project)
-    # A pulled image may have the catalogue's name. One that merely shares a file's has no say.
-    if not is_file(stack) and (image := _usable(store, recipe.name)):
-        is_same = store.lock_of(image) == lock
-        return replace(locked, lenders=(image,), image=image if is_same else None)
-    return locked
-
-
-def recipe_behind(stack: str, store: Store) -> str:
-    """Returns the recipe's path if STACK is the name of a project's image, and otherwise STACK."""
-    if is_file(stack):
-        return stack
-    _refuse_if_ambiguous(stack.lower(), store)
-    path = _recipe_file(stack.lower(), store)
-    owner = path and owner_of(store, stack.lower())
-    return str(path) if owner and recipe_of(str(path), store).name == owner.stack else stack
+    With `exact_name`, a name means its image even in the folder of another stack of that name.
+    """
+    if not is_file(stack):
+        if not exact_name:
+            _refuse_if_ambiguous(stack.lower(), store)
+        return require_current(store.get(stored_name(stack, store)), store)
+    recipe = _load_recipe(stack, store)
+    if image := store.find(_image_name_of(recipe, store)):
+        return require_current(image, store, recipe)
+    raise _not_built(stack, store)
 
 
 def image_name(stack: str, store: Store) -> str:
@@ -117,7 +36,7 @@ def image_name(stack: str, store: Store) -> str:
         return stack if stack in store.names() else stack.lower()
     from stackbuild.store.naming import name_for
 
-    return name_for(recipe_of(stack, store), store)
+    return name_for(_load_recipe(stack, store), store)
 
 
 def stored_name(stack: str, store: Store) -> str:
@@ -135,27 +54,20 @@ def stored_name(stack: str, store: Store) -> str:
     raise _not_built(stack, store)
 
 
-def built_image(stack: str, store: Store, reporter: Reporter, *, is_exact: bool = False) -> Image:
-    """Returns the image that STACK means. Raises if it is not built, or is out of date.
-
-    With `is_exact`, a name means its image even in the folder of another stack of that name.
-    """
-    if not is_file(stack):
-        if not is_exact:
-            _refuse_if_ambiguous(stack.lower(), store)
-        return _current(store.get(stored_name(stack, store)), None, store)
-    from stackbuild.store.naming import follow
-
-    recipe = recipe_of(stack, store)
-    if image := store.find(follow(recipe, store)):
-        return _current(image, recipe, store)
-    raise _not_built(stack, store)
+def recipe_behind(stack: str, store: Store) -> str:
+    """Returns the recipe's path if STACK is the name of a project's image, and otherwise STACK."""
+    if is_file(stack):
+        return stack
+    _refuse_if_ambiguous(stack.lower(), store)
+    path = _recipe_file(stack.lower(), store)
+    owner = path and owner_of(store, stack.lower())
+    return str(path) if owner and _load_recipe(str(path), store).name == owner.stack else stack
 
 
-def _current(image: Image, recipe: "Recipe | None", store: Store) -> Image:
-    """Returns the image if it is up to date. Only this decides what happens to one that is not."""
+def require_current(image: Image, store: Store, recipe: Recipe | None = None) -> Image:
+    """Returns the image, or raises if its recipe, lock or local code changed after its build."""
     path = recipe.path if recipe else _recipe_file(image.name, store)
-    if not (changed := _change_since(image, path, recipe, store)):
+    if not (changed := _what_changed(image, path, recipe, store)):
         return image
     raise StackbuildError(
         "image-stale",
@@ -164,16 +76,16 @@ def _current(image: Image, recipe: "Recipe | None", store: Store) -> Image:
     )
 
 
-def _change_since(
-    image: Image, path: Path | None, recipe: "Recipe | None", store: Store
+def _what_changed(
+    image: Image, path: Path | None, recipe: Recipe | None, store: Store
 ) -> str | None:
     owner = owner_of(store, image.name) or Owner(image.name, "")
-    if not path:  # So an upgrade of stackbuild, with its new locks, leaves catalogue images usable.
+    if not path:  # A catalogue image stays usable when a new stackbuild brings new locks.
         return f"The lock of {image.name}" if owner.superseded == image.digest else None
     from stackbuild.store.outdated import change_since
 
     try:
-        recipe = recipe or recipe_of(str(path), store)
+        recipe = recipe or _load_recipe(str(path), store)
     except InputError as error:
         return None if error.code == "unknown-stack" else str(path)  # Its parent image was removed.
     if recipe.name != owner.stack:  # The file is now another stack's recipe.
@@ -186,23 +98,26 @@ def _recipe_file(name: str, store: Store) -> Path | None:
     owner = owner_of(store, name)
     if owner and not owner.recipe:
         return None
-    if owner and owner.received and (image := _usable(store, name)) and owner.has_received(image):
+    if (
+        owner
+        and owner.received
+        and any(x.name == name for x in filter(owner.has_received, store.images()))
+    ):
         return None
     if owner and owner.recipe_file:
         return owner.recipe_file
-    # The project may have moved here, or have been built by an earlier release.
-    if recipe := _recipe_here(Path(owner.recipe).name if owner and owner.recipe else name, store):
-        from stackbuild.store.naming import follow
-
-        if name in store.names() and follow(recipe, store) == name:
-            return owner.recipe_file if (owner := owner_of(store, name)) else None
+    # The project may have moved here, or the store may have no record of its owner.
+    recipe = _recipe_here(Path(owner.recipe).name if owner and owner.recipe else name, store)
+    if recipe and name in store.names() and _image_name_of(recipe, store) == name:
+        return owner.recipe_file if (owner := owner_of(store, name)) else None
     return None
 
 
-def _recipe_here(name: str, store: Store) -> "Recipe | None":
+def _recipe_here(name: str, store: Store) -> Recipe | None:
+    """Returns the recipe of that name in the current folder, if there is one."""
     for path in filter(is_file, (name, f"{name}.yaml", f"{name}.yml")):
         with suppress(InputError):
-            return recipe_of(path, store)
+            return _load_recipe(path, store)
     return None
 
 
@@ -227,60 +142,19 @@ def _as_typed(path: Path) -> str:
 
 
 def _not_built(stack: str, store: Store) -> StackbuildError:
-    from stackbuild.recipe.catalogue import locate, unknown_stack
-
     if locate(stack, Path()):
         hint = f"Build it with `stackbuild build {stack}`."
         return StackbuildError("not-built", f"{stack} is not built yet.", hint)
     return unknown_stack(stack, store.names())
 
 
-def _own_index(lock: Lock) -> str | None:
-    """Returns the framework's own index, if the lock takes the framework from one."""
-    wheel = next((x for x in lock.wheels if x.name == lock.distribution), None)
-    if not wheel or wheel.source != "index":
-        return None
-    from stackbuild.compat.selection import index_of_wheel
+def _load_recipe(stack: str, store: Store) -> Recipe:
+    from stackbuild.app.recipes import load_recipe
 
-    return index_of_wheel(wheel.name, wheel.version)
+    return load_recipe(stack, store)
 
 
-def _usable(store: Store, name: str) -> Image | None:
-    """A damaged image counts as none, since building is how it is mended."""
-    with suppress(StackbuildError):
-        if (image := store.find(name)) and store.lock_of(image):
-            return image if all(store.blob_path(x.digest).exists() for x in image.layers) else None
-    return None
+def _image_name_of(recipe: Recipe, store: Store) -> str:
+    from stackbuild.store.naming import follow
 
-
-def _locked_image(image: Image, store: Store) -> Locked:
-    from stackbuild.recipe.carried import read_carried
-    from stackbuild.store.carried import carried_by
-
-    carried = carried_by(store, image)
-    lock = carried.lock
-    if not carried.recipe.exists():
-        return Locked(lock, _own_index(lock), Path(f"{lock.name}.wheels"), None, (image,), image)
-    index = read_carried(carried.recipe, lock, image.name).index or _own_index(lock)
-    text = carried.recipe.read_text(encoding="utf-8")
-    return Locked(lock, index, carried.wheels_folder, text, (image,), image)
-
-
-def _parent_in(store: Store, name: str, catalogued: "Recipe | None") -> "Recipe | None":
-    from stackbuild.recipe.carried import read_carried
-    from stackbuild.store.carried import carried_by
-
-    if not (image := _usable(store, name)):
-        return None
-    carried = carried_by(store, image)
-    if catalogued:
-        # The catalogue gives the meaning, so that a fingerprint does not depend on the store.
-        is_same = catalogued.fingerprint() == carried.lock.recipe_fingerprint
-        return replace(catalogued, image=name, path=carried.recipe if is_same else catalogued.path)
-    if not carried.recipe.exists():
-        raise InputError(
-            "no-recipe",
-            f"The image {name} carries no recipe, as an earlier stackbuild built it.",
-            "Build it again from its recipe, or extend that recipe's file.",
-        )
-    return read_carried(carried.recipe, carried.lock, name)
+    return follow(recipe, store)

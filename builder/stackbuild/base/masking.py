@@ -15,8 +15,17 @@ _COMMON_WORD = re.compile(
     re.IGNORECASE,
 )
 _ADDRESS = re.compile(r"(://(?:[^\s/]*@)?)([^\s/]+)(/[^\s?#]*)")
+# The first branch is for a password with a bare slash in it.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@\[]*:(?!\d+/)[^\s@]*/[^\s@]*|[^\s/]*)@")
+_CONDA_TOKEN = re.compile(r"(://[^\s/]+(?:/conda)?)/t/[^\s/]+")
+_QUERY = re.compile(r"(://[^\s?]+)\?[^\s'\"`)]*[^\s'\"`).,:;]")
 _UNMISTAKABLE_LENGTH = 16
 _private_parts: set[tuple[str, str]] = set()
+
+
+def redact(text: str) -> str:
+    """`text` with no user, password, conda token or query left in its URLs."""
+    return _QUERY.sub(r"\1", _CONDA_TOKEN.sub(r"\1", _USERINFO.sub("", text)))
 
 
 def may_hold_token(address: str) -> bool:

@@ -1,13 +1,11 @@
 """Finds a bubblewrap that runs on the host: the one that a lock names, or the system's."""
 
-import hashlib
 import platform
 from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
 from stackbuild.rootfs.roots import extract
@@ -15,9 +13,7 @@ from stackbuild.runtime.bubblewrap import first_working, working_command
 from stackbuild.store.store import Store
 
 
-def working_bwrap(
-    store: Store, lock: Lock, settings: Settings, reporter: Reporter
-) -> tuple[str, ...]:
+def working_bwrap(store: Store, lock: Lock, reporter: Reporter) -> tuple[str, ...]:
     """Returns a bubblewrap command that starts here, or raises `no-sandbox` with the reason."""
     if not HOST_RUNS_STACKS:
         raise StackbuildError(
@@ -28,7 +24,7 @@ def working_bwrap(
 
     def from_lock() -> tuple[str, ...]:
         try:
-            folder = sandbox_folder(store, lock, settings, reporter)
+            folder = sandbox_folder(store, lock, reporter)
         except StackbuildError as error:
             message = f"Cannot get bubblewrap. {error.message}"
             raise StackbuildError("no-sandbox", message, error.hint) from None
@@ -37,7 +33,7 @@ def working_bwrap(
     return first_working(from_lock)
 
 
-def sandbox_folder(store: Store, lock: Lock, settings: Settings, reporter: Reporter) -> Path:
+def sandbox_folder(store: Store, lock: Lock, reporter: Reporter) -> Path:
     """Holds `bin/bwrap` and `lib/`."""
 
     def install(folder: Path) -> None:
@@ -46,11 +42,7 @@ def sandbox_folder(store: Store, lock: Lock, settings: Settings, reporter: Repor
         from stackbuild.net.downloads import Downloads
         from stackbuild.net.mirrors import load_mirrors
 
-        assembler = Assembler(store, Downloads(settings, load_mirrors(), reporter), reporter)
+        assembler = Assembler(store, Downloads(store.settings, load_mirrors(), reporter), reporter)
         extract(store, assembler.sandbox_layer(lock), folder)
 
-    return store.made_once(store.sandboxes / sandbox_key(lock), install) / places.PREFIX[1:]
-
-
-def sandbox_key(lock: Lock) -> str:
-    return hashlib.sha256(" ".join(file.sha256 for file in lock.sandbox).encode()).hexdigest()
+    return store.made_once(store.sandbox_path(lock), install) / places.PREFIX[1:]

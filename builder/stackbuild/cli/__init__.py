@@ -1,4 +1,4 @@
-"""The command line: options in, tables and JSON out. Nothing outside this package prints."""
+"""Parses the command line, calls `app`, and prints the result. No other package prints."""
 
 import errno
 import sys

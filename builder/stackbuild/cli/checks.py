@@ -1,16 +1,12 @@
-"""Show a smoke test's results."""
+"""Prints the results of a smoke test, with the likely causes of any failure."""
 
-import io
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
 
-from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.check import Check
 from stackbuild.model.finding import Finding
 
@@ -45,25 +41,9 @@ def checks_json(checks: Sequence[Check], *, in_stack: bool = True) -> dict[str, 
 def _explained(checks: Sequence[Check], *, in_stack: bool = True) -> list[Finding]:
     if not (failed := [check.detail for check in checks if check.status == "failed"]):
         return []
-    from stackbuild.doctor.diagnosis.diagnose import diagnose
-    from stackbuild.doctor.diagnosis.stacks import explained_in_stack
+    from stackbuild.app.diagnose import explain  # Its rules are slow to load.
 
-    log = "\n".join(failed)
-    if in_stack:
-        return explained_in_stack(log)
-    return list(diagnose(io.StringIO(log)).findings)
-
-
-@contextmanager
-def explaining_steps() -> Iterator[None]:
-    """Adds the likeliest cause to the hint of a Dockerfile's step that fails."""
-    try:
-        yield
-    except StackbuildError as error:
-        if error.code == "docker-build-failed":
-            for found in _explained([Check("step", "failed", error.message)])[:1]:
-                error.hint = f"{found.cause}: {found.summary}\n{found.fix}\n{error.hint}"
-        raise
+    return explain("\n".join(failed), in_stack=in_stack)
 
 
 def _about_gpu(checks: Sequence[Check]) -> list[str]:
@@ -82,34 +62,6 @@ def _about_gpu(checks: Sequence[Check]) -> list[str]:
         else:
             untested.append(f"{subject} was not tested on a GPU.")
     return lines + untested if lines else ["Nothing was tested on a GPU."]
-
-
-@contextmanager
-def reported(stack: str, junit: Path | None) -> Iterator[list[Check]]:
-    """A list to fill. However that ends, `junit` tells of it, and never of an earlier run."""
-    from stackbuild.app.outputs import check_replaceable
-    from stackbuild.verify.junit import junit_report
-
-    def write(checks: Sequence[Check]) -> None:
-        if junit is None:
-            return
-        try:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-            junit.write_bytes(junit_report(stack, checks))
-        except OSError as error:
-            message = f"Cannot write {junit}: {error.strerror}."
-            raise InputError("unwritable", message, "Give --junit another path.") from None
-
-    if junit:
-        check_replaceable(junit, "JUnit report")
-    write([Check("smoke test", "failed", "The test did not finish.")])
-    checks: list[Check] = []
-    try:
-        yield checks
-    except StackbuildError as error:
-        write([Check("smoke test", "failed", f"{error.message}\n{error.hint}")])
-        raise
-    write(checks)
 
 
 def exit_code(checks: Sequence[Check]) -> int:

@@ -1,20 +1,15 @@
-"""diagnose: the causes behind an error log."""
+"""Defines the `diagnose` command."""
 
 import sys
 from dataclasses import asdict
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.base.errors import InputError
-from stackbuild.base.files import CHUNK, decoded
-from stackbuild.cli.output import json_option, print_json
-
-if TYPE_CHECKING:
-    from stackbuild.doctor.diagnosis.diagnose import Diagnosis
-    from stackbuild.doctor.diagnosis.setting import Setting
+from stackbuild.app.diagnose import diagnose_log
+from stackbuild.cli import doctor_text
+from stackbuild.cli.options import json_option
+from stackbuild.cli.output import print_json
+from stackbuild.doctor.diagnosis.setting import Setting
 
 
 @click.command()
@@ -25,11 +20,11 @@ def diagnose(file: str, as_json: bool) -> None:
 
     It exits 0 whatever it finds.
     """
-    from stackbuild.cli import doctor_text
-    from stackbuild.doctor.diagnosis.stacks import avoiding_stack
-
-    diagnosis = _read(file)
-    offer, versions = avoiding_stack(diagnosis), _versions(diagnosis.setting)
+    if file == "-" and sys.stdin.isatty():
+        keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
+        click.echo(f"Paste the log, and then press {keys} on a line of its own.", err=True)
+    diagnosis, offer = diagnose_log(file)
+    versions = _versions(diagnosis.setting)
     if as_json:
         print_json(
             {
@@ -45,27 +40,7 @@ def diagnose(file: str, as_json: bool) -> None:
     doctor_text.print_replacements([offer] if offer else [])
 
 
-def _read(file: str) -> "Diagnosis":
-    from stackbuild.doctor.diagnosis.diagnose import diagnose
-    from stackbuild.doctor.diagnosis.text import check_length
-
-    if file == "-" and sys.__stdin__ is None:
-        hint = "Give the log's path, or pipe the log in."
-        raise InputError("file-unreadable", "Cannot read the standard input: it is closed.", hint)
-    if file == "-" and sys.stdin.isatty():
-        keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
-        click.echo(f"Paste the log, and then press {keys} on a line of its own.", err=True)
-    try:
-        check_length(0 if file == "-" else Path(file).stat().st_size)
-        with click.open_file(file, "rb") as log:
-            diagnosis = diagnose(decoded(iter(partial(log.read, CHUNK), b""), "replace"))
-    except OSError as error:
-        message = f"Cannot read {file[:200]}: {error.strerror}."
-        raise InputError("file-unreadable", message, "Check the path, or paste with -.") from None
-    return diagnosis
-
-
-def _versions(setting: "Setting") -> dict[str, str | None]:
+def _versions(setting: Setting) -> dict[str, str | None]:
     names = ("framework", "version", "python", "cuda", "toolkit", "cudnn", "cuda_allowed", "system")
     return {name: getattr(setting, name) for name in names} | {
         "driver": setting.driver.version if setting.driver else None,

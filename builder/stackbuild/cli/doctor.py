@@ -1,19 +1,21 @@
-"""doctor: this machine, what it can run, and what is wrong with a Python environment."""
+"""Defines the `doctor` command."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from stackbuild.base.settings import load_settings
-from stackbuild.cli.output import json_option, print_json
-from stackbuild.cli.terminal import Terminal
+from stackbuild.app.doctor import examine
+from stackbuild.cli import doctor_text
+from stackbuild.cli.options import json_option
+from stackbuild.cli.output import print_json
+from stackbuild.cli.terminal import open_workspace
+from stackbuild.doctor.machine import Machine
 
 if TYPE_CHECKING:
     from stackbuild.doctor.environment.examine import Environment, Examined
-    from stackbuild.doctor.machine import Machine
     from stackbuild.doctor.replacement import Replacement
 
 
@@ -37,20 +39,10 @@ def doctor(host_file: Path | None, python: Path | None, as_json: bool) -> None:
 
     It exits 0 whatever it finds.
     """
-    from stackbuild.cli import doctor_text
-    from stackbuild.doctor.machine import saved_machine, this_machine
-
-    machine = saved_machine(host_file) if host_file else this_machine(load_settings())
-    findings, environment, offers = list(machine.findings), None, []
-    if python:
-        from stackbuild.doctor.environment.examine import examine_environment
-
-        environment = examine_environment(python, machine.host, Terminal(), is_here=not host_file)
-        # The environment is what was asked about, so it comes first.
-        findings = [found for one in environment.frameworks for found in one.findings] + findings
-        offers = _replacements(environment, machine, host_file)
+    report = examine(open_workspace(), host_file, python)
+    machine, environment, offers = report.machine, report.environment, report.replacements
     if as_json:
-        document = _machine_json(machine) | {"findings": [asdict(one) for one in findings]}
+        document = _machine_json(machine) | {"findings": [asdict(one) for one in report.findings]}
         print_json(document | {"python": environment and _environment_json(environment, offers)})
         return
     doctor_text.print_machine(machine)
@@ -58,29 +50,11 @@ def doctor(host_file: Path | None, python: Path | None, as_json: bool) -> None:
         doctor_text.print_environment(environment)
     else:
         doctor_text.print_stacks(machine)
-    doctor_text.print_findings(findings)
+    doctor_text.print_findings(report.findings)
     doctor_text.print_replacements(offers)
 
 
-def _replacements(
-    environment: "Environment", machine: "Machine", host_file: Path | None
-) -> list["Replacement"]:
-    from stackbuild.doctor.replacement import replacement
-
-    return [
-        replacement(
-            one.install.framework.name,
-            one.install.version,
-            machine.host,
-            python=environment.python.markers["python_version"],
-            windows=os.name == "nt",
-            host_options=("--host", str(host_file)) if host_file else (),
-        )
-        for one in environment.frameworks
-    ]
-
-
-def _machine_json(machine: "Machine") -> dict[str, Any]:
+def _machine_json(machine: Machine) -> dict[str, Any]:
     host = machine.host
     return {
         "system": machine.system,
@@ -97,7 +71,9 @@ def _machine_json(machine: "Machine") -> dict[str, Any]:
     }
 
 
-def _environment_json(environment: "Environment", offers: list["Replacement"]) -> dict[str, Any]:
+def _environment_json(
+    environment: "Environment", offers: Sequence["Replacement"]
+) -> dict[str, Any]:
     pairs = zip(environment.frameworks, offers, strict=True)
     return {
         "executable": str(environment.python.executable),

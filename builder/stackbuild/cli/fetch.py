@@ -1,33 +1,16 @@
-"""fetch: a stack's files, for a build without the network."""
+"""Defines the `fetch` command."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.base.errors import StackbuildError
-from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import load_settings
+from stackbuild.app.fetch import fetch_stack, list_missing
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.units import in_bytes
-from stackbuild.cli.output import json_option, print_json, print_result
-from stackbuild.cli.terminal import Terminal
-
-if TYPE_CHECKING:
-    from stackbuild.model.lock import LockedFile
-    from stackbuild.net.downloads import Downloads
-
-_CONNECTIONS = 6
-
-from_option = click.option(
-    "--from",
-    "brought",
-    metavar="PATH",
-    multiple=True,
-    type=click.Path(exists=True, path_type=Path),
-    help="A file or a folder with packages that need no download. May be repeated.",
-)
+from stackbuild.cli.options import from_option, json_option
+from stackbuild.cli.output import print_json, print_result
+from stackbuild.cli.terminal import open_workspace
 
 
 @click.command()
@@ -48,35 +31,20 @@ from_option = click.option(
 def fetch(
     stack: str,
     folder: Path | None,
-    brought: Sequence[Path],
+    local_files: Sequence[Path],
     only_list: bool,
     offline: bool,
     as_json: bool,
 ) -> None:
     """Download every file that building and testing a stack needs."""
-    from stackbuild.app.stacks import downloads_for, locked_stack
-    from stackbuild.base.workers import run_all
-    from stackbuild.net.disk_space import announce_download
-    from stackbuild.store.store import Store
-
     if only_list and folder:
         raise click.UsageError("--list gets no file, so it cannot fill a folder.")
-    settings, terminal = load_settings(offline=offline), Terminal()
-    locked = locked_stack(stack, settings, terminal)
+    workspace = open_workspace(offline=offline)
+    if only_list:
+        _print_missing(workspace, stack, local_files, as_json)
+        return
+    locked = fetch_stack(workspace, stack, local_files, folder)
     name, files = locked.lock.name, locked.files
-    with Store(settings).in_use():
-        downloads = downloads_for(locked, brought, settings, terminal)
-        if only_list:
-            _list_missing(name, files, downloads, terminal, as_json)
-            return
-        get, copies = downloads.get, []
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-            get = partial(_get_into, folder, downloads)
-            copies = [(folder, f.size) for f in files if not (folder / f.filename).exists()]
-        announce_download(files, downloads, terminal, *copies)
-        with terminal.stage("fetch"):
-            run_all([partial(get, file) for file in files], _CONNECTIONS)
     size = sum(file.size for file in files)
     place, source = (folder, f" --from {folder}") if folder else ("the cache", "")
     print_result(
@@ -87,49 +55,23 @@ def fetch(
     )
 
 
-def _get_into(folder: Path, downloads: "Downloads", file: "LockedFile") -> Path:
-    import shutil
-
-    from stackbuild.base.files import move_into_place, scratch, sha256_of
-
-    target = folder / file.filename
-    if not (target.is_file() and sha256_of(target) == file.sha256):
-        with scratch(folder) as draft:
-            shutil.copyfile(downloads.get(file), draft)
-            move_into_place(draft, target)
-    return target
-
-
-def _list_missing(
-    name: str,
-    files: Sequence["LockedFile"],
-    downloads: "Downloads",
-    reporter: Reporter,
-    as_json: bool,
+def _print_missing(
+    workspace: Workspace, stack: str, local_files: Sequence[Path], as_json: bool
 ) -> None:
-    from stackbuild.base.workers import run_all
-    from stackbuild.net.mirrors import redact
-
-    def address(file: "LockedFile") -> str | None:
-        try:
-            return redact(downloads.address(file))
-        except StackbuildError as error:
-            reporter.warn(f"{file.filename} has no known address: {error.message.splitlines()[-1]}")
-            return None
-
-    missing = [file for file in files if file.source != "local" and not downloads.has_intact(file)]
-    urls = run_all([partial(address, file) for file in missing], _CONNECTIONS)
+    locked, missing = list_missing(workspace, stack, local_files)
     size = sum(file.size for file in missing)
     if as_json:
         rows = [
             {"file": file.filename, "size": file.size, "sha256": file.sha256, "url": url}
-            for file, url in zip(missing, urls, strict=True)
+            for file, url in missing.items()
         ]
-        print_json({"name": name, "size": size, "missing": rows})
+        print_json({"name": locked.lock.name, "size": size, "missing": rows})
         return
-    for url in filter(None, urls):
+    for url in filter(None, missing.values()):
         click.echo(url)
-    reporter.note(f"Missing: {len(missing)} of {len(files)} files, {in_bytes(size)}")
+    workspace.reporter.note(
+        f"Missing: {len(missing)} of {len(locked.files)} files, {in_bytes(size)}"
+    )
 
 
 COMMANDS = (fetch,)

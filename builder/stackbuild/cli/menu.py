@@ -1,4 +1,4 @@
-"""The commands, in the order that a newcomer needs them. Only the one that is run is imported."""
+"""Lists the commands in the order that a newcomer needs them, and imports only the one used."""
 
 from importlib import import_module
 
@@ -8,7 +8,7 @@ import click
 MENU = {
     "Find a stack": (
         ("doctor", "doctor", "Show this machine's GPUs, and which stacks they run."),
-        ("list", "recipes", "Show the catalogue of ready stacks."),
+        ("list", "catalogue", "Show the catalogue of ready stacks."),
         ("choose", "choose", "Pick Python, CUDA and cuDNN for a framework and a GPU."),
         ("new", "new", "Write a recipe for a framework or a project."),
     ),
@@ -17,13 +17,13 @@ MENU = {
         ("wsl", "wsl", "Install a stack as a WSL 2 distro, on Windows."),
         ("pull", "registry", "Get a stack from a registry."),
         ("import", "export", "Get a stack from an exported file."),
-        ("lock", "recipes", "Pin every file of a recipe."),
+        ("lock", "lock", "Pin every file of a recipe."),
         ("fetch", "fetch", "Download a stack's files, for a build without the network."),
     ),
     "Work in it": (
-        ("run", "work", "Run a command in a stack, in the current folder."),
-        ("shell", "work", "Open bash in a stack."),
-        ("jupyter", "jupyter", "Open JupyterLab on a stack's Python."),
+        ("run", "run", "Run a command in a stack, in the current folder."),
+        ("shell", "run", "Open bash in a stack."),
+        ("jupyter", "editors", "Open JupyterLab on a stack's Python."),
         ("editor", "editors", "Give PyCharm, VS Code or Spyder a stack's Python."),
     ),
     "When something fails": (
@@ -35,14 +35,14 @@ MENU = {
     "Share it": (
         ("export", "export", "Write a stack to a file: a WSL 2 distro or an archive."),
         ("push", "registry", "Send a stack to a registry."),
-        ("load", "store", "Put a stack into the Docker engine."),
-        ("render", "recipes", "Write a Dockerfile and setup scripts."),
+        ("load", "load", "Put a stack into the Docker engine."),
+        ("render", "render", "Write a Dockerfile and setup scripts."),
         ("sbom", "sbom", "List a stack's packages and licences, as CycloneDX."),
     ),
     "Disk space": (
-        ("images", "store", "Show what is built, and the space that it takes."),
-        ("rm", "store", "Remove images."),
-        ("prune", "store", "Free what no image needs."),
+        ("images", "disk", "Show what is built, and the space that it takes."),
+        ("rm", "disk", "Remove images."),
+        ("prune", "disk", "Free what no image needs."),
     ),
 }
 MODULES = {name: module for rows in MENU.values() for name, module, _ in rows}
@@ -54,12 +54,13 @@ class Menu(click.Group):
         return list(MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.commands:
-            # For an unknown name, click finds the nearest among those that are loaded.
-            for module in [MODULES[cmd_name]] if cmd_name in MODULES else set(MODULES.values()):
-                for command in import_module(f"stackbuild.cli.{module}").COMMANDS:
-                    self.add_command(command)
-        return self.commands.get(cmd_name)
+        if cmd_name not in MODULES:
+            # click suggests the nearest name among its commands, so they need only their names.
+            self.commands = {name: click.Command(name) for name in MODULES}
+            return None
+        module = import_module(f"stackbuild.cli.{MODULES[cmd_name]}")
+        command: click.Command = next(x for x in module.COMMANDS if x.name == cmd_name)
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, MODULES))

@@ -1,21 +1,22 @@
-"""new: a commented recipe, from a framework or from a project's own files."""
+"""Defines the `new` command."""
 
-from contextlib import nullcontext
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.app.choose import host_from
+from stackbuild.app.new import new_recipe
 from stackbuild.base.errors import InputError
-from stackbuild.base.settings import load_settings
-from stackbuild.cli.choose import host_from, host_options
-from stackbuild.cli.output import json_option, print_result
-from stackbuild.cli.terminal import Terminal
-
-if TYPE_CHECKING:
-    from stackbuild.recipe.draft import Draft
+from stackbuild.cli.options import host_options, json_option
+from stackbuild.cli.output import print_result
+from stackbuild.cli.terminal import open_workspace
+from stackbuild.model.recipe import NO_CUDA
+from stackbuild.project.drafting import Request
+from stackbuild.recipe.draft import Draft
+from stackbuild.recipe.read import DATE_HINT, parse_date
+from stackbuild.recipe.write import printable, with_hashes
 
 
 @click.command()
@@ -55,24 +56,11 @@ def new(
 
     SPEC is as for `choose`. With --from, it takes the place of the project's framework.
     """
-    from stackbuild.app.outputs import check_replaceable
-    from stackbuild.project.drafting import Request, draft_recipe
-    from stackbuild.recipe.write import printable, write_recipe
-    from stackbuild.store.store import Store
-
     if not (spec or project):
         raise click.UsageError("Name a framework, or a project with --from.")
-    if output.exists() and not force:
-        hint = "Choose another name, or add --force to replace it."
-        raise InputError("file-exists", f"{output} exists.", hint)
-    check_replaceable(output, "recipe")
-    host, terminal = host_from(gpu, driver, host_file), Terminal()
+    host, workspace = host_from(gpu, driver, host_file), open_workspace(offline=offline)
     request = Request(" ".join(spec) or None, project, host, python, _day(as_of))
-    settings = load_settings(offline=offline)
-    with Store(settings).in_use() if project else nullcontext():  # Its trials use the caches.
-        draft = draft_recipe(request, settings, terminal)
-    write_recipe(draft, output)
-
+    draft, terminal = new_recipe(workspace, request, output, force=force), workspace.reporter
     if draft.files:
         terminal.note(printable(f"Read {', '.join(map(str, draft.files))}."))
     for line in (*draft.reasons, *draft.changes, *(f"Left out {o}" for o in draft.omissions())):
@@ -84,18 +72,13 @@ def new(
 
 
 def _day(text: str | None) -> date | None:
-    from stackbuild.recipe.read import DATE_HINT, parse_date
-
     day = parse_date(text) if text else None
     if text is not None and not day:
         raise InputError("bad-date", f"--as-of {text} is not a date.", DATE_HINT)
     return day
 
 
-def _document(draft: "Draft", output: Path) -> dict[str, object]:
-    from stackbuild.model.recipe import NO_CUDA
-    from stackbuild.recipe.write import with_hashes
-
+def _document(draft: Draft, output: Path) -> dict[str, object]:
     return asdict(draft) | {
         "path": str(output),
         "cuda": None if draft.cuda == NO_CUDA else draft.cuda,

@@ -1,4 +1,4 @@
-"""Results: JSON for programs, and plain tables that read the same in a log as in a terminal."""
+"""Prints results as JSON, or as plain tables that read the same in a log as in a terminal."""
 
 import json
 from collections.abc import Sequence
@@ -6,8 +6,6 @@ from collections.abc import Sequence
 import click
 
 from stackbuild.base.errors import StackbuildError
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def print_json(document: object) -> None:

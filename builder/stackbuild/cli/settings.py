@@ -1,19 +1,19 @@
-"""settings: what is in effect, and where it came from."""
+"""Defines the `settings` command."""
 
 from dataclasses import asdict
 
 import click
 
-from stackbuild.cli.output import json_option, print_json, print_table
+from stackbuild.app.settings import in_effect
+from stackbuild.base.settings_file import settings_path
+from stackbuild.cli.options import json_option
+from stackbuild.cli.output import print_json, print_table
 
 
 @click.command()
 @json_option
 def settings(as_json: bool) -> int:
     """Show the mirrors, proxy and certificates in effect, and where each comes from."""
-    from stackbuild.app.settings import in_effect
-    from stackbuild.base.settings_file import settings_path
-
     path, found = settings_path(), in_effect()
     problems = list(dict.fromkeys(entry.problem for entry in found if entry.problem))
     if as_json:

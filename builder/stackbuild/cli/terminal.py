@@ -1,4 +1,4 @@
-"""Progress on stderr: lines anywhere, and bars too in a terminal."""
+"""Shows progress on stderr, as lines and, in a terminal, also as bars."""
 
 import sys
 import threading
@@ -9,11 +9,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.masking import masked
 from stackbuild.base.progress import Advance, Reporter
+from stackbuild.base.settings import load_settings
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+
+def open_workspace(*, offline: bool = False) -> Workspace:
+    """Returns the workspace of this machine's user, which reports to the terminal."""
+    return Workspace(load_settings(offline=offline), Terminal())
 
 
 class Terminal(Reporter):

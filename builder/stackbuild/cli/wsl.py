@@ -1,20 +1,21 @@
-"""wsl install, update, list and remove: stacks as distros on Windows."""
+"""Defines the `wsl` commands: install, update, list and remove."""
 
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 
 import click
 
+from stackbuild.app.wsl import install_distro, list_distros, remove_distro, update_distro
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.settings import load_settings
 from stackbuild.cli.checks import exit_code, print_checks
-from stackbuild.cli.output import json_option, print_json, print_result, print_table
-from stackbuild.cli.registry import plain_http_option
-from stackbuild.cli.terminal import Terminal
+from stackbuild.cli.options import json_option, plain_http_option
+from stackbuild.cli.output import print_json, print_result, print_table
+from stackbuild.cli.terminal import open_workspace
 from stackbuild.model.check import Check
 from stackbuild.model.places import SYSTEM_COMMANDS
+from stackbuild.targets.wsl.places import TEST_COMMAND
 
 _INTERPRETER = f"{SYSTEM_COMMANDS}/python"
 
@@ -37,28 +38,7 @@ def install(
     what: str, name: str | None, location: str | None, plain_http: bool, as_json: bool
 ) -> int:
     """Install a stack as a new distro, and smoke-test it."""
-    from stackbuild.cli.wsl_sources import distro_file, source_of
-    from stackbuild.targets.wsl.in_distro import compile_sources, smoke_test
-    from stackbuild.targets.wsl.install import Installer
-    from stackbuild.targets.wsl.marker import marker_of_file
-    from stackbuild.targets.wsl.ownership import check_name
-
-    settings, terminal = load_settings(), Terminal()
-    if name is not None:
-        check_name(name)
-    if file := distro_file(what):
-        marker = marker_of_file(file)
-        installer = Installer(name, location, settings, terminal)
-        installed = installer.from_file(file, marker)
-    else:
-        source = source_of(what, settings, terminal, plain_http=plain_http)
-        installer = Installer(name, location, settings, terminal)
-        installed = installer.from_image(source)
-    distro = installed.distro
-    with terminal.stage("compiling"):
-        compile_sources(installer.wsl, distro.name)
-    with terminal.stage("smoke test"):
-        checks = smoke_test(installer.wsl, distro.name, require_gpu=installed.expects_gpu)
+    distro, checks = install_distro(open_workspace(), what, name, location, plain_http=plain_http)
     sentence = f"Installed {distro.name} in {distro.location}"
     _report(asdict(distro), sentence, checks, as_json=as_json)
     if not as_json and not exit_code(checks):
@@ -74,16 +54,8 @@ def install(
 @json_option
 def update(what: str, name: str | None, yes: bool, plain_http: bool, as_json: bool) -> int:
     """Apply a changed stack to a distro, and keep your files."""
-    from stackbuild.cli.wsl_sources import distro_file, source_of
-    from stackbuild.targets.wsl.update import Updater
-
-    if distro_file(what):
-        hint = "Give its recipe or its REF, or install the file under another --name."
-        raise InputError("usage", "A .wsl file cannot update a distro.", hint)
-    settings, terminal = load_settings(), Terminal()
-    source = source_of(what, settings, terminal, plain_http=plain_http)
-    updater = Updater(settings, terminal, lambda what_for: _consent(what_for, yes=yes))
-    updated = updater.update(source, name)
+    consent = partial(_require_consent, yes=yes)
+    updated = update_distro(open_workspace(), what, name, consent, plain_http=plain_http)
     distro = updated.distro
     if not as_json:
         for note in updated.notes:
@@ -99,14 +71,7 @@ def update(what: str, name: str | None, yes: bool, plain_http: bool, as_json: bo
 @json_option
 def list_(look_in_all: bool, as_json: bool) -> None:
     """Show the distros that hold a stack."""
-    from stackbuild.recipe.catalogue import catalogue
-    from stackbuild.store.store import Store
-    from stackbuild.targets.wsl.discovery import survey
-    from stackbuild.targets.wsl.prerequisites import usable_wsl
-
-    settings = load_settings()
-    stacks = None if look_in_all else {*catalogue(), *Store(settings).names()}
-    found = survey(usable_wsl()[0], settings, Terminal(), stacks)
+    found = list_distros(open_workspace(), look_in_all=look_in_all)
     if as_json:
         print_json([asdict(ours) | {"wsl_version": seen.version} for ours, seen in found])
     elif found:
@@ -125,24 +90,11 @@ def list_(look_in_all: bool, as_json: bool) -> None:
 @json_option
 def remove(name: str, yes: bool, as_json: bool) -> None:
     """Delete a distro that holds a stack, with every file in it."""
-    from stackbuild.targets.wsl.distros import forget
-    from stackbuild.targets.wsl.ownership import ours
-    from stackbuild.targets.wsl.prerequisites import usable_wsl
-    from stackbuild.targets.wsl.registration import unregister
-
-    exe = usable_wsl()[0]
-    name = ours(exe, name)[0].name
-    if name.lower() == os.environ.get("WSL_DISTRO_NAME", "").lower():
-        hint = "Run it in a Windows terminal."
-        raise StackbuildError("own-distro", f"This command is running inside {name}.", hint)
-    _consent(f"This deletes {name} for good, with your files in \\\\wsl$\\{name}\\home.", yes=yes)
-    ours(exe, name)  # The question may have stood for hours.
-    unregister(exe, name)
-    forget(load_settings(), name)
+    name = remove_distro(open_workspace(), name, partial(_require_consent, yes=yes))
     print_result({"removed": [name]}, f"Removed {name}.", as_json=as_json)
 
 
-def _consent(what_for: str, *, yes: bool) -> None:
+def _require_consent(what_for: str, *, yes: bool) -> None:
     if yes:
         return
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
@@ -160,8 +112,6 @@ def _report(
         return
     print_checks(checks)
     if exit_code(checks):
-        from stackbuild.targets.wsl.places import TEST_COMMAND
-
         click.echo(f"{sentence}, but it FAILED its test. It is kept.")
         click.echo(f"To test it again: wsl -d {document['name']} -e {TEST_COMMAND}")
     else:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
+from stackbuild.base.masking import redact
 from stackbuild.model.content_hash import content_hash
 
 NO_CUDA = "none"
@@ -96,8 +97,6 @@ class Recipe:
         Locks store it, so a recipe's fingerprint must never change between releases. Unset keys
         are left out for that reason: a key added later leaves the old fingerprints alone.
         """
-        from stackbuild.net.mirrors import redact  # Slow to load, and `choose` never comes here.
-
         meaning = {
             "name": self.name,
             "framework": self.framework,

@@ -9,10 +9,10 @@ from pathlib import Path
 import requests
 
 from stackbuild.base.files import move_into_place, scratch, write_atomically
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.failures import InterruptedFetchError, StatusError
-from stackbuild.net.mirrors import redact
 from stackbuild.net.pages import LARGEST_LIST, check_length
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}

@@ -7,8 +7,8 @@ import requests
 import urllib3
 
 from stackbuild.base.errors import StackbuildError
+from stackbuild.base.masking import redact
 from stackbuild.base.settings_file import named
-from stackbuild.net.mirrors import redact
 from stackbuild.net.proxy import CHECK_NETWORK, NAME_AUTHORITY, PROXY
 
 BUSY = {408, 429, 500, 502, 503, 504}

@@ -13,7 +13,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.masking import mask_in_messages
+from stackbuild.base.masking import mask_in_messages, redact
 from stackbuild.base.settings_file import Setting, from_file
 from stackbuild.net import tool_config as machine
 from stackbuild.net.apt_sources import apt_archives
@@ -36,10 +36,6 @@ _NO_SNAPSHOT = "none"
 _STEPS_BACK = tuple(timedelta(days=days) for days in (0.75, 1, 7, 30, 90))
 
 _BETWEEN_ADDRESSES = re.compile(r"[,;]?\s+|[,;](?=https?://)")
-# The first branch is for a password with a bare slash in it.
-_USERINFO = re.compile(r"(?<=://)(?:[^\s/:@\[]*:(?!\d+/)[^\s@]*/[^\s@]*|[^\s/]*)@")
-_CONDA_TOKEN = re.compile(r"(://[^\s/]+(?:/conda)?)/t/[^\s/]+")
-_QUERY = re.compile(r"(://[^\s?]+)\?[^\s'\"`)]*[^\s'\"`).,:;]")
 
 
 @dataclass(frozen=True)
@@ -148,11 +144,6 @@ def checked_address(url: str, origin: str) -> str:
             "Write it like https://example.org/path, with any password percent-encoded.",
         )
     return url.rstrip("/")
-
-
-def redact(text: str) -> str:
-    """`text` with no user, password, conda token or query left in its URLs."""
-    return _QUERY.sub(r"\1", _CONDA_TOKEN.sub(r"\1", _USERINFO.sub("", text)))
 
 
 def is_trusted(url: str) -> bool:

@@ -5,8 +5,8 @@ import io
 import requests
 
 from stackbuild.base.files import CHUNK
+from stackbuild.base.masking import redact
 from stackbuild.net.failures import FetchError
-from stackbuild.net.mirrors import redact
 
 LARGEST_PAGE = 128 << 20
 """For what is held in memory."""

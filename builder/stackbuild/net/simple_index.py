@@ -13,9 +13,10 @@ import requests
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from stackbuild.base.masking import redact
 from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.failures import FetchError, is_sign_in_page, not_an_index
-from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.net.mirrors import require_trusted
 from stackbuild.net.pages import in_memory
 
 _Entry = dict[str, Any]

@@ -11,10 +11,10 @@ from typing import Protocol
 import requests
 
 from stackbuild.base.files import CHUNK, move_into_place, scratch
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Advance
 from stackbuild.net import client as http
 from stackbuild.net.failures import SIGN_IN, FetchError, InterruptedFetchError, StatusError
-from stackbuild.net.mirrors import redact
 
 # Small enough that the bar moves, and Ctrl-C is heard, on a slow link.
 _READ_SIZE = 1 << 16

@@ -29,6 +29,7 @@ from stackbuild.project.releases import Files
 from stackbuild.project.tidy import apt_for, contradicts, holds, one_each, tidied
 from stackbuild.recipe.draft import Draft
 from stackbuild.resolve.pypi.newer import looking_up
+from stackbuild.resolve.wheel_builder import WheelBuilder
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,16 @@ class Request:
     as_of: date | None
 
 
-def draft_recipe(request: Request, settings: Settings, reporter: Reporter) -> Draft:
+def draft_recipe(
+    request: Request, settings: Settings, reporter: Reporter, builder: WheelBuilder
+) -> Draft:
     project = read_project(request.project) if request.project else Project()
     notes = Notes(left_out=list(project.left_out), warnings=list(project.warnings))
     hashed = [need for need in project.needs if need.hashes]
     project = tidied(project, notes)
     private_index = _private_index(project)
     client = Client(settings, reporter)
-    sources, links = Sources(client, reporter), Links(project, client)
+    sources, links = Sources(client, reporter, builder), Links(project, client)
     look_up = looking_up(settings, reporter)
 
     on_linux = _on_linux(project.needs)

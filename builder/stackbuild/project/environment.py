@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from stackbuild.base.errors import InputError
+from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.net.mirrors import redact
 from stackbuild.project.conda_specs import read_conda_spec
 from stackbuild.project.knowledge import known, matches
 from stackbuild.project.model import Project, merged, omitting

@@ -7,7 +7,6 @@ from functools import cache, partial
 
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.build.wheels.builder import wheel_builder
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
@@ -28,6 +27,7 @@ from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.problem import Solution
 from stackbuild.resolve.pypi.solver import Solver
 from stackbuild.resolve.pypi.uv import open_uv
+from stackbuild.resolve.wheel_builder import WheelBuilder
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Packages:
 class Sources:
     """The wheel indexes and conda-forge. Nothing is asked before it is needed, or twice."""
 
-    def __init__(self, client: Client, reporter: Reporter) -> None:
+    def __init__(self, client: Client, reporter: Reporter, builder: WheelBuilder) -> None:
+        self._builder = builder
         self._client = client
         self._reporter = reporter
         self._releases: dict[str | None, dict[str, Files]] = {}
@@ -105,7 +106,7 @@ class Sources:
                 Recipe("draft", work / "draft.yaml", stack.framework),
                 stack,
                 uv,
-                wheel_builder(client.settings, reporter),
+                self._builder,
                 build_systems(stack.python, debian, conda),
                 work,
                 reporter,

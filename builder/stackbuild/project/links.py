@@ -21,10 +21,10 @@ from packaging.version import Version
 from pypi_simple import RepositoryPage
 
 from stackbuild.base.errors import StackbuildError
+from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.model.recipe import PipRequirement
 from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.mirrors import redact
 from stackbuild.net.pages import in_memory
 from stackbuild.project.knowledge import why_unwanted
 from stackbuild.project.model import Need, Project

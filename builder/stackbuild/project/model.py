@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackbuild.base.masking import redact
 from stackbuild.model.recipe import PipRequirement
-from stackbuild.net.mirrors import redact
 from stackbuild.recipe.draft import LeftOut
 
 # As in a proxy's address, which needs no scheme.

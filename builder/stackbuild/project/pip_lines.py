@@ -14,9 +14,9 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.base.errors import InputError
+from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.model.recipe import PipRequirement
-from stackbuild.net.mirrors import redact
 from stackbuild.project.conda_specs import read_conda_spec
 from stackbuild.project.model import Need, Project, merged, omitting
 from stackbuild.project.pip_options import cuda_in, local_path, login_warning, read_option

@@ -14,9 +14,10 @@ from urllib.request import url2pathname
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.masking import redact
 from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.model.recipe import NO_CUDA
-from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.net.mirrors import require_trusted
 from stackbuild.project.knowledge import known
 from stackbuild.project.model import Project, omitting, without_login
 from stackbuild.recipe.document import Text

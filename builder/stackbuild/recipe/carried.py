@@ -10,10 +10,9 @@ from packaging.utils import canonicalize_name
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
-from stackbuild.base.masking import may_hold_token
+from stackbuild.base.masking import may_hold_token, redact
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import NO_CUDA, PipRequirement, Recipe
-from stackbuild.net.mirrors import redact
 from stackbuild.recipe.read import CONDA_SPEC, INDEX, VERSION, parse_date
 from stackbuild.recipe.requirements import ARCHIVES, SIZE_LIMIT
 

@@ -9,7 +9,7 @@ import yaml
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
-from stackbuild.net.mirrors import redact
+from stackbuild.base.masking import redact
 
 SIZE_LIMIT = 256 << 10
 DEEPEST = 50

@@ -10,8 +10,8 @@ import jinja2
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import write_atomically
+from stackbuild.base.masking import redact
 from stackbuild.model.recipe import PipRequirement
-from stackbuild.net.mirrors import redact
 from stackbuild.recipe.draft import Draft
 from stackbuild.recipe.read import is_name, name_from_file
 

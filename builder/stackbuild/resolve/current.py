@@ -3,25 +3,19 @@
 import hashlib
 import os
 import shutil
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import can_write_in, write_atomically
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings, bundled
 from stackbuild.model.lock import Lock
-from stackbuild.model.lock_json import read_fingerprint, read_lock, write_lock
+from stackbuild.model.lock_json import read_fingerprint, read_lock
 from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.read import namesakes, read_recipe
 from stackbuild.recipe.variables import check_before_locking, credential_warnings
-
-if TYPE_CHECKING:
-    from stackbuild.resolve.conda.distributions import ReadInstalled
 
 
 def is_locked(recipe: Recipe) -> bool:
@@ -72,9 +66,8 @@ def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
     return recipe if recipe.lock_path.exists() else shared
 
 
-def lock_if_needed(
-    recipe: Recipe, settings: Settings, reporter: Reporter, installed: "ReadInstalled | None" = None
-) -> Lock:
+def current_lock(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock | None:
+    """Returns the recipe's lock, or None if it has to be locked. Offline, that is an error."""
     if lock := matching_lock(recipe):
         for warning in credential_warnings(recipe):
             reporter.warn(warning)
@@ -89,54 +82,7 @@ def lock_if_needed(
         raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
     if is_stale:
         reporter.warn(f"{problem} Locking again, with its versions kept where they can be.")
-    return relock(recipe, settings, reporter, installed=installed, refresh=False)
-
-
-def relock(
-    recipe: Recipe,
-    settings: Settings,
-    reporter: Reporter,
-    *,
-    security: bool = True,
-    upgrade: bool = False,
-    refresh: bool = True,
-    installed: "ReadInstalled | None" = None,
-) -> Lock:
-    # Imported here, since the solvers are slow to load and most commands have a lock already.
-    from stackbuild.build.wheels.builder import wheel_builder
-    from stackbuild.compat.plan import plan
-    from stackbuild.resolve.pypi.folders import with_code_hashes
-    from stackbuild.resolve.pypi.newer import looking_up
-    from stackbuild.resolve.resolver import resolve
-
-    check_before_locking(recipe)
-    stack = plan(recipe, looking_up(settings, reporter))
-    keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
-    started = time.time()
-    with reporter.stage("lock"):
-        lock = resolve(
-            recipe,
-            stack,
-            settings,
-            reporter,
-            wheel_builder(settings, reporter),
-            keep=keep,
-            security=security,
-            refresh=refresh,
-            installed=installed,
-        )
-    lock = with_code_hashes(lock, recipe, started)
-    write_lock(recipe.lock_path, lock)
-    return lock
-
-
-def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
-    while recipe:
-        # Until a namesake came into its folder, the recipe's lock was NAME.lock.json.
-        places = (recipe.lock_path, replace(recipe, lock_stem=None).lock_path)
-        if path := next(filter(Path.exists, places), None):
-            yield read_lock(path)
-        recipe = recipe.parent
+    return None
 
 
 def _has_more_inputs(recipe: Recipe) -> bool:

@@ -55,8 +55,11 @@ class Runtime(ABC):
     name: ClassVar[str]
     store: Store
     image: Image
-    settings: Settings
     reporter: Reporter
+
+    @property
+    def settings(self) -> Settings:
+        return self.store.settings
 
     @property
     def stack_folder(self) -> Path:

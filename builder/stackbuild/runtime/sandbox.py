@@ -17,8 +17,6 @@ from typing import Any
 
 from stackbuild.base.holds import Hold, temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
-from stackbuild.build.bubblewrap import working_bwrap
 from stackbuild.model.image import Image
 from stackbuild.rootfs.roots import held_root, mend_root
 from stackbuild.runtime.bubblewrap import add_mount_points, image_options
@@ -41,12 +39,13 @@ _FRESH_FOLDERS = {
 }
 
 
-def open_sandbox(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Sandbox":
-    # Tried before the image is unpacked, which takes gigabytes.
-    bwrap = working_bwrap(store, store.lock_of(image), settings, reporter)
+def open_sandbox(
+    store: Store, image: Image, reporter: Reporter, bwrap: tuple[str, ...]
+) -> "Sandbox":
+    """Unpacks the image if needed. `bwrap` is a bubblewrap command that is known to start."""
     root, hold = held_root(store, image.layers)
     add_mount_points(root, _HOST_NETWORK_FILES)
-    return Sandbox(store, image, settings, reporter, bwrap, root, hold)
+    return Sandbox(store, image, reporter, bwrap, root, hold)
 
 
 @dataclass(frozen=True)

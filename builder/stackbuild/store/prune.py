@@ -1,6 +1,6 @@
 """Frees what is spare, while nothing else uses the store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.store.garbage import discard
-from stackbuild.store.reclaimable import Spare, spare_in
+from stackbuild.store.reclaimable import Spare
 from stackbuild.store.sizes import Sizes
 from stackbuild.store.store import Store
 
@@ -40,7 +40,12 @@ def amounts(spares: Sequence[Spare], sizes: Sizes) -> list[Amount]:
 
 
 def prune(
-    store: Store, cache: Path, reporter: Reporter, *, everything: bool, dry_run: bool
+    store: Store,
+    find: Callable[[Store], list[Spare]],
+    reporter: Reporter,
+    *,
+    everything: bool,
+    dry_run: bool,
 ) -> Pruned:
     with nullcontext(True) if dry_run else store.alone() as is_alone:
         if not is_alone:
@@ -49,7 +54,7 @@ def prune(
                 "Another stackbuild command is using the store, so nothing was freed.",
                 "Try again when its build, download, test or export has ended.",
             )
-        spares, sizes = spare_in(store, cache), Sizes()
+        spares, sizes = find(store), Sizes()
         going = [spare for spare in spares if everything or not spare.is_dear]
         staying = [spare for spare in spares if spare not in going]
         expected = amounts(going, sizes)

@@ -5,7 +5,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,16 +34,18 @@ class Spare:
     paths: tuple[Path, ...]
 
 
-def spare_in(store: Store, cache: Path) -> list[Spare]:
+def spare_in(
+    store: Store, kernel_key: Callable[[Lock], str], lab_key: Callable[[], str]
+) -> list[Spare]:
     """None is held by a running stack. Only the store's lock keeps a build's drafts out."""
-    images = store.images()
+    images, cache = store.images(), store.settings.cache
     drafts = [*named(store.arriving, DRAFT), *named(cache / "unfinished", DRAFT)]
     abandoned = [draft for draft in drafts if _is_abandoned(draft)]
     unfinished = [draft for draft in drafts if draft not in abandoned]
     scratch = list(_scratch(store, cache))
     unnamed = [path for path in _unnamed(store) if path not in scratch]
     pulled = _pulled_so_far(store, unnamed, unfinished)
-    outdated, current = _side_folders(store, images)
+    outdated, current = _side_folders(store, images, kernel_key, lab_key)
 
     def spare(kind: str, what: str, paths: Iterable[Path], *, dear: bool = False) -> Spare:
         return Spare(kind, what, dear, tuple(filter(_is_free, dict.fromkeys(paths))))
@@ -131,11 +133,13 @@ def _idle(store: Store, images: Sequence[Image]) -> list[Path]:
     return [path for path in trees if path not in busy]
 
 
-def _side_folders(store: Store, images: Sequence[Image]) -> tuple[list[Path], list[Path]]:
+def _side_folders(
+    store: Store,
+    images: Sequence[Image],
+    kernel_key: Callable[[Lock], str],
+    lab_key: Callable[[], str],
+) -> tuple[list[Path], list[Path]]:
     """Those that nothing would use again, and today's JupyterLab."""
-    from stackbuild.build.bubblewrap import sandbox_key
-    from stackbuild.editors.kernel import kernel_key
-
     kernels = [x for folder in store.home.glob("stacks/*/kernels") for x in named(folder, _KEY)]
     # A stack may still be running whose image was removed, and with it the lock.
     is_running = not all(map(_is_free, named(store.roots, HASH)))
@@ -145,11 +149,9 @@ def _side_folders(store: Store, images: Sequence[Image]) -> tuple[list[Path], li
     needed = set()
     for name, lock in _locks(store, images) if small else ():
         needed.add(store.stack_folder(name) / "kernels" / kernel_key(lock))
-        needed.add(store.sandboxes / sandbox_key(lock))
+        needed.add(store.sandbox_path(lock))
     current = []
     if labs := named(store.home / "jupyter", _KEY):
-        from stackbuild.editors.lab import lab_key
-
         current = [lab for lab in labs if lab.name == lab_key()]
     return [path for path in (*small, *labs) if path not in (*needed, *current)], current
 

@@ -19,7 +19,7 @@ from stackbuild.model.image import CONFIG_TYPE, MANIFEST_TYPE, Descriptor, Image
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import SIZE_LIMIT, lock_from_json
 from stackbuild.model.manifest import image_of, read_manifest
-from stackbuild.store import locking as users
+from stackbuild.store import locking
 from stackbuild.store.garbage import DRAFT, discard, named, unused
 from stackbuild.store.inventory import side_folder
 from stackbuild.store.layer_reader import open_tar
@@ -32,6 +32,7 @@ FORMAT = 1
 
 class Store:
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.home = settings.home
         self.layout = self.home / "images"
         self.layer_records = self.home / "layers"
@@ -58,6 +59,11 @@ class Store:
 
     def unpacked_path(self, layer: Layer) -> Path:
         return self.unpacked / hex_of(layer.diff_id)
+
+    def sandbox_path(self, lock: Lock) -> Path:
+        """Returns the folder for the lock's bubblewrap, which stacks with the same one share."""
+        hashes = " ".join(file.sha256 for file in lock.sandbox)
+        return self.sandboxes / hashlib.sha256(hashes.encode()).hexdigest()
 
     def has_blob(self, blob: Descriptor) -> bool:
         path = self.blob_path(blob.digest)
@@ -188,11 +194,11 @@ class Store:
 
     def in_use(self) -> AbstractContextManager[None]:
         """Keeps `rm` and `prune` from freeing anything, in the store or in the caches."""
-        return users.in_use(self.home)
+        return locking.in_use(self.home)
 
     def alone(self) -> AbstractContextManager[bool]:
         """Whether the store is not in use. If so, its next user waits for the block's end."""
-        return users.alone(self.home)
+        return locking.alone(self.home)
 
     def made_once(self, folder: Path, fill: Callable[[Path], None]) -> Path:
         """Returns a folder that `fill` makes, and makes again if its files get damaged."""

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from stackbuild.app import wheel_builder as builder
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.progress import Reporter
-from stackbuild.build.wheels import builder
 from stackbuild.resolve.wheel_builder import BuildSystem
 from support.builder import no_tools
 
@@ -19,7 +20,7 @@ def build_in(real_stack, tmp_path, monkeypatch):
     def build(runtime, source):
         monkeypatch.setattr(builder, "candidates", lambda name: (runtime,))
         into = Path(tempfile.mkdtemp(dir=tmp_path))
-        return builder.wheel_builder(real_stack.settings, Reporter()).build(
+        return builder.wheel_builder(Workspace(real_stack.settings, Reporter())).build(
             source,
             "demo",
             into,
@@ -29,4 +30,5 @@ def build_in(real_stack, tmp_path, monkeypatch):
             day=date(2022, 6, 1),
         )
 
-    return build
+    with real_stack.store.in_use():
+        yield build

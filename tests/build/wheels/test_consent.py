@@ -9,10 +9,11 @@ from contextlib import suppress
 
 import pytest
 
+from stackbuild.app import wheel_builder as builder
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import load_settings
-from stackbuild.build.wheels import builder
 from support.builder import no_tools
 from support.packages import sdist
 from support.tools import posix_only
@@ -46,7 +47,7 @@ def build(tmp_path, monkeypatch):
     monkeypatch.setenv("STACKBUILD_HOME", str(tmp_path))
     monkeypatch.delenv("STACKBUILD_BUILD_ON_HOST", raising=False)
     source = sdist("demo", backend=BACKEND.format(ran=str(tmp_path / "ran"))).write(tmp_path)
-    return lambda: builder.wheel_builder(load_settings(), Reporter()).build(
+    return lambda: builder.wheel_builder(Workspace(load_settings(), Reporter())).build(
         source, "demo", tmp_path, system=None, python="3.8", get_wheels=no_tools, day=None
     )
 

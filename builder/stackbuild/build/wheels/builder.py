@@ -1,17 +1,15 @@
 """Builds a source package in the first runtime that works, or with consent on the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
 from pathlib import Path
 
-from stackbuild.app.runtimes import candidates
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.build.wheels.attempt import run_python
 from stackbuild.build.wheels.host import open_host
 from stackbuild.build.wheels.runner import Runner
@@ -22,22 +20,18 @@ from stackbuild.resolve.wheel_builder import (
     BuildSystem,
     GetSystem,
     GetWheels,
-    WheelBuilder,
 )
-from stackbuild.store.store import Store
 
-_System = Callable[[], BuildSystem]
+LockSystem = Callable[[], BuildSystem]
 _START_SECONDS = 120
 
 
-def wheel_builder(settings: Settings, reporter: Reporter) -> WheelBuilder:
-    """Returns a builder, which downloads and starts nothing until it has a package to build."""
-    return _Builder(settings, reporter)
-
-
 @dataclass(frozen=True)
-class _Builder:
-    settings: Settings
+class IsolatedBuilder:
+    """Builds wheels for `resolve`. The caller must have the store in use."""
+
+    runners: Mapping[str, Callable[[LockSystem], AbstractContextManager[Runner]]]
+    """The ways to open a runner, by their runtimes' names, in the order to try."""
     reporter: Reporter
     in_progress: set[str] = field(default_factory=set)
     """A build tool that has no wheel is built during the build that needs it."""
@@ -60,20 +54,19 @@ class _Builder:
             self.in_progress.add(name)
             cleanup.callback(self.in_progress.remove, name)
             cleanup.enter_context(self.reporter.task(f"building {name}", None))
-            cleanup.enter_context(Store(self.settings).in_use())
             scratch = cleanup.enter_context(temporary_folder())
             opened = open_source(source, name, subdirectory, scratch)
             debian = ("git",) if opened.has_repository else ()
             runner = self._runner(name, python, cache(lambda: system(debian)), cleanup)
             return build_wheel(runner, opened, get_wheels, day, into)
 
-    def _runner(self, name: str, python: str, system: _System, cleanup: ExitStack) -> Runner:
+    def _runner(self, name: str, python: str, system: LockSystem, cleanup: ExitStack) -> Runner:
         """Returns the first runner that works here, and leaves its removal to `cleanup`."""
         refusals = []
-        for kind in candidates(None):
+        for kind, open_runner in self.runners.items():
             try:
                 with ExitStack() as trial:
-                    runner = trial.enter_context(self._open(kind, system))
+                    runner = trial.enter_context(open_runner(system))
                     _check_start(runner, kind)
                     cleanup.push(trial.pop_all())
                     return runner
@@ -83,20 +76,6 @@ class _Builder:
                     raise
                 refusals.append(error)
         return open_host(name, python, refusals, self.reporter)
-
-    def _open(self, kind: str, system: _System) -> AbstractContextManager[Runner]:
-        # Imported late, as the Docker SDK is slow to load and most locks build nothing.
-        if kind == "sandbox":
-            from stackbuild.build.wheels.sandbox import open_sandbox
-
-            return open_sandbox(system, self.settings, self.reporter)
-        if kind == "wsl":
-            from stackbuild.targets.wsl.wheel_runner import open_wsl
-
-            return open_wsl(system, self.settings, self.reporter)
-        from stackbuild.targets.docker.wheel_runner import open_docker
-
-        return open_docker(system, self.settings, self.reporter)
 
 
 def _check_start(runner: Runner, kind: str) -> None:

@@ -10,7 +10,6 @@ from typing import IO
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.build.bubblewrap import working_bwrap
 from stackbuild.build.wheels.runner import WORK, run_process
 from stackbuild.build.wheels.system import as_lock, layers_of
@@ -25,7 +24,7 @@ _MOUNT_POINTS = {WORK, *map(PurePosixPath, ("/proc", "/dev", "/tmp"))}
 
 @contextmanager
 def open_sandbox(
-    system: Callable[[], BuildSystem], settings: Settings, reporter: Reporter
+    system: Callable[[], BuildSystem], store: Store, reporter: Reporter
 ) -> Iterator["SandboxRunner"]:
     """Unpacks the build system in the store, once bubblewrap is known to start."""
     if not HOST_RUNS_STACKS:  # Checked before the system is locked, which reads package lists.
@@ -34,9 +33,8 @@ def open_sandbox(
             f"bubblewrap needs Linux on x86-64, not {platform.system()} on {platform.machine()}.",
             "Lock the recipe on a Linux machine with an Intel or AMD processor.",
         )
-    store = Store(settings)
-    bwrap = working_bwrap(store, as_lock(system()), settings, reporter)
-    root = root_of(store, layers_of(system(), settings, reporter))
+    bwrap = working_bwrap(store, as_lock(system()), reporter)
+    root = root_of(store, layers_of(system(), store, reporter))
     yield SandboxRunner(system().python, bwrap, root)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from stackbuild.archives.gzip_writer import END_OF_TAR
 from stackbuild.archives.tar import read_tar
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.build.packages import package_layers
 from stackbuild.build.plan import plan_layers
 from stackbuild.model.image import Layer
@@ -17,12 +16,12 @@ from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.store.store import Store
 
 
-def layers_of(system: BuildSystem, settings: Settings, reporter: Reporter) -> list[Layer]:
+def layers_of(system: BuildSystem, store: Store, reporter: Reporter) -> list[Layer]:
     """Returns the layers from the bottom up. The caller must have the store in use."""
     snapshot = system.debian_snapshot
-    downloads = Downloads(settings, load_mirrors(), reporter, debian_snapshot=snapshot)
+    downloads = Downloads(store.settings, load_mirrors(), reporter, debian_snapshot=snapshot)
     plans = plan_layers(as_lock(system))
-    built = package_layers(plans, system.python, Store(settings), downloads, reporter)
+    built = package_layers(plans, system.python, store, downloads, reporter)
     return [layer.layer for layer in built]
 
 

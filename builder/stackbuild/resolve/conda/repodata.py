@@ -8,6 +8,7 @@ from rattler import Channel, SparseRepoData
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import scratch
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings_file import named
 from stackbuild.net.cached_list import CachedList
@@ -19,7 +20,7 @@ from stackbuild.net.failures import (
     every_mirror_failed,
     of_one_mirror,
 )
-from stackbuild.net.mirrors import VARIABLES, Mirrors, redact, require_trusted
+from stackbuild.net.mirrors import VARIABLES, Mirrors, require_trusted
 from stackbuild.net.pages import LARGEST_LIST, check_length
 
 _SUBDIRS = ("linux-64", "noarch")

@@ -14,12 +14,13 @@ import requests
 from debian.deb822 import Release
 
 from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings_file import named
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.failures import SIGN_IN, FetchError, StatusError, every_mirror_failed
-from stackbuild.net.mirrors import VARIABLES, Archive, Mirrors, redact
+from stackbuild.net.mirrors import VARIABLES, Archive, Mirrors
 from stackbuild.net.pages import LARGEST_PAGE, check_length, in_memory
 from stackbuild.net.transfer import Transfer
 

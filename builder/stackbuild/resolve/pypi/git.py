@@ -10,7 +10,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.holds import temporary_folder
-from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.base.masking import redact
+from stackbuild.net.mirrors import require_trusted
 from stackbuild.net.proxy import environment_for_programs
 
 _AS_ON_LINUX = ("-c", "core.autocrlf=false", "-c", "core.eol=lf", "-c", "core.longpaths=true")

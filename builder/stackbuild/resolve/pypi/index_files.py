@@ -14,12 +14,13 @@ import requests
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import CHUNK, write_atomically
 from stackbuild.base.holds import temporary_folder
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.failures import StatusError
-from stackbuild.net.mirrors import redact, require_trusted
+from stackbuild.net.mirrors import require_trusted
 from stackbuild.net.pages import in_memory
 from stackbuild.net.remote_file import NoRangesError, RemoteFile
 from stackbuild.resolve.pypi.indexes import IndexFile

@@ -15,18 +15,12 @@ from packaging.utils import canonicalize_name
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.masking import redact
 from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.model.lock import Source
 from stackbuild.net.client import Client
 from stackbuild.net.failures import FetchError, StatusError
-from stackbuild.net.mirrors import (
-    VARIABLES,
-    Mirrors,
-    checked_address,
-    is_trusted,
-    redact,
-    require_trusted,
-)
+from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, is_trusted, require_trusted
 from stackbuild.net.simple_index import ListedFile, list_files, list_versions
 
 _Page = TypeVar("_Page")

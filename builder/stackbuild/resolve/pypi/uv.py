@@ -15,8 +15,8 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from stackbuild.base.errors import InputError
+from stackbuild.base.masking import redact
 from stackbuild.base.workers import stopping_together
-from stackbuild.net.mirrors import redact
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.problem import Chosen, ConflictError, Problem, Solution

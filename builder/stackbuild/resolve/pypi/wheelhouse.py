@@ -13,10 +13,10 @@ from stackbuild.archives.malformed import blaming
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
-from stackbuild.net.mirrors import redact
 from stackbuild.resolve.pypi.folders import copy_project
 from stackbuild.resolve.pypi.git import GitSource
 from stackbuild.resolve.pypi.index_files import IndexFiles

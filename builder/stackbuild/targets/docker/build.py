@@ -12,14 +12,14 @@ import docker
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
-from stackbuild.base.masking import mask_in_messages
+from stackbuild.base.masking import mask_in_messages, redact
 from stackbuild.base.progress import Reporter, counted
 from stackbuild.build.assemble import Assembler
 from stackbuild.build.labels import standard_labels
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
-from stackbuild.net.mirrors import Mirrors, redact
+from stackbuild.net.mirrors import Mirrors
 from stackbuild.net.proxy import Proxy, as_variables, load_proxy, trusted_authorities
 from stackbuild.store.store import Store, hex_of
 from stackbuild.targets.archive.docker_save import store_saved

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import sha256_of
-from stackbuild.base.masking import may_hold_token
+from stackbuild.base.masking import may_hold_token, redact
 from stackbuild.build.finish import image_env, stack_files
 from stackbuild.model import places
 from stackbuild.model.lock import Lock, LockedFile
-from stackbuild.net.mirrors import Mirrors, redact
+from stackbuild.net.mirrors import Mirrors
 from stackbuild.targets.rendering.folder import INPUTS, filled, is_users_own, write_files
 from stackbuild.targets.rendering.lists import conda_list, requirements
 from stackbuild.targets.rendering.quoting import env_instruction, quoted, run_instruction

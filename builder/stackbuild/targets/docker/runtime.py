@@ -17,7 +17,6 @@ from docker.types import Mount as EngineMount
 
 from stackbuild.base.files import write_atomically
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image
 from stackbuild.runtime.console import following_size, in_foreground, is_interactive, raw_mode
 from stackbuild.runtime.gpus import (
@@ -52,10 +51,10 @@ Engine = Mapping[str, Any]
 """What `docker info` says."""
 
 
-def open_docker(store: Store, image: Image, settings: Settings, reporter: Reporter) -> "Docker":
+def open_docker(store: Store, image: Image, reporter: Reporter) -> "Docker":
     with store.in_use():
         tag = load(store, image, reporter)
-    return Docker(store, image, settings, reporter, id_of(image, tag))
+    return Docker(store, image, reporter, id_of(image, tag))
 
 
 @dataclass(frozen=True)

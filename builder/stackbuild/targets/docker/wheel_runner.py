@@ -12,7 +12,6 @@ from docker.errors import APIError
 from docker.types import LogConfig, Mount
 
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.build.wheels.runner import WORK
 from stackbuild.build.wheels.system import layers_of, root_tar
 from stackbuild.model import places
@@ -28,14 +27,14 @@ _TIMED_OUT = 124
 
 @contextmanager
 def open_docker(
-    system: Callable[[], BuildSystem], settings: Settings, reporter: Reporter
+    system: Callable[[], BuildSystem], store: Store, reporter: Reporter
 ) -> Iterator["DockerRunner"]:
     """Makes an image of the build system, and removes it afterwards."""
     with session("run the build") as api:
-        layers, tag = layers_of(system(), settings, reporter), uuid.uuid4().hex[:12]
+        layers, tag = layers_of(system(), store, reporter), uuid.uuid4().hex[:12]
         image = f"{_REPOSITORY}:{tag}"
         try:
-            api.import_image_from_stream(root_tar(Store(settings), layers), _REPOSITORY, tag)
+            api.import_image_from_stream(root_tar(store, layers), _REPOSITORY, tag)
             yield DockerRunner(system().python, api, image)
         finally:
             with suppress(APIError):  # The import failed.

@@ -7,10 +7,10 @@ import requests
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import CHUNK
+from stackbuild.base.masking import redact
 from stackbuild.model.manifest import DOCUMENT_LIMIT
 from stackbuild.net.client import interruptible, retry_after
 from stackbuild.net.failures import BUSY
-from stackbuild.net.mirrors import redact
 
 _LONGEST_REASON = 200
 

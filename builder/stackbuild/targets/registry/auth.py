@@ -13,8 +13,8 @@ import requests
 from requests.auth import AuthBase
 
 from stackbuild.base.errors import StackbuildError
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
-from stackbuild.net.mirrors import redact
 from stackbuild.targets.registry.answers import body_of, refusal
 from stackbuild.targets.registry.credentials import Login, find_login, how_to_log_in
 from stackbuild.targets.registry.route import Route

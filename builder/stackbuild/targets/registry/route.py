@@ -6,10 +6,11 @@ from urllib.parse import urljoin, urlsplit
 import requests
 
 from stackbuild.base.errors import StackbuildError
+from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.net.client import Client, interruptible
-from stackbuild.net.mirrors import is_loopback, redact
+from stackbuild.net.mirrors import is_loopback
 
 _UPLOAD_SECONDS = (60, 600)
 """For each piece to leave, and for the registry to file a big layer away."""

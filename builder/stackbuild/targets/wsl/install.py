@@ -1,13 +1,13 @@
 """The steps of `wsl install`, in the order that finds a problem before any long wait."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.archives.tar import chunks_of
 from stackbuild.base.progress import Reporter, counted
-from stackbuild.base.settings import Settings
-from stackbuild.cli.wsl_sources import Source
+from stackbuild.model.image import Image
+from stackbuild.model.lock import Lock
 from stackbuild.runtime.detect import detect_host
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl.distros import Distro, remember
@@ -23,6 +23,16 @@ _UNNAMED = "stackbuild-check"
 
 
 @dataclass(frozen=True)
+class ImageSource:
+    """An image that may still have to be built or pulled, and what is known of it beforehand."""
+
+    name: str | None
+    """The stack's name. A registry gives it, and the lock, only together with the image."""
+    lock: Callable[[], Lock | None]
+    image: Callable[[], Image]
+
+
+@dataclass(frozen=True)
 class Installed:
     distro: Distro
     expects_gpu: bool
@@ -30,11 +40,11 @@ class Installed:
 
 class Installer:
     def __init__(
-        self, name: str | None, folder: str | None, settings: Settings, reporter: Reporter
+        self, name: str | None, folder: str | None, store: Store, reporter: Reporter
     ) -> None:
         self.wsl, release = usable_wsl()
         self._registrar = Registrar(self.wsl, release, reporter)
-        self._name, self._settings, self._reporter = name, settings, reporter
+        self._name, self._store, self._reporter = name, store, reporter
         self._chosen = location_of(self.wsl, folder) if folder else None
         self._parent = self._chosen or default_parent(self.wsl)
 
@@ -43,7 +53,7 @@ class Installer:
         expects_gpu = gpu_serves(marker.cuda, None, self._reporter)
         return Installed(self._register(marker, self._read(path)), expects_gpu)
 
-    def from_image(self, source: Source) -> Installed:
+    def from_image(self, source: ImageSource) -> Installed:
         known = self._name or source.name
         location = self._place(known)[1] if known else self._location(_UNNAMED)
         location.check_room(0)
@@ -53,16 +63,15 @@ class Installer:
             check_installable(lock)
             location.check_room(_LEAST_EXPANSION * sum(file.size for file in lock.packages))
             expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
-        store = Store(self._settings)
-        with store.in_use():
-            image = source.image()
-            if not lock:
-                lock = store.lock_of(image)
-                check_installable(lock)
-                expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
-            contents = contents_of(store, image, self._reporter)
-            chunks = contents_chunks(store, contents, self._reporter)
-            return Installed(self._register(contents.marker, chunks), expects_gpu)
+        store = self._store
+        image = source.image()
+        if not lock:
+            lock = store.lock_of(image)
+            check_installable(lock)
+            expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
+        contents = contents_of(store, image, self._reporter)
+        chunks = contents_chunks(store, contents, self._reporter)
+        return Installed(self._register(contents.marker, chunks), expects_gpu)
 
     def _place(self, stack: str) -> tuple[str, Location]:
         name = self._name or stack
@@ -80,7 +89,7 @@ class Installer:
         with self._reporter.stage(f"installing {name}"):
             self._registrar.register(name, location, chunks)
         distro = Distro(name, marker.name, marker.digest, str(location.windows))
-        remember(self._settings, distro)
+        remember(self._store.settings, distro)
         return distro
 
     def _read(self, path: Path) -> Iterator[bytes]:

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
-from stackbuild.cli.wsl_sources import Source
 from stackbuild.model.check import Check
 from stackbuild.model.image import Image
 from stackbuild.store.store import Store
@@ -14,7 +12,7 @@ from stackbuild.targets.wsl.discovery import known_location, record
 from stackbuild.targets.wsl.distros import Distro, installed
 from stackbuild.targets.wsl.failures import known
 from stackbuild.targets.wsl.in_distro import apply_update, check_unchanged, smoke_test
-from stackbuild.targets.wsl.install import gpu_serves
+from stackbuild.targets.wsl.install import ImageSource, gpu_serves
 from stackbuild.targets.wsl.locations import default_parent
 from stackbuild.targets.wsl.marker import Marker
 from stackbuild.targets.wsl.ownership import ours, registered
@@ -36,33 +34,30 @@ class Updated:
 
 
 class Updater:
-    def __init__(
-        self, settings: Settings, reporter: Reporter, consent: Callable[[str], None]
-    ) -> None:
+    def __init__(self, store: Store, reporter: Reporter, consent: Callable[[str], None]) -> None:
         self._wsl = usable_wsl()[0]
-        self._settings, self._reporter, self._consent = settings, reporter, consent
+        self._store, self._reporter, self._consent = store, reporter, consent
 
-    def update(self, source: Source, name: str | None) -> Updated:
+    def update(self, source: ImageSource, name: str | None) -> Updated:
         agreed = None
         if source.name:  # Before the build, where that can be.
             name, agreed = self._target(name, source.name, agreed)
         elif name:
             self._updatable(name)
-        store = Store(self._settings)
-        with store.in_use():
-            image = source.image()
-            name, marker = self._target(name, image.name, agreed)
-            lock, notes = store.lock_of(image), None
-            if marker.digest == image.digest:
-                if (notes := check_unchanged(self._wsl, name, lock.python)) is None:
-                    marker = replace(marker, layers=())
-            elif lock.run and lock.run != marker.run:
-                self._consent(_NEW_STEPS)
-            changed = notes is None
-            if notes is None:
-                with self._reporter.stage(f"updating {name}"):
-                    notes = self._apply(store, image, name, marker)
-        distro = record(self._wsl, self._settings, name, ours(self._wsl, name)[1])
+        store = self._store
+        image = source.image()
+        name, marker = self._target(name, image.name, agreed)
+        lock, notes = store.lock_of(image), None
+        if marker.digest == image.digest:
+            if (notes := check_unchanged(self._wsl, name, lock.python)) is None:
+                marker = replace(marker, layers=())
+        elif lock.run and lock.run != marker.run:
+            self._consent(_NEW_STEPS)
+        changed = notes is None
+        if notes is None:
+            with self._reporter.stage(f"updating {name}"):
+                notes = self._apply(store, image, name, marker)
+        distro = record(self._wsl, self._store.settings, name, ours(self._wsl, name)[1])
         expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
         with self._reporter.stage("smoke test"):
             checks = smoke_test(self._wsl, name, require_gpu=expects_gpu)
@@ -83,7 +78,7 @@ class Updater:
 
     def _check_room(self, name: str, size: int) -> None:
         """On Windows' drive, since a distro's own disk claims a terabyte."""
-        location = known_location(self._wsl, self._settings, name)
+        location = known_location(self._wsl, self._store.settings, name)
         try:
             (location or default_parent(self._wsl)).check_room(size)
         except StackbuildError as error:
@@ -108,7 +103,7 @@ class Updater:
     def _holding(self, stack: str) -> str:
         """The only distro that is recorded to hold the stack, or else the one of its name."""
         present = {one.name.lower() for one in registered(self._wsl)}
-        records = [one for one in installed(self._settings) if one.name.lower() in present]
+        records = [one for one in installed(self._store.settings) if one.name.lower() in present]
         names = [one.name for one in records if one.stack == stack]
         if len(names) == 1:
             return names[0]

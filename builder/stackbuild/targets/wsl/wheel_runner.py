@@ -13,7 +13,6 @@ from typing import IO
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.build.wheels.runner import WORK, run_process
 from stackbuild.build.wheels.sandbox import isolated_python
 from stackbuild.build.wheels.system import layers_of, root_tar
@@ -33,19 +32,19 @@ _ROOT = (
 
 @contextmanager
 def open_wsl(
-    system: Callable[[], BuildSystem], settings: Settings, reporter: Reporter
+    system: Callable[[], BuildSystem], store: Store, reporter: Reporter
 ) -> Iterator["WslRunner"]:
     """Imports the build system as a distro, and unregisters it afterwards."""
     with _as_refusal():
         wsl, _ = usable_wsl()
     has = {file.name for file in system().conda}
     bubblewrap = tuple(file for file in system().sandbox if file.name not in has)
-    layers = layers_of(replace(system(), conda=system().conda + bubblewrap), settings, reporter)
+    layers = layers_of(replace(system(), conda=system().conda + bubblewrap), store, reporter)
     distro = f"stackbuild-builder-{uuid.uuid4().hex[:8]}"
     with temporary_folder() as folder:
         argv = [wsl.program, "--import", distro, str(folder / "disk"), "-", "--version", "2"]
         try:
-            imported = wsl.feed(argv, root_tar(Store(settings), layers), START_SECONDS)
+            imported = wsl.feed(argv, root_tar(store, layers), START_SECONDS)
             with _as_refusal():
                 wsl.check(imported, distro)
             yield WslRunner(system().python, wsl, distro)

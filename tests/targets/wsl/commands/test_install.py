@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from stackbuild.app.build import BuildResult
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.cli import main
@@ -33,7 +34,7 @@ def exported(store, tiny, tmp_path):
 
 @pytest.fixture
 def no_build(monkeypatch):
-    monkeypatch.setattr("stackbuild.cli.building.build_stack", lambda *_: pytest.fail("it built"))
+    monkeypatch.setattr("stackbuild.app.wsl.build", lambda *_: pytest.fail("it built"))
 
 
 def is_untouched(windows):
@@ -282,13 +283,13 @@ def test_an_image_without_mount_is_refused_with_the_way_to_refresh_it(wsl, windo
 def test_a_recipe_is_built_unless_its_image_is_up_to_date(wsl, tiny, monkeypatch):
     recipe, builds = catalogue()["tf-2.8-cpu"], []
 
-    def build(locked, settings, reporter):
-        builds.append(locked.lock.name)
+    def build(workspace, stack, options):
+        builds.append(Path(stack).stem)
         files = {LOCK: recipe.with_suffix(".lock.json").read_text()}
-        return tiny("tf-2.8-cpu", files=files, updatable=True)
+        return BuildResult(tiny("tf-2.8-cpu", files=files, updatable=True))
 
     tiny("tf-2.8-cpu")  # Of another lock.
-    monkeypatch.setattr("stackbuild.cli.building.build_stack", build)
+    monkeypatch.setattr("stackbuild.app.wsl.build", build)
     assert wsl("install", recipe, "--json").json["name"] == "tf-2.8-cpu"
     assert wsl("update", recipe, "--json").json["changed"] is False
     assert builds == ["tf-2.8-cpu"]

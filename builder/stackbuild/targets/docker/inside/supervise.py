@@ -48,7 +48,7 @@ def become(*command: str) -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # Not os.environ, to which Python may have added a locale.
-    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
+    with open("/proc/self/environ", "rb") as file:
         entries = [entry.partition(b"=") for entry in file.read().split(b"\0") if entry]
     os.execve(command[0], command, {name: value for name, _, value in entries})
 
@@ -82,9 +82,9 @@ def stay_for_jobs(ending: bytes) -> None:
 
 def kill_writers() -> None:
     """Kills what writes to stdout. Its reader has left, and the engine would never tell them."""
-    for pid in set(filter(str.isdigit, os.listdir("/proc"))) - {"1", str(os.getpid())}:  # noqa: PTH208
+    for pid in set(filter(str.isdigit, os.listdir("/proc"))) - {"1", str(os.getpid())}:
         with suppress(OSError):
-            if os.path.samestat(os.fstat(1), os.stat(f"/proc/{pid}/fd/1")):  # noqa: PTH116
+            if os.path.samestat(os.fstat(1), os.stat(f"/proc/{pid}/fd/1")):
                 send(int(pid), signal.SIGKILL)
 
 

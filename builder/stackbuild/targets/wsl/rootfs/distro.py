@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stackbuild.base.errors import StackbuildError
@@ -49,7 +49,7 @@ def check_installable(lock: Lock) -> None:
         )
 
 
-def distro_chunks(store: Store, image: Image, reporter: Reporter) -> Iterator[bytes]:
+def distro_chunks(store: Store, image: Image, reporter: Reporter) -> Generator[bytes, None, None]:
     yield from contents_chunks(store, contents_of(store, image, reporter), reporter)
 
 

@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.build.finish import image_env
 from stackbuild.model import places
 from stackbuild.model.image import Image
@@ -25,16 +24,16 @@ _DESCRIBE = f"""printf '%s\\0' "$(id -u)" "$HOME" "$(ls /{WSL_LIBRARIES}/libcuda
 cat {MARKER} && printf '\\0' && cat {places.LOCK}"""
 
 
-def open_wsl(store: Store, image: Image, settings: Settings, reporter: Reporter) -> InWsl:
-    opened = open_distro(image.name, store, settings, reporter)
+def open_wsl(store: Store, image: Image, reporter: Reporter) -> InWsl:
+    opened = open_distro(image.name, store, reporter)
     if opened is None or opened.image.name != image.name:
         raise not_installed(image.name)
     return opened
 
 
-def open_distro(name: str, store: Store, settings: Settings, reporter: Reporter) -> InWsl | None:
+def open_distro(name: str, store: Store, reporter: Reporter) -> InWsl | None:
     """By its own name or its stack's. The store need not hold its image, nor know of it."""
-    distro, wsl = _distro_for(name, store, settings), find_wsl()
+    distro, wsl = _distro_for(name, store), find_wsl()
     if not (answer := _describe(wsl, distro)):
         return None
     uid, home, driver, marker_text, lock_text = answer.split("\0")
@@ -46,7 +45,7 @@ def open_distro(name: str, store: Store, settings: Settings, reporter: Reporter)
     if not image or image.digest != marker.digest:
         image = _without_layers(marker, lock)
     account = Account(distro, int(uid), PurePosixPath(home))
-    return InWsl(store, image, settings, reporter, wsl, account, lock, has_driver=bool(driver))
+    return InWsl(store, image, reporter, wsl, account, lock, has_driver=bool(driver))
 
 
 def not_installed(stack: str) -> StackbuildError:
@@ -63,9 +62,9 @@ def update_hint(stack: str, distro: str) -> str:
     return f"Run `stackbuild wsl update {stack}{name}`."
 
 
-def _distro_for(name: str, store: Store, settings: Settings) -> str:
+def _distro_for(name: str, store: Store) -> str:
     """Returns the distro of that name, or else one that holds the stack, its latest build first."""
-    holders = [one for one in installed(settings) if one.stack == name.lower()]
+    holders = [one for one in installed(store.settings) if one.stack == name.lower()]
     if not holders or any(one.name.lower() == name.lower() for one in holders):
         return name
     image = store.find(name.lower())

@@ -1,0 +1,126 @@
+"""Builds a stack's image from its recipe, and tests it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stackbuild.app.lock import LockedStack, locked_stack
+from stackbuild.app.runtimes import BlockedError, candidates, require_runtime
+from stackbuild.app.workspace import Workspace, uses_store
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.platforms import HOST_RUNS_STACKS
+from stackbuild.build.assemble import Assembler
+from stackbuild.build.bubblewrap import sandbox_folder
+from stackbuild.model.check import Check
+from stackbuild.model.image import Image
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.rootfs.roots import mend_root
+from stackbuild.store import naming
+from stackbuild.store.home_packages import settle_home
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    with_docker: bool = False
+    test: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)
+    local_files: Sequence[Path] = ()
+    """Files and folders that hold packages, which then need no download."""
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    image: Image
+    checks: Sequence[Check] = ()
+    tested: bool = False
+    """Whether the smoke test ran. It does not where no runtime works."""
+
+
+@uses_store
+def build(workspace: Workspace, stack: str, options: BuildOptions) -> BuildResult:
+    """Locks the stack if needed, builds its image, and audits and smoke-tests it."""
+    store, reporter = workspace.store, workspace.reporter
+    locked = locked_stack(workspace, stack)
+    downloads = locked.downloads(workspace, options.local_files)
+    if options.test and not options.with_docker:
+        _check_runtime(workspace, locked, downloads)
+
+    if locked.recipe:
+        name = naming.claim(locked.recipe, store, reporter)
+    else:
+        name = locked.image.name if locked.image else locked.lock.name
+    has_downloads = all(map(downloads.has, locked.lock.packages))
+    if options.with_docker:
+        image = _build_with_docker(workspace, locked, downloads, name, options.labels)
+    elif locked.image and not (options.labels or has_downloads):
+        reporter.note(f"Keeping {locked.image.name}, as building it again would take a download.")
+        image = locked.image
+    else:
+        image = Assembler(store, downloads, reporter, unpack=HOST_RUNS_STACKS).image(
+            locked.lock,
+            name=name,
+            recipe=locked.recipe_json,
+            labels=options.labels,
+            lenders=locked.parent_images,
+        )
+    if locked.recipe and image is not locked.image:
+        naming.mark_built(name, store)
+    settle_home(store, image, reporter)
+    mend_root(store, image, reporter)
+
+    if not options.test:
+        return BuildResult(image)
+    from stackbuild.app.test import test_new_image
+
+    checks, tested = test_new_image(workspace, image, "docker" if options.with_docker else None)
+    return BuildResult(image, checks, tested)
+
+
+def _check_runtime(workspace: Workspace, locked: LockedStack, downloads: Downloads) -> None:
+    """Says before the download if the stack could not run on this machine.
+
+    Where a few commands would make it run, the build stops for them. Any other machine with no
+    runtime, such as a Mac or a container, can only be building to export or push, and goes on.
+    """
+    if "wsl" in candidates(None):  # `wsl install` comes next, and tests the stack.
+        return
+    needs_mirror = not (locked.image or all(map(downloads.has, locked.lock.packages)))
+    if HOST_RUNS_STACKS and needs_mirror and not workspace.settings.offline:
+        # A mirror that is down ends the build here, so that it is not waited for twice.
+        sandbox_folder(workspace.store, locked.lock, workspace.reporter)
+    try:
+        require_runtime(workspace, locked.lock)
+    except BlockedError as error:
+        error.hint += "\nThen build again. To build only for `export` or `push`, add --no-test."
+        raise
+    except StackbuildError as error:
+        if error.code != "no-runtime":
+            raise
+        untested = "The stack will be built, but not tested."
+        workspace.reporter.warn(f"{error.message}\n{error.hint}\n{untested}")
+
+
+def _build_with_docker(
+    workspace: Workspace,
+    locked: LockedStack,
+    downloads: Downloads,
+    name: str,
+    labels: Mapping[str, str],
+) -> Image:
+    from stackbuild.app.diagnose import explaining_failed_step
+    from stackbuild.targets.docker.build import build_with_docker
+
+    with explaining_failed_step():
+        return build_with_docker(
+            locked.lock,
+            workspace.store,
+            Assembler(workspace.store, downloads, workspace.reporter),
+            workspace.reporter,
+            name=name,
+            mirrors=load_mirrors(),
+            index=locked.index,
+            wheels_folder=locked.wheels_folder,
+            recipe=locked.recipe_json,
+            labels=labels,
+        )

@@ -1,0 +1,35 @@
+"""Chooses the stack that suits a framework and a machine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from stackbuild.app.workspace import Workspace
+from stackbuild.compat.choose import Choice, choose
+from stackbuild.compat.drivers import read_driver
+from stackbuild.compat.gpus import UNNAMED, find_gpu, is_other_makers
+from stackbuild.compat.host import Host
+from stackbuild.resolve.pypi.newer import looking_up
+
+
+def choose_stack(workspace: Workspace, spec: str, host: Host, python: str | None) -> Choice:
+    """Returns the best build of SPEC for the host, with the reasons and the alternatives."""
+    look_up = looking_up(workspace.settings, workspace.reporter)
+    return choose(spec, host, python=python, look_up=look_up)
+
+
+def host_from(gpu: str | None, driver: str | None, host_file: Path | None) -> Host:
+    """Returns the saved or the detected machine, with any GPU or driver that the user named."""
+    given, host = None if driver is None else read_driver(driver), Host()
+    if host_file or gpu is None:
+        from stackbuild.runtime.detect import detect_host, saved_host
+
+        host = saved_host(host_file) if host_file else detect_host()
+    if gpu is None:
+        if given and not host.gpus:
+            return Host((UNNAMED,), given)
+        return replace(host, driver=given or host.driver)
+    if found := find_gpu(gpu):
+        return Host((found,), given or host.driver)
+    if is_other_makers(gpu):
+        return Host(notes=(f"CUDA runs only on NVIDIA's GPUs, so a stack cannot use the {gpu}.",))
+    return Host()

@@ -1,0 +1,110 @@
+"""Serves JupyterLab from a stack, and gives other editors the stack's Python."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stackbuild.app.run import RunOptions, prepare_run
+from stackbuild.app.stacks import stored_name
+from stackbuild.app.workspace import Workspace
+from stackbuild.base.errors import StackbuildError
+from stackbuild.editors import register
+from stackbuild.editors.interpreter import for_editor, link_library, with_python
+from stackbuild.editors.kernel import kernel_for
+from stackbuild.editors.lab import Server, lab_for, serve
+from stackbuild.runtime.protocol import Request
+
+
+@dataclass(frozen=True)
+class InDistro:
+    """A stack in a WSL distro, which editors open by themselves."""
+
+    name: str
+    distro: str
+
+
+def serve_jupyter(
+    workspace: Workspace,
+    stack: str,
+    options: RunOptions,
+    port: int,
+    announce: Callable[[str, Server], None],
+) -> int:
+    """Runs JupyterLab until it ends. `announce` gets the stack's name and the ready server."""
+    runtime, request = prepare_run(workspace, stack, (), _with_ports("jupyter", options))
+    kernel, lab, name = kernel_for(runtime), lab_for(runtime), runtime.image.name
+    return serve(runtime, request, lab, kernel, port, lambda server: announce(name, server))
+
+
+def register_stack(
+    workspace: Workspace, stack: str, options: RunOptions
+) -> register.Registration | InDistro:
+    """Writes an interpreter and a Jupyter kernel that start the stack with these options."""
+    from stackbuild.targets.wsl.runtime.commands import InWsl
+
+    options = _with_ports("editor", options)
+    runtime, request = prepare_run(workspace, stack, (), options)
+    if isinstance(runtime, InWsl):
+        return InDistro(runtime.image.name, runtime.account.distro)
+    entry = register.registration(runtime.image.name, workspace.store)
+    register.refuse_foreign_kernelspec(entry)
+    # These are done now, because an editor gives its interpreter only seconds to answer.
+    kernel_for(runtime)
+    link_library(workspace.store, runtime.image)
+    register.register(entry, _as_arguments(options, request), workspace.settings)
+    return entry
+
+
+def unregister_stack(workspace: Workspace, stack: str) -> tuple[str, list[Path]]:
+    """Deletes what `register_stack` wrote. Returns the stack's name and the deleted folders."""
+    from stackbuild.recipe.read import is_name
+
+    store = workspace.store
+    # The image may have been removed first.
+    is_known = is_name(stack) and store.stack_folder(stack).is_dir()
+    name = stack if is_known else stored_name(stack, store)
+    return name, register.unregister(register.registration(name, store))
+
+
+def launch_for_editor(
+    workspace: Workspace,
+    name: str,
+    arguments: tuple[str, ...],
+    options: RunOptions,
+    *,
+    kernel: bool,
+) -> int:
+    """Runs the stack's Python or its kernel for an editor, and returns the exit code."""
+    # A launcher names its image exactly, whatever the editor's current folder holds.
+    runtime, request = prepare_run(workspace, name, (), options, exact_name=True)
+    request = for_editor(request, arguments, workspace.settings)
+    if kernel:
+        found = kernel_for(runtime)
+        command, mounts = (*found.command, *arguments), (*request.mounts, *found.mounts)
+        return runtime.attach(replace(request, command=command, mounts=mounts))
+    link_library(workspace.store, runtime.image)
+    return runtime.attach(with_python(request, arguments, workspace.store, runtime.image.name))
+
+
+def _with_ports(command: str, options: RunOptions) -> RunOptions:
+    """Picks a runtime whose ports the host can reach. Docker's are reachable only on Linux."""
+    if sys.platform == "linux":
+        return options
+    if sys.platform == "win32" and options.runtime != "docker":
+        return replace(options, runtime=options.runtime or "wsl")
+    raise StackbuildError(
+        "needs-linux",
+        f"`stackbuild {command}` needs Linux or WSL, as Docker's ports cannot be reached here.",
+        "On Windows, use `--runtime wsl`. Or open the dev container from `stackbuild render`.",
+    )
+
+
+def _as_arguments(options: RunOptions, request: Request) -> list[str]:
+    """Returns the options as arguments that mean the same in any folder."""
+    chosen = {"runtime": options.runtime, "gpus": options.gpus}
+    return [
+        *(f"--{name}={value}" for name, value in chosen.items() if value),
+        *(f"--volume={x.source}:{x.target}:{'rw' if x.writable else 'ro'}" for x in request.mounts),
+        *(f"--env={variable}" for variable in options.variables),
+    ]

@@ -1,0 +1,142 @@
+"""Locks a recipe, or finds the lock that a stack already has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stackbuild.app.recipes import intact_image, load_recipe
+from stackbuild.app.stacks import built_image, recipe_behind, require_current
+from stackbuild.app.workspace import Workspace, uses_store
+from stackbuild.base.files import is_file
+from stackbuild.build.reuse import Lenders
+from stackbuild.model.image import Image
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.recipe import Recipe
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.local_files import take_brought
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.recipe.carried import read_carried, recipe_to_json
+from stackbuild.recipe.catalogue import locate
+from stackbuild.resolve.current import current_lock, with_writable_lock
+from stackbuild.store.carried import carried_by
+from stackbuild.store.naming import follow, mark_relocked
+from stackbuild.store.store import Store
+
+
+@dataclass(frozen=True)
+class LockedStack:
+    """A lock, together with the rest of what building it needs."""
+
+    lock: Lock
+    index: str | None
+    wheels_folder: Path
+    recipe_json: str | None
+    """The recipe in the form that goes into the image."""
+    parent_images: tuple[Image, ...]
+    """The stored images that STACK or an `extends:` names, whose layers may be reused."""
+    image: Image | None = None
+    """The stored image that STACK names, if it has this lock."""
+    recipe: Recipe | None = None
+    """The recipe that was read, unless the lock came from `image`."""
+
+    @property
+    def files(self) -> list[LockedFile]:
+        """Returns every file that building and testing need, the biggest first."""
+        distinct = {file.sha256: file for file in (*self.lock.packages, *self.lock.sandbox)}
+        return sorted(distinct.values(), key=lambda file: -file.size)
+
+    def downloads(self, workspace: Workspace, local_files: Sequence[Path] = ()) -> Downloads:
+        """Returns the download cache, after adding the stack's files from `local_files` to it."""
+        downloads = Downloads(
+            workspace.settings,
+            load_mirrors(),
+            workspace.reporter,
+            index=self.index,
+            wheels_folder=self.wheels_folder,
+            debian_snapshot=self.lock.debian_snapshot,
+        )
+        take_brought(local_files, self.files, downloads, workspace.reporter)
+        return downloads
+
+
+@uses_store
+def lock_stack(
+    workspace: Workspace, stack: str, *, security: bool, upgrade: bool
+) -> tuple[Lock, Path]:
+    """Locks the stack's recipe again, and returns the lock and the path that it was written to."""
+    store = workspace.store
+    project = load_recipe(recipe_behind(stack, store), store)
+    follow(project, store)  # First, while the earlier lock still shows which image is its own.
+    recipe = with_writable_lock(project, workspace.settings, anew=True)
+    locked = _resolve(workspace, recipe, security=security, upgrade=upgrade, refresh=True)
+    mark_relocked(project, locked, store)
+    return locked, recipe.lock_path
+
+
+def locked_stack(workspace: Workspace, stack: str) -> LockedStack:
+    """Returns the stack with a lock that matches its recipe, and locks it only if it has none."""
+    store = workspace.store
+    stack = recipe_behind(stack, store)
+    if not locate(stack, Path()):
+        return _from_image(built_image(stack, store), store)
+    project = load_recipe(stack, store)
+    follow(project, store)
+    recipe = with_writable_lock(project, workspace.settings)
+    parents = _parent_images(recipe, store)
+    lock = current_lock(recipe, workspace.settings, workspace.reporter) or _resolve(
+        workspace, recipe, security=True, upgrade=False, refresh=False
+    )
+    index, recipe_json = recipe.index or _framework_index(lock), recipe_to_json(recipe, lock)
+    locked = LockedStack(lock, index, recipe.wheels_folder, recipe_json, parents, recipe=project)
+    # A catalogue name may also be that of a pulled image. A recipe's path never means one.
+    if not is_file(stack) and (image := intact_image(store, recipe.name)):
+        is_same = store.lock_of(image) == lock
+        return replace(locked, parent_images=(image,), image=image if is_same else None)
+    return locked
+
+
+@uses_store
+def _resolve(
+    workspace: Workspace, recipe: Recipe, *, security: bool, upgrade: bool, refresh: bool
+) -> Lock:
+    # The solvers are slow to load, and most commands find a lock.
+    from stackbuild.app.wheel_builder import wheel_builder
+    from stackbuild.resolve.relock import relock
+
+    store, reporter = workspace.store, workspace.reporter
+    return relock(
+        recipe,
+        workspace.settings,
+        reporter,
+        wheel_builder(workspace),
+        security=security,
+        upgrade=upgrade,
+        refresh=refresh,
+        installed=Lenders(store, _parent_images(recipe, store), reporter).read,
+    )
+
+
+def _parent_images(recipe: Recipe, store: Store) -> tuple[Image, ...]:
+    images = (store.get(parent.image) for parent in recipe.ancestors() if parent.image)
+    return tuple(require_current(image, store) for image in images)
+
+
+def _from_image(image: Image, store: Store) -> LockedStack:
+    """Returns the lock and the recipe that a pulled or imported image contains."""
+    carried = carried_by(store, image)
+    lock, index, recipe_json = carried.lock, None, None
+    if carried.recipe.exists():
+        index = read_carried(carried.recipe, lock, image.name).index
+        recipe_json = carried.recipe.read_text(encoding="utf-8")
+    wheels = carried.wheels_folder if recipe_json else Path(f"{lock.name}.wheels")
+    return LockedStack(lock, index or _framework_index(lock), wheels, recipe_json, (image,), image)
+
+
+def _framework_index(lock: Lock) -> str | None:
+    """Returns the framework's own index, if the lock takes the framework from one."""
+    wheel = next((x for x in lock.wheels if x.name == lock.distribution), None)
+    if not wheel or wheel.source != "index":
+        return None
+    from stackbuild.compat.selection import index_of_wheel
+
+    return index_of_wheel(wheel.name, wheel.version)

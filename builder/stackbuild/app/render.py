@@ -1,0 +1,35 @@
+"""Writes the files that install a stack without stackbuild."""
+
+from pathlib import Path
+
+from stackbuild.app.lock import locked_stack
+from stackbuild.app.outputs import check_replaceable_folder
+from stackbuild.app.workspace import Workspace
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.targets.docker import devcontainer, dockerfile
+from stackbuild.targets.rendering.folder import INPUTS
+from stackbuild.targets.wsl import setup_scripts
+
+
+def render_stack(
+    workspace: Workspace, stack: str, folder: Path
+) -> tuple[str, list[Path], Path | None]:
+    """Writes a Dockerfile, setup scripts and a devcontainer.json, but replaces none of the user's.
+
+    Returns the stack's name, the files that were written, and the devcontainer.json if it was.
+    """
+    check_replaceable_folder(folder / INPUTS, "lock.json")
+    locked, mirrors, note = locked_stack(workspace, stack), load_mirrors(), workspace.reporter.note
+    lock, index = locked.lock, locked.index
+    files = dockerfile.render(
+        lock, folder, mirrors=mirrors, index=index, wheels_folder=locked.wheels_folder
+    )
+    files += setup_scripts.render(lock, folder, mirrors=mirrors, index=index)
+    for script in (folder / setup_scripts.SHELL, folder / setup_scripts.POWERSHELL):
+        if script not in files:
+            note(f"{script} is your own, and stays as it is.")
+    if container := devcontainer.render(lock, folder):
+        files.append(container)
+    else:
+        note(f"{folder} has a devcontainer.json of your own, which stays as it is.")
+    return lock.name, files, container

@@ -1,0 +1,105 @@
+"""Smoke-tests a stack, or any other Python environment."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+
+from stackbuild.app.outputs import check_replaceable
+from stackbuild.app.run import open_stack
+from stackbuild.app.runtimes import candidates, open_runtime
+from stackbuild.app.workspace import Workspace, uses_store
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.model.check import Check, GpuWishes
+from stackbuild.model.image import Image
+from stackbuild.rootfs.roots import mend_root
+from stackbuild.verify.audit.report import audit_image, unread
+from stackbuild.verify.audit.summary import audit_check, warn_of_own_gpu
+from stackbuild.verify.junit import junit_report
+from stackbuild.verify.probes import driver
+from stackbuild.verify.smoke import smoke_test
+
+_WHOLE_TEST = "smoke test"
+
+
+@uses_store
+def test_stack(
+    workspace: Workspace, stack: str, runtime: str | None, gpu: GpuWishes
+) -> tuple[str, list[Check]]:
+    """Smoke-tests a built stack, and returns its image's name and the checks."""
+    store, reporter = workspace.store, workspace.reporter
+    with reporter.stage("runtime"):
+        opened = open_stack(workspace, stack, runtime)
+    image, lock = opened.image, opened.lock()
+    mend_root(store, image, reporter)
+    # A distro whose image the store lacks has no layers to audit.
+    audit = partial(audit_image, store, image, reporter) if image.layers else partial(unread, lock)
+    return image.name, smoke_test(opened, lock, gpu, audit, reporter)
+
+
+def test_environment(
+    workspace: Workspace, python: Path, frameworks: Sequence[str], gpu: GpuWishes
+) -> list[Check]:
+    """Smoke-tests the frameworks of a Python environment that is not a stack."""
+    from stackbuild.doctor.environment.smoke import smoke_test_environment
+
+    return smoke_test_environment(python, frameworks, gpu, workspace.reporter)
+
+
+def test_new_image(
+    workspace: Workspace, image: Image, runtime: str | None
+) -> tuple[list[Check], bool]:
+    """Audits and smoke-tests a new image. Returns the checks, and whether a runtime worked."""
+    reporter = workspace.reporter
+    if "wsl" in candidates(runtime):
+        runtime = "wsl"  # Docker Desktop would be given gigabytes without being asked.
+    audit = cache(partial(audit_image, workspace.store, image, reporter))
+    try:
+        with reporter.stage("runtime"):
+            opened = open_runtime(workspace, runtime, image)
+        if opened.image.digest != image.digest:
+            hint = f"`stackbuild wsl update {image.name}` installs this one, and tests it."
+            raise StackbuildError("no-runtime", "The distro holds an earlier build.", hint)
+    except StackbuildError as error:
+        if error.code != "no-runtime":
+            raise
+        checks, tested = [Check(_WHOLE_TEST, "skipped", f"{error.message}\n{error.hint}")], False
+    else:
+        gpu = GpuWishes(for_this_machine=False)
+        checks, tested = smoke_test(opened, opened.lock(), gpu, audit, reporter), True
+    # The audit comes second, because the files that the test unpacked are quicker to read.
+    with reporter.stage("audit"):
+        found = audit()
+    # If the driver answered, the smoke test has judged the GPU and given any warning.
+    if not any(check.name == driver.CHECK and check.status == "passed" for check in checks):
+        warn_of_own_gpu(found, reporter)
+    return [audit_check(found), *checks], tested
+
+
+@contextmanager
+def junit_recording(name: str, path: Path | None) -> Iterator[list[Check]]:
+    """Yields a list for the checks, and writes them to `path` as JUnit XML.
+
+    However the block ends, the file describes this run and never an earlier one.
+    """
+
+    def write(checks: Sequence[Check]) -> None:
+        if path is None:
+            return
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(junit_report(name, checks))
+        except OSError as error:
+            message = f"Cannot write {path}: {error.strerror}."
+            raise InputError("unwritable", message, "Give --junit another path.") from None
+
+    if path:
+        check_replaceable(path, "JUnit report")
+    write([Check(_WHOLE_TEST, "failed", "The test did not finish.")])
+    checks: list[Check] = []
+    try:
+        yield checks
+    except StackbuildError as error:
+        write([Check(_WHOLE_TEST, "failed", f"{error.message}\n{error.hint}")])
+        raise
+    write(checks)

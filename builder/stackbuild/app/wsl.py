@@ -1,0 +1,131 @@
+"""Installs, updates, lists and removes the WSL distros that hold stacks."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from stackbuild.app.build import BuildOptions, build
+from stackbuild.app.lock import locked_stack
+from stackbuild.app.recipes import load_recipe
+from stackbuild.app.stacks import built_image
+from stackbuild.app.workspace import Workspace, uses_store
+from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.files import is_file
+from stackbuild.model.check import Check
+from stackbuild.model.image import Image
+from stackbuild.recipe.catalogue import catalogue, locate, unknown_stack
+from stackbuild.store.naming import follow
+from stackbuild.targets.registry.reference import looks_like_reference, parse_reference
+from stackbuild.targets.wsl.discovery import survey
+from stackbuild.targets.wsl.distros import Distro, forget
+from stackbuild.targets.wsl.in_distro import compile_sources, smoke_test
+from stackbuild.targets.wsl.install import ImageSource, Installer
+from stackbuild.targets.wsl.marker import marker_of_file
+from stackbuild.targets.wsl.ownership import Registered, check_name, ours
+from stackbuild.targets.wsl.prerequisites import usable_wsl
+from stackbuild.targets.wsl.registration import unregister
+from stackbuild.targets.wsl.update import Updated, Updater
+
+RequireConsent = Callable[[str], None]
+"""Tells the user what is about to happen, and raises unless they agree."""
+
+_RECIPES = (".yaml", ".yml")
+_ARCHIVES = (".wsl", ".tar", ".gz", ".tgz")
+_GZIP = b"\x1f\x8b"
+
+
+@uses_store
+def install_distro(
+    workspace: Workspace, what: str, name: str | None, location: str | None, *, plain_http: bool
+) -> tuple[Distro, list[Check]]:
+    """Installs a stack, a registry's image or a .wsl file as a new distro, and smoke-tests it."""
+    store, reporter = workspace.store, workspace.reporter
+    if name is not None:
+        check_name(name)
+    if file := _distro_file(what):
+        marker = marker_of_file(file)
+        installer = Installer(name, location, store, reporter)
+        installed = installer.from_file(file, marker)
+    else:
+        source = _image_source(workspace, what, plain_http=plain_http)
+        installer = Installer(name, location, store, reporter)
+        installed = installer.from_image(source)
+    distro = installed.distro
+    with reporter.stage("compiling"):
+        compile_sources(installer.wsl, distro.name)
+    with reporter.stage("smoke test"):
+        return distro, smoke_test(installer.wsl, distro.name, require_gpu=installed.expects_gpu)
+
+
+@uses_store
+def update_distro(
+    workspace: Workspace, what: str, name: str | None, consent: RequireConsent, *, plain_http: bool
+) -> Updated:
+    """Brings a distro up to date with a stack or a registry's image, and smoke-tests it."""
+    if _distro_file(what):
+        hint = "Give its recipe or its REF, or install the file under another --name."
+        raise InputError("usage", "A .wsl file cannot update a distro.", hint)
+    source = _image_source(workspace, what, plain_http=plain_http)
+    return Updater(workspace.store, workspace.reporter, consent).update(source, name)
+
+
+def list_distros(workspace: Workspace, *, look_in_all: bool) -> list[tuple[Distro, Registered]]:
+    """Returns the distros that hold a stack. Looking into one starts it, so few are by default."""
+    likely = None if look_in_all else {*catalogue(), *workspace.store.names()}
+    return survey(usable_wsl()[0], workspace.settings, workspace.reporter, likely)
+
+
+def remove_distro(workspace: Workspace, name: str, consent: RequireConsent) -> str:
+    """Deletes a distro that holds a stack, and returns its name as WSL spells it."""
+    wsl = usable_wsl()[0]
+    name = ours(wsl, name)[0].name
+    if name.lower() == os.environ.get("WSL_DISTRO_NAME", "").lower():
+        hint = "Run it in a Windows terminal."
+        raise StackbuildError("own-distro", f"This command is running inside {name}.", hint)
+    consent(f"This deletes {name} for good, with your files in \\\\wsl$\\{name}\\home.")
+    ours(wsl, name)  # Checked again, as the user may have taken hours to answer.
+    unregister(wsl, name)
+    forget(workspace.settings, name)
+    return name
+
+
+def _distro_file(text: str) -> Path | None:
+    """Returns the path if `text` names a .wsl file, even one that a browser has renamed."""
+    path = Path(text)
+    if is_file(path) and path.suffix.lower() not in _RECIPES:
+        with path.open("rb") as stream:
+            is_archive = stream.read(len(_GZIP)) == _GZIP or path.suffix.lower() in _ARCHIVES
+        return path if is_archive else None
+    if path.suffix.lower() == ".wsl":
+        hint = "Check the path. In a Linux shell, D:\\x.wsl is /mnt/d/x.wsl."
+        raise InputError("file-unreadable", f"There is no file {text}.", hint)
+    return None
+
+
+def _image_source(workspace: Workspace, text: str, *, plain_http: bool) -> ImageSource:
+    """Returns the way to get the image that STACK or REF means, without downloading anything."""
+    store = workspace.store
+    if not is_file(text) and looks_like_reference(text):
+        from stackbuild.app.registry import pull_stack
+
+        parse_reference(text)
+        return ImageSource(
+            None, lambda: None, lambda: pull_stack(workspace, text, None, plain_http=plain_http)[0]
+        )
+    if not is_file(text) and (store.find(text) or store.find(text.lower())):
+        image = built_image(text, store)
+        return ImageSource(image.name, lambda: store.lock_of(image), lambda: image)
+    if not (recipe := locate(text, Path())):
+        raise unknown_stack(text, store.names())
+    name = follow(load_recipe(str(recipe), store), store)
+    lock = cache(lambda: locked_stack(workspace, str(recipe)).lock)
+
+    def current_image() -> Image:
+        # An image that is up to date is kept, as Docker may have built it for its `run:` steps.
+        built = store.find(name)
+        if built and store.lock_of(built) == lock():
+            return built
+        return build(workspace, str(recipe), BuildOptions(test=False)).image
+
+    return ImageSource(name, lock, current_image)

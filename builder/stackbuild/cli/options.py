@@ -1,0 +1,91 @@
+"""Defines the options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+image_name_option = click.option("--name", help="The image's name here. By default, the stack's.")
+plain_http_option = click.option(
+    "--plain-http", is_flag=True, help="Reach the registry without TLS, on a network you trust."
+)
+from_option = click.option(
+    "--from",
+    "local_files",
+    metavar="PATH",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="A file or a folder with packages that need no download. May be repeated.",
+)
+runtime_option = click.option(
+    "--runtime",
+    metavar="sandbox|docker|wsl",
+    help="Where to run. By default sandbox, or wsl on Windows, and failing that docker.",
+)
+
+
+def gpus_option(default: str | None, meaning: str) -> Callable[[_Command], _Command]:
+    """Returns the --gpus option. `meaning` describes its default in the help."""
+
+    def parse(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+        from stackbuild.runtime.gpus import read_gpus
+
+        return None if text is None else read_gpus(text)
+
+    return click.option(
+        "--gpus",
+        metavar="all|none|0,1",
+        default=default,
+        callback=parse,
+        help=f"The GPUs to pass in, as nvidia-smi numbers them. By default, {meaning}.",
+    )
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def add(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+run_options = _together(
+    runtime_option,
+    gpus_option(None, "all for a CUDA stack"),
+    click.option(
+        "-v",
+        "--volume",
+        "volumes",
+        multiple=True,
+        metavar="SRC[:DST][:ro]",
+        help="Share another folder or file, by default at its own path.",
+    ),
+    click.option(
+        "-e",
+        "--env",
+        "variables",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="Set a variable, or pass on your own.",
+    ),
+)
+"""Adds an option for each field of `RunOptions`."""
+
+host_options = _together(
+    click.option("--gpu", metavar="NAME", help="A name, a capability such as 8.6, or none."),
+    click.option("--driver", metavar="VERSION", help="NVIDIA's driver, such as 456.71."),
+    click.option("--python", metavar="VERSION", help="The Python version to prefer."),
+    click.option(
+        "--host",
+        "host_file",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="Saved output of nvidia-smi. Without this or --gpu, this machine is examined.",
+    ),
+)
+"""Adds the options that describe the machine which a stack is chosen for."""
