@@ -1,7 +1,7 @@
 import pytest
 
 from stackbuild.base.errors import InputError
-from stackbuild.compat.drivers import read_driver
+from stackbuild.compat.drivers import driver_runs_cuda, read_driver, required_driver_cuda
 from stackbuild.compat.gpus import find_gpu, generations
 from stackbuild.compat.kernels import cudnn_allows, runs_on, worst
 from stackbuild.compat.tables import table
@@ -104,3 +104,18 @@ def test_a_drivers_number_tells_its_system(text, version, windows):
 def test_what_is_no_driver_is_refused(text):
     with pytest.raises(InputError, match="not the version of an NVIDIA driver"):
         read_driver(text)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "jit", "required"),
+    [
+        ("10.2", False, "10.2"),
+        ("11.2", False, "11.0"),
+        ("11.2.2", True, "11.2"),
+        ("12", True, "12.0"),
+    ],
+)
+def test_minor_version_compatibility_starts_at_cuda_11_and_excludes_jit(cuda, jit, required):
+    assert required_driver_cuda(cuda, jit=jit) == required
+    assert driver_runs_cuda(required, cuda, jit=jit)
+    assert not driver_runs_cuda("10.1", cuda, jit=jit)

@@ -58,6 +58,24 @@ def read_driver(text: str, *, windows: bool | None = None) -> Driver:
     return Driver(version, _is_for_windows(version) if windows is None else windows)
 
 
+def required_driver_cuda(cuda: str, *, jit: bool = False) -> str:
+    """Returns the lowest "CUDA Version" that a driver must report in order to run this toolkit.
+
+    From CUDA 11 on, the first driver of a major version runs all its toolkits (minor-version
+    compatibility), unless it has to compile their PTX (`jit`).
+    """
+    first, second = (*numbers(cuda), 0)[:2]  # JAX names only the major version.
+    return f"{first}.{0 if first >= 11 and not jit else second}"
+
+
+def driver_runs_cuda(driver_cuda: str, cuda: str, *, jit: bool = False) -> bool:
+    """Tells whether a driver that reports "CUDA Version" `driver_cuda` runs this toolkit.
+
+    With forward compatibility, what a driver reports can be newer than its number suggests.
+    """
+    return numbers(driver_cuda) >= numbers(required_driver_cuda(cuda, jit=jit))
+
+
 @cache
 def toolkit_floor(cuda: str) -> Floor | None:
     """From this driver on, the toolkit's PTX can be compiled too."""

@@ -32,6 +32,12 @@ def cudnn_allows(cudnn: str, capability: str) -> bool:
     return library_runs("cudnn", cudnn, capability) != "no"
 
 
+def libraries_support(cuda: str, cudnn: str | None, capability: str) -> bool:
+    """Tells whether the facts allow this CUDA and cuDNN on a GPU, whatever the framework."""
+    allowed = not cudnn or cudnn_allows(cudnn, capability)
+    return allowed and library_runs("cuda", cuda, capability) != "no"
+
+
 @cache
 def library_runs(library: Literal["cuda", "cudnn"], version: str, capability: str) -> Runs:
     """For a toolkit's libraries or for cuDNN, by the range of GPUs that NVIDIA gives them."""
