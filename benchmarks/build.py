@@ -17,7 +17,7 @@ from stackbuild.base.files import sha256_of
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
-from stackbuild.build.plan import BIG
+from stackbuild.build.packages.plan import OWN_LAYER_SIZE
 from stackbuild.model import places
 from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
@@ -103,7 +103,7 @@ class Benchmark:
     def sibling(self, image):
         """The big files in common leave the cache, so one that is decoded has to be fetched."""
         lock = lock_of(self.then)
-        common = [x for x in lock.packages if x in self.lock.packages and x.size >= BIG]
+        common = [x for x in lock.packages if x in self.lock.packages and x.size >= OWN_LAYER_SIZE]
         for file in common:
             self.downloads.get(file).unlink()
         run = self.stackbuild("build", self.then, "--no-test")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.build import plan
+from stackbuild.build.packages import plan
 from stackbuild.rootfs.roots import root_of
 from support.locks import lock_of
 from support.packages import Executable, Symlink, conda, deb, wheel
@@ -20,7 +20,7 @@ BULK = random.Random(0).randbytes(20_000)
 
 @pytest.fixture(autouse=True)
 def small_packages_count_as_big(monkeypatch):
-    monkeypatch.setattr(plan, "BIG", len(BULK))
+    monkeypatch.setattr(plan, "OWN_LAYER_SIZE", len(BULK))
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_the_later_package_wins_a_path_whatever_the_layers(site, mirror, big):
 
 
 def test_layers_stay_within_dockers_limit(mirror, monkeypatch):
-    monkeypatch.setattr(plan, "BIG", 1)
+    monkeypatch.setattr(plan, "OWN_LAYER_SIZE", 1)
     packages = [make(f"p{number}") for make in (conda, wheel) for number in range(100)]
     plans = plan.plan_layers(lock_of(mirror, *packages))
     assert 2 * len(plans) < 125

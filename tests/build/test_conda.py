@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.build.conda import relocate_binary
+from stackbuild.build.packages.conda import relocate_binary
 from support.locks import lock_of
 from support.packages import PLACEHOLDER, Executable, HardLink, Prefixed, Symlink, conda
 

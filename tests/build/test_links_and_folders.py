@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.build import plan
 from stackbuild.build.assemble import Assembler
+from stackbuild.build.packages import plan
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.roots import root_of
 from stackbuild.targets.wsl.rootfs.distro import distro_chunks
@@ -29,7 +29,7 @@ FOLDER = {"lib64/sub/second": "second"}
 
 @pytest.fixture(autouse=True)
 def small_packages_count_as_big(monkeypatch):
-    monkeypatch.setattr(plan, "BIG", len(BULK))
+    monkeypatch.setattr(plan, "OWN_LAYER_SIZE", len(BULK))
 
 
 def big(name, files, **options):
@@ -91,7 +91,7 @@ def test_a_link_in_a_pulled_images_layer_gives_the_same_digest(site, new_site, m
     lender = site.assemble(parent)
     (site.settings.cache / "downloads" / parent.conda[0].sha256).unlink()
     assembler = Assembler(site.store, Downloads(site.settings, mirror.mirrors, site), site)
-    image = assembler.image(child, lenders=[lender])
+    image = assembler.image(child, reuse_from=[lender])
     assert_both_paths_have_both_files(root_of(site.store, image.layers))
     assert image.digest == new_site().assemble(child).digest
 

@@ -8,8 +8,8 @@ import pytest
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.workers import CORES
-from stackbuild.build import packer
 from stackbuild.build.assemble import Assembler
+from stackbuild.build.packages import packer
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors
 from support.locks import lock_of

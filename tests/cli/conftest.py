@@ -1,6 +1,6 @@
 import pytest
 
-from stackbuild.build import plan
+from stackbuild.build.packages import plan
 from support.builder import ON_HOST
 from support.locking import conda_python
 from support.machine import BIG, Machine
@@ -10,7 +10,7 @@ from support.packages import conda, wheel
 
 @pytest.fixture
 def machine(mirror, tmp_path_factory, capsys, monkeypatch):
-    monkeypatch.setattr(plan, "BIG", len(BIG) // 2)
+    monkeypatch.setattr(plan, "OWN_LAYER_SIZE", len(BIG) // 2)
     mirror.activate(monkeypatch)
     for name, value in ON_HOST.items():
         monkeypatch.setenv(name, value)

@@ -19,7 +19,7 @@ from stackbuild.doctor.environment import interpreter, search
 from stackbuild.doctor.environment.examine import examine, examine_environment
 from stackbuild.doctor.environment.install import read_install
 from stackbuild.doctor.environment.packages import read_packages
-from stackbuild.runtime.detect import saved_host
+from stackbuild.runtime.detect import read_saved_host
 from support.binaries import fatbin, library, needs_gcc
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's loader")
@@ -337,6 +337,8 @@ def test_on_windows_a_late_tensorflow_has_no_gpu_and_needs_visual_cpp(env):
 
 def test_a_gpu_that_is_there_and_yet_unseen(env, saved):
     env.torch("2.6.0", "12.4", "print('CUDA unknown error')\n" + TORCH.format(0))
-    examined = examine_environment(env.folder, saved_host(saved()[1]), Reporter(), is_here=True)
+    examined = examine_environment(
+        env.folder, read_saved_host(saved()[1]), Reporter(), is_here=True
+    )
     (finding,) = examined.frameworks[0].findings
     assert (finding.cause, finding.evidence) == ("gpu-unavailable", "CUDA unknown error")

@@ -64,14 +64,14 @@ def test_saved_output_of_any_age_is_read_with_any_line_ends(tmp_path, text, capa
     path = tmp_path / "host.txt"
     for content in (text, "\ufeff" + text.replace("\n", "\r\n\r\n"), text.lower()):
         path.write_bytes(content.encode())
-        assert facts(detect.saved_host(path)) == (capabilities, driver)
+        assert facts(detect.read_saved_host(path)) == (capabilities, driver)
 
 
 @pytest.mark.parametrize("text", ["", "tensorflow==2.7", "x" * (2 << 20)], ids=len)
 def test_another_file_is_refused(tmp_path, text):
     (tmp_path / "host.txt").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=r"host\.txt"):
-        detect.saved_host(tmp_path / "host.txt")
+        detect.read_saved_host(tmp_path / "host.txt")
 
 
 def test_a_given_name_completes_saved_output(tmp_path):

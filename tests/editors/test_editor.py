@@ -7,7 +7,7 @@ from jupyter_client.manager import start_new_kernel
 from packaging.utils import canonicalize_name
 
 from stackbuild.base.settings import Settings, load_settings
-from stackbuild.editors.register import register, registration
+from stackbuild.editors.register import register, registration_for
 from stackbuild.store.store import Store
 from support.running import runtime_or_skip
 from support.tools import posix_only
@@ -125,7 +125,7 @@ def test_a_launcher_finds_a_store_with_an_awkward_path(tmp_path, monkeypatch):
     settings = Settings(tmp_path / AWKWARD, tmp_path / "cache")
     monkeypatch.setenv("STACKBUILD_HOME", str(settings.home))
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
-    entry = registration("mine", Store(settings))
+    entry = registration_for("mine", Store(settings))
     register(entry, (), settings)
     (settings.home / "format").write_text("99")
     started = subprocess.run([entry.interpreter, "-V"], env={}, capture_output=True, text=True)
@@ -143,7 +143,7 @@ def test_a_launcher_keeps_to_the_store_that_xdg_variables_chose(tmp_path, monkey
         "from stackbuild.base.settings import load_settings; print(load_settings())",
     )
     settings = load_settings()
-    entry = registration("mine", Store(settings))
+    entry = registration_for("mine", Store(settings))
     register(entry, (), settings)
     seen = output_of(entry.interpreter, cwd=tmp_path, XDG_DATA_HOME=str(tmp_path / "editor"))
     assert seen.decode().strip() == str(settings)

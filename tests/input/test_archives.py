@@ -23,9 +23,9 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
-from stackbuild.build.conda import add_conda_package
-from stackbuild.build.debian import add_base
-from stackbuild.build.wheel import add_wheel
+from stackbuild.build.packages.conda import add_conda_package
+from stackbuild.build.packages.debian import add_base
+from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.net.downloads import Downloads
 from stackbuild.resolve.pypi.wheel_files import repack
 from stackbuild.rootfs.entries import survey_image

@@ -21,7 +21,7 @@ from stackbuild.recipe.read import read_recipe
 from stackbuild.store.store import Store
 from stackbuild.targets.docker import devcontainer, dockerfile
 from stackbuild.targets.sbom.cyclonedx import cyclonedx
-from stackbuild.targets.sbom.metadata import survey
+from stackbuild.targets.sbom.metadata import read_metadata
 from stackbuild.targets.wsl import setup_scripts as scripts
 from stackbuild.targets.wsl.rootfs.distro import distro_chunks
 from support.locks import lock_of
@@ -98,7 +98,7 @@ def test_what_is_taken_stays_text_in_every_output(tmp_path, mirror):
     assembler = Assembler(store, Downloads(settings, mirror.mirrors, quiet), quiet)
     image = assembler.image(lock, recipe=recipe_to_json(recipe, lock))
     files["labels"] = json.dumps(image.config["config"]["Labels"]).encode()
-    files["sbom"] = json.dumps(cyclonedx(image, lock, survey(store, image, quiet))).encode()
+    files["sbom"] = json.dumps(cyclonedx(image, lock, read_metadata(store, image, quiet))).encode()
     with tarfile.open(fileobj=io.BytesIO(b"".join(distro_chunks(store, image, quiet)))) as distro:
         files |= {m.name: distro.extractfile(m).read() for m in distro if m.isfile()}
 

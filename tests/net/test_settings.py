@@ -15,7 +15,7 @@ from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.pypi.git import GitSource
-from stackbuild.runtime.launch import own_link, pip_variables
+from stackbuild.runtime.launch import pip_variables, proxy_variables
 from stackbuild.targets.registry.reference import configured_registry
 from support.mirror import Mirror, dead_address, self_signed
 from support.proxy import proxy
@@ -110,10 +110,10 @@ def test_proxies_and_certificates_rank_ours_the_usual_pips_condas(write, home, m
     assert chosen() == named("usual")
     write("proxy = 'ours.example.org'\ncertificates = 'ours'")
     assert named("ours") == chosen()
-    assert own_link()["HTTPS_PROXY"] == "http://ours.example.org"
+    assert proxy_variables()["HTTPS_PROXY"] == "http://ours.example.org"
     monkeypatch.setenv("STACKBUILD_PROXY", "None")
     assert chosen()[0] is None
-    assert own_link()["HTTPS_PROXY"] == ""
+    assert proxy_variables()["HTTPS_PROXY"] == ""
 
 
 def test_no_proxy_exempts_a_host_and_a_dead_proxy_is_named(write, mirror, settings):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from stackbuild.base.holds import is_held
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 from stackbuild.store.store import chain_id
 from support.running import TAKING_THE_TERMINAL, derived_image, only_sandbox, runtime_or_skip
 
@@ -90,8 +90,8 @@ def test_a_job_outlives_a_command_that_is_cut_short(start, finish_job, tmp_path,
 
 
 def test_a_job_keeps_its_side_folders_until_it_ends(runtime, finish_job, tmp_path):
-    side = runtime.side_folder(f"jupyter/for-a-test-{os.getpid()}", lambda: None, "/side")
-    assert runtime.capture(Request(("sh", "-c", NOHUP), tmp_path, (side,)), None).exit_code == 0
+    side = runtime.mount_layer(f"jupyter/for-a-test-{os.getpid()}", lambda: None, "/side")
+    assert runtime.capture(RunRequest(("sh", "-c", NOHUP), tmp_path, (side,)), None).exit_code == 0
     side.hold.release()
     try:
         wait_until(lambda: is_held(side.source))
@@ -107,7 +107,7 @@ def test_a_job_keeps_its_system_until_it_ends(runtime, own_stack, finish_job, tm
     store, script = own_stack.store, NOHUP.replace("job.sh", "job.sh /etc/marker")
     with derived_image(own_stack, {"/etc/marker": b"still here"}) as image:
         derived = runtime_or_skip("sandbox", own_stack, image)
-        assert derived.attach(Request(("sh", "-c", script), tmp_path)) == 0
+        assert derived.attach(RunRequest(("sh", "-c", script), tmp_path)) == 0
     del derived
     root = store.roots / chain_id(image.layers)
     assert store.collect_garbage()

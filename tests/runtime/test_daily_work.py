@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 from stackbuild.store.store import chain_id
 from support.running import (
     TAKING_THE_TERMINAL,
@@ -80,7 +80,7 @@ def test_a_running_stack_keeps_its_root_and_lets_the_rest_be_freed(own_stack):
         running = runtime_or_skip("sandbox", own_stack, image)
     assert store.collect_garbage()
     assert not store.blob_path(image.layers[-1].digest).exists()
-    assert running.capture(Request(("cat", "/etc/marker")), 60).stdout == "still here"
+    assert running.capture(RunRequest(("cat", "/etc/marker")), 60).stdout == "still here"
     del running
     assert store.collect_garbage()
     assert not (store.roots / chain_id(image.layers)).exists()

@@ -7,7 +7,7 @@ import pytest
 
 from stackbuild.runtime.driver import find_passthrough
 from stackbuild.runtime.gpus import NoGpuError
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 from support.driver import CARDS, LAYOUTS, OLD_VERSION, VERSION, stand_in_driver
 from support.running import runtime_or_skip
 from support.tools import needs
@@ -166,4 +166,4 @@ def test_wsl_without_nvidias_windows_driver_says_where_to_install_it(tmp_path):
 def test_the_jit_cache_outlives_a_run_that_has_no_home(runtime, driver, tmp_path):
     entry = f'"$CUDA_CACHE_PATH/{tmp_path.name}"'
     for script in (f"touch {entry}", f"rm {entry}"):
-        assert runtime.capture(Request(("sh", "-c", script), gpus="all"), 60).exit_code == 0
+        assert runtime.capture(RunRequest(("sh", "-c", script), gpus="all"), 60).exit_code == 0

@@ -9,7 +9,7 @@ import pytest
 
 from stackbuild.model import places
 from stackbuild.rootfs.roots import root_of
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 from stackbuild.targets.docker.engine import session
 from support.packages import wheel
 from support.running import TAKING_THE_TERMINAL, only_docker, only_sandbox
@@ -85,7 +85,7 @@ def test_pip_installs_persist_outside_the_image(run, runtime, real_stack, tmp_pa
         assert run(*PIP_INSTALL, path.name).returncode == 0
         assert run("greet").stdout == "hello\n"
         assert list(real_stack.store.stack_folder(real_stack.image.name).rglob("greeter.py"))
-        bare = runtime.capture(Request(("python", "-c", "import greeter")), 60)
+        bare = runtime.capture(RunRequest(("python", "-c", "import greeter")), 60)
         assert "No module named 'greeter'" in bare.stderr
     finally:
         run("pip", "uninstall", "--yes", "greeter")
@@ -174,7 +174,7 @@ def test_the_command_does_not_outlive_a_killed_stackbuild(start):
 
 
 def test_a_captured_command_that_hangs_is_killed_and_keeps_its_output(runtime):
-    result = runtime.capture(Request(("sh", "-c", "echo out; echo err >&2; sleep 60 & wait")), 2)
+    result = runtime.capture(RunRequest(("sh", "-c", "echo out; echo err >&2; sleep 60 & wait")), 2)
     assert (result.exit_code, result.stdout, result.stderr) == (None, "out\n", "err\n")
 
 

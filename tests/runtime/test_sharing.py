@@ -7,7 +7,7 @@ from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image
 from stackbuild.runtime.gpus import read_gpus
 from stackbuild.runtime.launch import plan_launch
-from stackbuild.runtime.protocol import Mount, Request
+from stackbuild.runtime.protocol import Mount, RunRequest
 from stackbuild.runtime.sharing import read_variables, read_volumes, split_volume
 from support.tools import posix_only
 
@@ -85,7 +85,7 @@ def test_no_volume_makes_the_store_writable(settings):
 
 def test_a_mount_point_in_a_shared_folder_is_made_unless_that_is_read_only(settings, tmp_path):
     def plan(*texts):
-        request = Request(("true",), mounts=read_volumes(texts, settings))
+        request = RunRequest(("true",), mounts=read_volumes(texts, settings))
         return plan_launch(request, Image("mine", "", "", {}, ()), tmp_path / "stack", settings)
 
     with pytest.raises(InputError, match="/data is read-only"):

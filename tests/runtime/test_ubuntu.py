@@ -15,7 +15,7 @@ from stackbuild.base.settings import Settings
 from stackbuild.cli import main
 from stackbuild.doctor.readiness import sandbox_readiness
 from stackbuild.runtime import bubblewrap
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 from support.mirror import debian_base
 from support.packages import conda, wheel
 from support.running import runtime_or_skip, without_runtimes
@@ -73,7 +73,7 @@ def test_the_systems_bubblewrap_comes_before_docker(real_stack, refuse):
     refuse(DENIED)
     runtime = runtime_or_skip(None, real_stack)
     assert (runtime.name, runtime.bwrap[0]) == ("sandbox", system)
-    assert runtime.capture(Request(("python", "-c", "print(6 * 7)")), 60).stdout == "42\n"
+    assert runtime.capture(RunRequest(("python", "-c", "print(6 * 7)")), 60).stdout == "42\n"
 
 
 def test_build_stops_before_the_download_and_offers_a_profile(build, refuse, tmp_path, capsys):
@@ -119,7 +119,7 @@ def test_doctor_gives_the_same_remedy_and_sees_it_work(refuse, tmp_path, monkeyp
 @pytest.mark.parametrize("name", ["bwrap", "bwrap-userns-restrict"])
 def test_a_profile_that_the_machine_has_is_loaded_and_never_replaced(refuse, tmp_path, name):
     (tmp_path / name).touch()
-    assert bubblewrap.refusal(DENIED, tmp_path).hint.splitlines()[1:] == [
+    assert bubblewrap.namespace_error(DENIED, tmp_path).hint.splitlines()[1:] == [
         "  sudo apt-get install -y bubblewrap",
         f"  sudo apparmor_parser -r {tmp_path / name}",
     ]

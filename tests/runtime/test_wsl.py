@@ -46,7 +46,7 @@ OPEN = """
 from pathlib import Path
 from stackbuild.app.run import RunOptions, prepare_run
 from stackbuild.cli.terminal import open_workspace
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 runtime, _ = prepare_run(open_workspace(), "small", (), RunOptions("wsl"))
 """
 
@@ -181,7 +181,7 @@ def test_a_timeout_kills_the_whole_command_and_our_copied_scripts_are_taken_back
 import os
 from stackbuild.editors.kernel import SCRIPTS
 script = f"ls {{SCRIPTS.target}}/start_lab.py >&2 && sleep 600 & echo $!; wait"
-result = runtime.capture(Request(("sh", "-c", script), mounts=(SCRIPTS,)), 2)
+result = runtime.capture(RunRequest(("sh", "-c", script), mounts=(SCRIPTS,)), 2)
 print(result.exit_code, os.listdir("/mnt/wsl"), result.stdout)"""
     stdout, stderr = start(python=("-c", code)).communicate(timeout=120)
     exit_code, lent, sleeper = stdout.split()

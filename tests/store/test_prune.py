@@ -18,7 +18,7 @@ from stackbuild.editors.lab import lab_key
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.roots import held_root, root_of
 from stackbuild.runtime.launch import plan_launch
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.protocol import RunRequest
 from stackbuild.store.store import Store
 from stackbuild.targets.docker.runtime import Docker
 from support.locks import lock_of
@@ -150,8 +150,8 @@ def test_what_runs_or_is_open_in_an_editor_stays_unpacked(store, build, ask):
 def test_what_a_runtime_has_mounted_stays_until_it_is_let_go(store, build, ask):
     image, settings = build("mine"), load_settings()
     docker = Docker(store, image, Reporter(), image_id="never started")
-    lab = docker.side_folder(f"jupyter/{KEY}", lambda: None, "/lab")
-    request = Request(("true",), mounts=(lab,), gpus="all")
+    lab = docker.mount_layer(f"jupyter/{KEY}", lambda: None, "/lab")
+    request = RunRequest(("true",), mounts=(lab,), gpus="all")
     launch = plan_launch(request, image, docker.stack_folder, settings)
     files = put(store.home, f"jupyter/{KEY}/file", "cache/cuda-jit/index")
     del lab, request

@@ -21,8 +21,8 @@ from stackbuild.base.files import sha256_of
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
-from stackbuild.build.finish import image_env, stack_files, stack_links
-from stackbuild.build.labels import standard_labels
+from stackbuild.build.image_config import image_env, standard_labels
+from stackbuild.build.stack_files import stack_files, stack_links
 from stackbuild.model import places
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors, load_mirrors

@@ -15,7 +15,7 @@ from stackbuild.model import places
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.roots import root_of
 from stackbuild.targets.sbom.cyclonedx import cyclonedx, licence_entries
-from stackbuild.targets.sbom.metadata import survey
+from stackbuild.targets.sbom.metadata import read_metadata
 from support.locks import lock_of
 from support.packages import Symlink, conda, deb, wheel
 from support.tools import needs
@@ -122,7 +122,7 @@ def test_every_way_of_asking_gives_one_document(sbom, image, tmp_path):
 def test_what_docker_may_have_changed_is_not_vouched_for(store, image):
     lock = store.lock_of(image)
     lock = replace(lock, base=(replace(lock.base[0], version="0.9"),), run=("pip install x",))
-    document = cyclonedx(image, lock, survey(store, image, Reporter()))
+    document = cyclonedx(image, lock, read_metadata(store, image, Reporter()))
     check_format(document)
     (base,) = (x for x in document["components"] if x["name"] == "base-files")
     assert (base["version"], base.get("hashes")) == ("1.0", None)

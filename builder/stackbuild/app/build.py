@@ -62,7 +62,7 @@ def build(workspace: Workspace, stack: str, options: BuildOptions) -> BuildResul
             name=name,
             recipe=locked.recipe_json,
             labels=options.labels,
-            lenders=locked.parent_images,
+            reuse_from=locked.parent_images,
         )
     if locked.recipe and image is not locked.image:
         naming.mark_built(name, store)

@@ -21,9 +21,9 @@ def host_from(gpu: str | None, driver: str | None, host_file: Path | None) -> Ho
     """Returns the saved or the detected machine, with any GPU or driver that the user named."""
     given, host = None if driver is None else read_driver(driver), Host()
     if host_file or gpu is None:
-        from stackbuild.runtime.detect import detect_host, saved_host
+        from stackbuild.runtime.detect import detect_host, read_saved_host
 
-        host = saved_host(host_file) if host_file else detect_host()
+        host = read_saved_host(host_file) if host_file else detect_host()
     if gpu is None:
         if given and not host.gpus:
             return Host((UNNAMED,), given)

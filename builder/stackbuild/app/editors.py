@@ -10,10 +10,10 @@ from stackbuild.app.stacks import stored_name
 from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import StackbuildError
 from stackbuild.editors import register
-from stackbuild.editors.interpreter import for_editor, link_library, with_python
-from stackbuild.editors.kernel import kernel_for
-from stackbuild.editors.lab import Server, lab_for, serve
-from stackbuild.runtime.protocol import Request
+from stackbuild.editors.interpreter import link_library, with_editor_access, with_python
+from stackbuild.editors.kernel import prepare_kernel
+from stackbuild.editors.lab import Server, prepare_lab, serve
+from stackbuild.runtime.protocol import RunRequest
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def serve_jupyter(
 ) -> int:
     """Runs JupyterLab until it ends. `announce` gets the stack's name and the ready server."""
     runtime, request = prepare_run(workspace, stack, (), _with_ports("jupyter", options))
-    kernel, lab, name = kernel_for(runtime), lab_for(runtime), runtime.image.name
+    kernel, lab, name = prepare_kernel(runtime), prepare_lab(runtime), runtime.image.name
     return serve(runtime, request, lab, kernel, port, lambda server: announce(name, server))
 
 
@@ -47,10 +47,10 @@ def register_stack(
     runtime, request = prepare_run(workspace, stack, (), options)
     if isinstance(runtime, InWsl):
         return InDistro(runtime.image.name, runtime.account.distro)
-    entry = register.registration(runtime.image.name, workspace.store)
+    entry = register.registration_for(runtime.image.name, workspace.store)
     register.refuse_foreign_kernelspec(entry)
     # These are done now, because an editor gives its interpreter only seconds to answer.
-    kernel_for(runtime)
+    prepare_kernel(runtime)
     link_library(workspace.store, runtime.image)
     register.register(entry, _as_arguments(options, request), workspace.settings)
     return entry
@@ -64,7 +64,7 @@ def unregister_stack(workspace: Workspace, stack: str) -> tuple[str, list[Path]]
     # The image may have been removed first.
     is_known = is_name(stack) and store.stack_folder(stack).is_dir()
     name = stack if is_known else stored_name(stack, store)
-    return name, register.unregister(register.registration(name, store))
+    return name, register.unregister(register.registration_for(name, store))
 
 
 def launch_for_editor(
@@ -78,9 +78,9 @@ def launch_for_editor(
     """Runs the stack's Python or its kernel for an editor, and returns the exit code."""
     # A launcher names its image exactly, whatever the editor's current folder holds.
     runtime, request = prepare_run(workspace, name, (), options, exact_name=True)
-    request = for_editor(request, arguments, workspace.settings)
+    request = with_editor_access(request, arguments, workspace.settings)
     if kernel:
-        found = kernel_for(runtime)
+        found = prepare_kernel(runtime)
         command, mounts = (*found.command, *arguments), (*request.mounts, *found.mounts)
         return runtime.attach(replace(request, command=command, mounts=mounts))
     link_library(workspace.store, runtime.image)
@@ -100,7 +100,7 @@ def _with_ports(command: str, options: RunOptions) -> RunOptions:
     )
 
 
-def _as_arguments(options: RunOptions, request: Request) -> list[str]:
+def _as_arguments(options: RunOptions, request: RunRequest) -> list[str]:
     """Returns the options as arguments that mean the same in any folder."""
     chosen = {"runtime": options.runtime, "gpus": options.gpus}
     return [

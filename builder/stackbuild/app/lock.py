@@ -8,7 +8,7 @@ from stackbuild.app.recipes import intact_image, load_recipe
 from stackbuild.app.stacks import built_image, recipe_behind, require_current
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.files import is_file
-from stackbuild.build.reuse import Lenders
+from stackbuild.build.reuse import LayerSources
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
@@ -112,7 +112,7 @@ def _resolve(
         security=security,
         upgrade=upgrade,
         refresh=refresh,
-        installed=Lenders(store, _parent_images(recipe, store), reporter).read,
+        installed=LayerSources(store, _parent_images(recipe, store), reporter).read,
     )
 
 

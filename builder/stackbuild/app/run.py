@@ -6,7 +6,7 @@ from pathlib import Path
 from stackbuild.app.runtimes import candidates, open_runtime
 from stackbuild.app.stacks import built_image, image_name
 from stackbuild.app.workspace import Workspace
-from stackbuild.runtime.protocol import Request, Runtime
+from stackbuild.runtime.protocol import RunRequest, Runtime
 from stackbuild.runtime.sharing import read_variables, read_volumes
 
 
@@ -27,7 +27,7 @@ def prepare_run(
     options: RunOptions,
     *,
     exact_name: bool = False,
-) -> tuple[Runtime, Request]:
+) -> tuple[Runtime, RunRequest]:
     """Returns the open runtime, and the request that runs `command` in the current folder.
 
     An open runtime protects its own files from `rm` and `prune`, so the store stays unlocked.
@@ -36,7 +36,7 @@ def prepare_run(
     env = read_variables(options.variables)
     runtime = open_stack(workspace, stack, options.runtime, exact_name=exact_name)
     gpus = options.gpus or ("all" if "NVIDIA_VISIBLE_DEVICES" in runtime.image.env else "none")
-    return runtime, Request(command, Path.cwd(), mounts, env, gpus)
+    return runtime, RunRequest(command, Path.cwd(), mounts, env, gpus)
 
 
 def open_stack(

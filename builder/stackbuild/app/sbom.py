@@ -10,7 +10,7 @@ from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.files import write_atomically
 from stackbuild.model.image import Image
 from stackbuild.targets.sbom.cyclonedx import cyclonedx
-from stackbuild.targets.sbom.metadata import survey
+from stackbuild.targets.sbom.metadata import read_metadata
 
 
 @uses_store
@@ -20,7 +20,9 @@ def make_sbom(workspace: Workspace, stack: str, path: Path | None) -> tuple[Imag
     if path:
         check_replaceable(path, "SBOM")
     image = built_image(stack, store)
-    document = cyclonedx(image, store.lock_of(image), survey(store, image, workspace.reporter))
+    document = cyclonedx(
+        image, store.lock_of(image), read_metadata(store, image, workspace.reporter)
+    )
     if path:
         content = f"{json.dumps(document, indent=2)}\n".encode()
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.

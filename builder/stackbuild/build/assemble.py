@@ -10,12 +10,11 @@ from stackbuild.archives.tar_writer import MTIME, LayerWriter
 from stackbuild.base.errors import InputError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.units import in_bytes
-from stackbuild.build import finish
 from stackbuild.build.bytecode import Compiler
-from stackbuild.build.labels import standard_labels
+from stackbuild.build.image_config import image_env, standard_labels
 from stackbuild.build.layer_cache import layer_key, recall, remember, write_layer
-from stackbuild.build.packages import Ready, package_layers
-from stackbuild.build.plan import (
+from stackbuild.build.packages.layers import Ready, package_layers
+from stackbuild.build.packages.plan import (
     BuiltLayer,
     LayerPlan,
     check_room,
@@ -24,7 +23,8 @@ from stackbuild.build.plan import (
     plan_layers,
     settle_collisions,
 )
-from stackbuild.build.reuse import Lenders, Loan, layer_list, read_files
+from stackbuild.build.reuse import LayerSources, ReusedLayer, layer_list, read_files
+from stackbuild.build.stack_files import stack_files, stack_links
 from stackbuild.build.variables import ACTIVATION_SCRIPT, plain_exports
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
@@ -37,7 +37,7 @@ _LINK_SCRIPT = re.compile(rf"{places.PREFIX}/bin/\.(.+)-post-link\.sh")
 _SCRIPT_ONLY_PRINTS_A_LICENCE = ("cudatoolkit", "cudnn")
 
 _Built = dict[LayerPlan, BuiltLayer]
-_Loans = dict[LayerPlan, Loan]
+_Loans = dict[LayerPlan, ReusedLayer]
 
 
 class Assembler:
@@ -57,7 +57,7 @@ class Assembler:
         name: str | None = None,
         recipe: str | None = None,
         labels: Mapping[str, str] | None = None,
-        lenders: Sequence[Image] = (),
+        reuse_from: Sequence[Image] = (),
     ) -> Image:
         """Assembles the image, and stores it under `name` or else the lock's name.
 
@@ -71,7 +71,7 @@ class Assembler:
             )
         compiler = Compiler(lock.python, self._store, self._reporter)
         with self._reporter.stage("layers"):
-            lending = Lenders(self._store, lenders, self._reporter)
+            lending = LayerSources(self._store, reuse_from, self._reporter)
             built, loans = self._settled(lock, lending, compiler)
             bytecode = _bytecode(built, loans, compiler)
 
@@ -80,13 +80,13 @@ class Assembler:
         if wheels := [wheel for wheel in lock.wheels if wheel.source == "local"]:
             layers["local wheels"] = self._wheels(wheels)
         exported = plain_exports(self._activation_scripts(built))
-        files = finish.stack_files(lock, exported)
+        files = stack_files(lock, exported)
         files |= {places.RECIPE: recipe.encode()} if recipe else {}
         files[places.LAYER_LIST] = layer_list(built, bytecode, lock.python)
-        links = dict(finish.stack_links(lock, _installed(built.values())))
+        links = dict(stack_links(lock, _installed(built.values())))
         check_room([*files, *links], built)
         layers["settings, links and the lock"] = self._finish(files, links.items())
-        config = _config(lock, finish.image_env(lock, exported), labels or {}, steps=layers)
+        config = _config(lock, image_env(lock, exported), labels or {}, steps=layers)
         return self._store.save(name or lock.name, config, list(layers.values()))
 
     def base_layer(self, lock: Lock) -> Layer:
@@ -95,11 +95,13 @@ class Assembler:
     def sandbox_layer(self, lock: Lock) -> Layer:
         return self._packages(lock, [LayerPlan("conda", lock.sandbox)])[0].layer
 
-    def _settled(self, lock: Lock, lenders: Lenders, compiler: Compiler) -> tuple[_Built, _Loans]:
+    def _settled(
+        self, lock: Lock, lenders: LayerSources, compiler: Compiler
+    ) -> tuple[_Built, _Loans]:
         plans = plan_layers(lock)
         built, loans = self._made_or_lent(lock, plans, lenders, compiler.start_on)
         if loans and has_clash(built):  # An image's list of layers does not say where links point.
-            lenders = Lenders(self._store, (), self._reporter)
+            lenders = LayerSources(self._store, (), self._reporter)
             built, loans = self._made_or_lent(lock, plans, lenders)
         # Files that move may meet another link, so this repeats until nothing more moves.
         while (followed := follow_links(lock, built)) != plans:
@@ -116,7 +118,11 @@ class Assembler:
         return built, loans
 
     def _made_or_lent(
-        self, lock: Lock, plans: Sequence[LayerPlan], lenders: Lenders, ready: Ready | None = None
+        self,
+        lock: Lock,
+        plans: Sequence[LayerPlan],
+        lenders: LayerSources,
+        ready: Ready | None = None,
     ) -> tuple[_Built, _Loans]:
         new = [plan for plan in plans if not all(map(self._downloads.has, plan.files))]
         loans = {plan: loan for plan in new if (loan := lenders.loan(plan, lock.python))}

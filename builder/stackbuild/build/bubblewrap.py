@@ -9,7 +9,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
 from stackbuild.rootfs.roots import extract
-from stackbuild.runtime.bubblewrap import first_working, working_command
+from stackbuild.runtime.bubblewrap import working_command, working_or_system_command
 from stackbuild.store.store import Store
 
 
@@ -30,7 +30,7 @@ def working_bwrap(store: Store, lock: Lock, reporter: Reporter) -> tuple[str, ..
             raise StackbuildError("no-sandbox", message, error.hint) from None
         return working_command(folder / "bin" / "bwrap")
 
-    return first_working(from_lock)
+    return working_or_system_command(from_lock)
 
 
 def sandbox_folder(store: Store, lock: Lock, reporter: Reporter) -> Path:

@@ -18,7 +18,7 @@ from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES, in_order, run_all
 from stackbuild.build.layer_cache import layer_key, recall, remember, write_layer
-from stackbuild.build.plan import BuiltLayer, LayerPlan
+from stackbuild.build.packages.plan import BuiltLayer, LayerPlan
 from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.rootfs.roots import unpacked

@@ -13,7 +13,7 @@ from stackbuild.archives.tar_writer import LayerWriter, Listed, Sink
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.base.files import scratch, sha256_of, write_atomically
 from stackbuild.base.progress import Advance
-from stackbuild.build.plan import BuiltLayer
+from stackbuild.build.packages.plan import BuiltLayer
 from stackbuild.model.image import Layer
 from stackbuild.store.inventory import install
 from stackbuild.store.store import Store

@@ -16,7 +16,7 @@ from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import Listed
 from stackbuild.base.files import read_text
 from stackbuild.base.progress import Reporter
-from stackbuild.build.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
+from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import LockedFile
@@ -28,7 +28,7 @@ _SIZE_LIMIT = 64 << 20
 
 
 @dataclass(frozen=True)
-class Loan:
+class ReusedLayer:
     lender: str
     files: tuple[str, ...]
     """The sha256 of each package."""
@@ -96,13 +96,13 @@ def read_files(
     return found
 
 
-class Lenders:
+class LayerSources:
     def __init__(self, store: Store, images: Sequence[Image], reporter: Reporter) -> None:
         self._store = store
         self._images = images
         self._reporter = reporter
 
-    def loan(self, plan: LayerPlan, python: str) -> Loan | None:
+    def loan(self, plan: LayerPlan, python: str) -> ReusedLayer | None:
         files = tuple(file.sha256 for file in plan.files)
         offers = self._loans if _is_lendable(plan) else []
         return next((x for x in offers if x.files == files and x.python in (None, python)), None)
@@ -114,8 +114,8 @@ class Lenders:
         return read_files(self._store, loan.built, pattern, owner_name(file))
 
     @cached_property
-    def _loans(self) -> list[Loan]:
-        loans: list[Loan] = []
+    def _loans(self) -> list[ReusedLayer]:
+        loans: list[ReusedLayer] = []
         for image in self._images:
             try:
                 loans += list(self._offered_by(image))
@@ -126,7 +126,7 @@ class Lenders:
                 )
         return loans
 
-    def _offered_by(self, image: Image) -> Iterator[Loan]:
+    def _offered_by(self, image: Image) -> Iterator[ReusedLayer]:
         path = carried_by(self._store, image).layer_list
         document = json.loads(read_text(path, limit=_SIZE_LIMIT)) if path.exists() else {}
         if document.get("format") != FORMAT:
@@ -137,7 +137,9 @@ class Lenders:
                 listing = dict(map(_listed, entry["listing"].items()))
                 built = BuiltLayer(layer, listing, list(map(_listed, entry["left_out"])))
                 bytecode = layers.get(entry["bytecode"])
-                yield Loan(image.name, tuple(entry["files"]), entry["python"], built, bytecode)
+                yield ReusedLayer(
+                    image.name, tuple(entry["files"]), entry["python"], built, bytecode
+                )
 
 
 def _listed(entry: tuple[str, tuple[str, int]]) -> tuple[str, Listed]:

@@ -9,7 +9,7 @@ import click
 from stackbuild.app.build import BuildOptions
 from stackbuild.app.build import build as build_stack
 from stackbuild.base.units import in_bytes
-from stackbuild.build.labels import OURS
+from stackbuild.build.image_config import LABEL_PREFIX
 from stackbuild.cli.checks import checks_json, exit_code, print_checks
 from stackbuild.cli.options import from_option, json_option
 from stackbuild.cli.output import print_json
@@ -24,8 +24,8 @@ def _parse_labels(
         key, equals, value = text.partition("=")
         if not (equals and re.fullmatch(r"\w[\w./-]*", key, re.ASCII) and value.isprintable()):
             raise click.BadParameter("write KEY=VALUE on one line, as org.example.team=vision.")
-        if key.lower().startswith(OURS):
-            raise click.BadParameter(f"labels that start with {OURS} come from the lock.")
+        if key.lower().startswith(LABEL_PREFIX):
+            raise click.BadParameter(f"labels that start with {LABEL_PREFIX} come from the lock.")
         labels[key] = value
     return labels
 

@@ -63,7 +63,7 @@ class Machine:
 
 
 def saved_machine(path: Path) -> Machine:
-    return _from_reading(detect.saved_reading(path))
+    return _from_reading(detect.read_saved_smi(path))
 
 
 def this_machine(settings: Settings) -> Machine:
@@ -72,8 +72,8 @@ def this_machine(settings: Settings) -> Machine:
     def silent(name: str) -> Readiness:
         return Readiness(name, None, f"It gave no answer in {limit:g} s.")
 
-    gpus = Question(lambda: detect.ask_gpus(SECONDS), limit, detect.silent(SECONDS))
-    table = Question(lambda: detect.ask_table(SECONDS), limit, None)
+    gpus = Question(lambda: detect.query_gpus(SECONDS), limit, detect.timeout_reading(SECONDS))
+    table = Question(lambda: detect.query_table(SECONDS), limit, None)
     disks = Question[list[Disk]](lambda: _disks(settings), limit, [])
     runtimes: list[Question[Readiness | None]] = [
         Question(lambda: readiness.wsl_readiness(SECONDS), limit, silent("wsl")),

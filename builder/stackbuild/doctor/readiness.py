@@ -48,15 +48,15 @@ def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
     """None where there is no sandbox to be had."""
     if not HOST_RUNS_STACKS:
         return None
-    from stackbuild.runtime.bubblewrap import first_working, working_command
+    from stackbuild.runtime.bubblewrap import working_command, working_or_system_command
 
     own = next(settings.home.glob("sandboxes/[!.]*/*/*/bin/bwrap"), None)
     unshare = shutil.which("unshare")
     try:
         if own:
-            program, *_ = first_working(lambda: working_command(own))
+            program, *_ = working_or_system_command(lambda: working_command(own))
         elif unshare:  # It stands in for the lock's bubblewrap, which is not downloaded yet.
-            program, *_ = first_working(lambda: _working_unshare(unshare, seconds))
+            program, *_ = working_or_system_command(lambda: _working_unshare(unshare, seconds))
         else:
             return Readiness("sandbox", None, "The first build fetches bubblewrap, and tries it.")
     except StackbuildError as error:
@@ -70,7 +70,7 @@ def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
 
 
 def _working_unshare(unshare: str, seconds: float) -> tuple[str, ...]:
-    from stackbuild.runtime.bubblewrap import KERNEL_SETTINGS, refusal
+    from stackbuild.runtime.bubblewrap import KERNEL_SETTINGS, namespace_error
 
     for namespaces in (_NAMESPACES[-1:], _NAMESPACES):  # Root needs no user namespace.
         trial = subprocess.run(
@@ -82,7 +82,7 @@ def _working_unshare(unshare: str, seconds: float) -> tuple[str, ...]:
         )
         if trial.returncode == 0:
             return (unshare, *namespaces)
-    raise refusal(trial.stderr.strip(), KERNEL_SETTINGS)
+    raise namespace_error(trial.stderr.strip(), KERNEL_SETTINGS)
 
 
 def docker_readiness() -> Readiness:

@@ -11,8 +11,8 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.build.packages import package_layers
-from stackbuild.build.plan import LayerPlan
+from stackbuild.build.packages.layers import package_layers
+from stackbuild.build.packages.plan import LayerPlan
 from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock, LockedFile
@@ -24,7 +24,7 @@ from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.problem import EVERY_PROJECT, ConflictError, Problem, Solution
 from stackbuild.resolve.pypi.uv import Uv, open_uv
 from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
-from stackbuild.runtime.protocol import Request, Runtime
+from stackbuild.runtime.protocol import RunRequest, Runtime
 
 # By this day, ipykernel and all that it needs had wheels for every Python from 3.6 on.
 _EARLIEST_PERIOD = date(2022, 6, 1)
@@ -40,7 +40,7 @@ def layer_of(plan: LayerPlan, python: str, runtime: Runtime) -> Layer:
 def installed_in(runtime: Runtime, lock: Lock) -> dict[str, Version]:
     """Asked of the image, as a lock knows neither conda's Python names nor what `run:` added."""
     pip = (places.interpreter(lock.python), "-m", "pip", "--disable-pip-version-check")
-    listed = runtime.capture(Request((*pip, "list", "--format=json")), _LISTING_SECONDS)
+    listed = runtime.capture(RunRequest((*pip, "list", "--format=json")), _LISTING_SECONDS)
     if listed.exit_code != 0:
         raise StackbuildError(
             "no-kernel",

@@ -19,8 +19,8 @@ from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.rootfs.roots import root_of
-from stackbuild.runtime.protocol import Mount, Request
-from stackbuild.runtime.sharing import own_path, read_volumes
+from stackbuild.runtime.protocol import Mount, RunRequest
+from stackbuild.runtime.sharing import read_volumes, same_path_inside
 from stackbuild.store.store import Store
 
 # Without conda-meta, which would send editors looking for conda.
@@ -49,7 +49,9 @@ def link_library(store: Store, image: Image) -> None:
             draft.replace(link)
 
 
-def with_python(request: Request, arguments: Sequence[str], store: Store, name: str) -> Request:
+def with_python(
+    request: RunRequest, arguments: Sequence[str], store: Store, name: str
+) -> RunRequest:
     if _runs_pip(arguments):
         # pip writes sys.executable into scripts, which must work under `stackbuild run` too.
         return replace(request, command=(f"{places.PREFIX}/bin/python", *arguments))
@@ -64,7 +66,9 @@ def with_python(request: Request, arguments: Sequence[str], store: Store, name: 
     )
 
 
-def for_editor(request: Request, arguments: Sequence[str], settings: Settings) -> Request:
+def with_editor_access(
+    request: RunRequest, arguments: Sequence[str], settings: Settings
+) -> RunRequest:
     """Adds the folders and variables through which an editor talks to its interpreter."""
     env = {name: value for name, value in os.environ.items() if name.startswith(_EDITORS_VARIABLES)}
     if search_path := _editors_search_path(os.environ):
@@ -109,7 +113,7 @@ def _shared(named: Sequence[str], settings: Settings) -> Iterator[Mount]:
         if any(map(folder.is_relative_to, always)):
             continue
         scripts = _scripts_folder(folder)
-        if own_path(folder):
+        if same_path_inside(folder):
             volumes.append(f"{scripts or folder}:{scripts or folder}")
         elif scripts:  # In /opt or /usr, where nothing else of this machine's may show.
             volumes.append(f"{scripts}:{scripts}:ro")

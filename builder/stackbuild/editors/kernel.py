@@ -10,10 +10,10 @@ from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_to_json
 from stackbuild.runtime.protocol import Mount, Runtime
-from stackbuild.runtime.sharing import OURS
+from stackbuild.runtime.sharing import MOUNT_ROOT
 
-SCRIPTS = Mount(Path(__file__).resolve().with_name("inside"), f"{OURS}/scripts")
-_PACKAGES = f"{OURS}/kernel"
+SCRIPTS = Mount(Path(__file__).resolve().with_name("inside"), f"{MOUNT_ROOT}/scripts")
+_PACKAGES = f"{MOUNT_ROOT}/kernel"
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Kernel:
     mounts: tuple[Mount, ...]
 
 
-def kernel_for(runtime: Runtime) -> Kernel:
+def prepare_kernel(runtime: Runtime) -> Kernel:
     lock = runtime.lock()
 
     def make_layer() -> Layer | None:
-        from stackbuild.build.plan import LayerPlan
+        from stackbuild.build.packages.plan import LayerPlan
         from stackbuild.editors import install
 
         with runtime.reporter.stage("ipykernel"):
@@ -37,7 +37,7 @@ def kernel_for(runtime: Runtime) -> Kernel:
             return install.layer_of(plan, lock.python, runtime) if wheels else None
 
     name = f"stacks/{runtime.image.name}/kernels/{kernel_key(lock)}"
-    packages = runtime.side_folder(name, make_layer, _PACKAGES)
+    packages = runtime.mount_layer(name, make_layer, _PACKAGES)
     script = f"{SCRIPTS.target}/start_kernel.py"
     return Kernel(
         (places.interpreter(lock.python), script, _PACKAGES + places.site_packages(lock.python)),

@@ -23,14 +23,14 @@ from stackbuild.editors.kernel import SCRIPTS, Kernel, kernelspec
 from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import LockedFile
-from stackbuild.runtime.protocol import Mount, Request, Runtime
-from stackbuild.runtime.sharing import HOME, OURS
+from stackbuild.runtime.protocol import Mount, RunRequest, Runtime
+from stackbuild.runtime.sharing import HOME, MOUNT_ROOT
 
 PYTHON = "3.13"
 PINS = Path(__file__).with_name("lab.json")
 
-_LAB = f"{OURS}/lab"
-_SESSION = f"{OURS}/jupyter"
+_LAB = f"{MOUNT_ROOT}/lab"
+_SESSION = f"{MOUNT_ROOT}/jupyter"
 _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.1
 _OPTIONS = (
@@ -60,16 +60,16 @@ class Server:
         return f"http://{_LOOPBACK}:{self.port}/lab?token={self.token}"
 
 
-def lab_for(runtime: Runtime) -> Mount:
+def prepare_lab(runtime: Runtime) -> Mount:
     def make_layer() -> Layer:
-        from stackbuild.build.plan import LayerPlan
+        from stackbuild.build.packages.plan import LayerPlan
         from stackbuild.editors.install import layer_of
 
         files = tuple(LockedFile(**entry) for entry in json.loads(PINS.read_bytes()))
         with runtime.reporter.stage("JupyterLab"):
             return layer_of(LayerPlan("conda", files), PYTHON, runtime)
 
-    root = runtime.side_folder(f"jupyter/{lab_key()}", make_layer, _LAB)
+    root = runtime.mount_layer(f"jupyter/{lab_key()}", make_layer, _LAB)
     return replace(root, source=root.source / places.PREFIX[1:])
 
 
@@ -79,7 +79,7 @@ def lab_key() -> str:
 
 def serve(
     runtime: Runtime,
-    request: Request,
+    request: RunRequest,
     lab: Mount,
     kernel: Kernel,
     port: int,
@@ -120,8 +120,8 @@ def serve(
 
 
 def _lab_request(
-    request: Request, lab: Mount, kernel: Kernel, session: Path, port: int, token: str
-) -> Request:
+    request: RunRequest, lab: Mount, kernel: Kernel, session: Path, port: int, token: str
+) -> RunRequest:
     bytecode = f"{HOME}/.cache/jupyterlab-{lab_key()}"
     # -I keeps it from the stack's PYTHONPATH and user packages, which kernels still inherit.
     python = (f"{_LAB}/bin/python{PYTHON}", "-I", "-X", f"pycache_prefix={bytecode}")

@@ -38,7 +38,7 @@ class Registration:
         return self.kernelspec.parent.name
 
 
-def registration(name: str, store: Store) -> Registration:
+def registration_for(name: str, store: Store) -> Registration:
     data = Path(os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_path("jupyter"))
     spec = data.absolute() / "kernels" / f"stackbuild-{name}" / "kernel.json"
     return Registration(name, prefix_of(store, name), spec)

@@ -37,7 +37,7 @@ class NoProgramsError(StackbuildError):
     """The disk lets no program run, so no other bubblewrap could start a stack from it either."""
 
 
-def first_working(own: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+def working_or_system_command(own: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
     """Returns the command from `own`, or else the system's bubblewrap, which AppArmor may allow.
 
     If neither works, this raises the error from `own`, unless only the other can be remedied.
@@ -76,10 +76,10 @@ def working_command(bwrap: Path) -> tuple[str, ...]:
             ) from None
         if result.returncode == 0:
             return command
-    raise refusal(result.stderr.strip(), KERNEL_SETTINGS)
+    raise namespace_error(result.stderr.strip(), KERNEL_SETTINGS)
 
 
-def refusal(complaint: str, kernel_settings: Path) -> StackbuildError:
+def namespace_error(complaint: str, kernel_settings: Path) -> StackbuildError:
     """Returns the error for a namespace that was refused, with the narrowest remedy."""
 
     def setting(name: str) -> str | None:

@@ -26,15 +26,15 @@ _QUERIES = [
 ]
 
 
-def saved_host(path: Path) -> Host:
-    return saved_reading(path).host
+def read_saved_host(path: Path) -> Host:
+    return read_saved_smi(path).host
 
 
 def detect_host() -> Host:
-    return ask_gpus(TIMEOUT_SECONDS).host
+    return query_gpus(TIMEOUT_SECONDS).host
 
 
-def saved_reading(path: Path) -> Reading:
+def read_saved_smi(path: Path) -> Reading:
     if reading := read_smi(read_text(path, limit=_LARGEST)):
         return reading
     raise InputError(
@@ -45,7 +45,7 @@ def saved_reading(path: Path) -> Reading:
     )
 
 
-def ask_gpus(seconds: float) -> Reading:
+def query_gpus(seconds: float) -> Reading:
     """By a query, which gives whole names and capabilities but not the driver's CUDA."""
     if program := _program():
         return _asking(program, _QUERIES, seconds)
@@ -57,12 +57,12 @@ def ask_gpus(seconds: float) -> Reading:
     return Reading(Host((UNNAMED,), None, (note,)), fault=fault)
 
 
-def ask_table(seconds: float) -> Reading | None:
+def query_table(seconds: float) -> Reading | None:
     program = _program()
     return _asking(program, [()], seconds) if program else None
 
 
-def silent(seconds: float) -> Reading:
+def timeout_reading(seconds: float) -> Reading:
     return _failing(f"It gave no answer in {seconds:g} s: the driver hangs.")
 
 
@@ -84,7 +84,7 @@ def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> 
                 timeout=seconds,
             )
         except subprocess.TimeoutExpired:
-            return silent(seconds)
+            return timeout_reading(seconds)
         except OSError as error:
             return _failing(f"It cannot be started: {error.strerror}.")
         if reading := read_smi(finished.stdout):

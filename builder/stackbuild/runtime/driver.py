@@ -20,9 +20,9 @@ from stackbuild.runtime.gpus import (
     TRIAL_SECONDS,
     WSL_LIBRARIES,
     NoGpuError,
-    chosen_indexes,
-    listed_gpus,
+    count_listed_gpus,
     machine_has_gpu,
+    select_indexes,
 )
 from stackbuild.runtime.protocol import Mount
 
@@ -159,7 +159,7 @@ def _devices(root: Path, libcuda: Path, gpus: str) -> tuple[Mount, ...]:
             "NVIDIA's driver is loaded, but no GPU is open to this user.",
             "Join the group that `ls -l /dev/nvidia*` shows. On a cluster, ask for a GPU job.",
         )
-    chosen = [nodes[index] for index in chosen_indexes(gpus, len(nodes))]
+    chosen = [nodes[index] for index in select_indexes(gpus, len(nodes))]
     shared = [dev / name for name in (*_NEEDED_NODES, *_OTHER_NODES) if (dev / name).exists()]
     return tuple(Mount(node, f"/dev/{node.name}", writable=True) for node in (*shared, *chosen))
 
@@ -194,7 +194,7 @@ def _from_wsl(root: Path, gpus: str) -> Passthrough:
         )
     env = dict(_ENV)
     if gpus != ALL:
-        chosen_indexes(gpus, _count_by_smi(folder))
+        select_indexes(gpus, _count_by_smi(folder))
         env["CUDA_VISIBLE_DEVICES"] = gpus
     inside = f"/{WSL_LIBRARIES}"
     links = {f"{_LIBRARIES_INSIDE}/{p.name}": f"{inside}/{p.name}" for p in folder.glob("*.so*")}
@@ -214,7 +214,7 @@ def _count_by_smi(folder: Path) -> int:
             "nvidia-smi cannot list the GPUs.",
             "Update NVIDIA's driver in Windows, and run `wsl --shutdown`.",
         ) from None
-    return listed_gpus(os.fsdecode(listing))
+    return count_listed_gpus(os.fsdecode(listing))
 
 
 def _may_use(node: Path) -> bool:

@@ -66,12 +66,12 @@ def read_gpus(text: str) -> str:
     return ",".join(map(str, sorted({int(index) for index in choice.split(",")})))
 
 
-def listed_gpus(listing: str) -> int:
+def count_listed_gpus(listing: str) -> int:
     """How many GPUs `nvidia-smi -L` shows."""
     return len(re.findall(r"^GPU \d+:", listing, re.MULTILINE))
 
 
-def chosen_indexes(gpus: str, count: int) -> list[int]:
+def select_indexes(gpus: str, count: int) -> list[int]:
     indexes = list(range(count)) if gpus == ALL else [int(index) for index in gpus.split(",")]
     if absent := [index for index in indexes if index >= count]:
         there = "only GPU 0" if count == 1 else f"GPUs 0 to {count - 1}" if count else "none"

@@ -15,7 +15,7 @@ BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PI
 _SYSTEM_BUNDLES = (places.CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
-def amended_files(read: Callable[[str], bytes], uid: int, gid: int, home: str) -> dict[str, bytes]:
+def file_overrides(read: Callable[[str], bytes], uid: int, gid: int, home: str) -> dict[str, bytes]:
     """`read` gives the image's own version of a file, empty if it has none."""
     name = "root" if uid == 0 else _user_name()
     account = f"{name}:x:{uid}:{gid}::{home}:/bin/bash"

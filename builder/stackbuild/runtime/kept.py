@@ -13,7 +13,7 @@ from typing import Any
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import Hold
-from stackbuild.runtime.signals import shell_code
+from stackbuild.runtime.signals import shell_exit_code
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 
@@ -63,7 +63,7 @@ class KeptProcess:
             threading.Thread(target=self._keeper.wait, daemon=True).start()
         else:
             self._keeper.wait()
-        return shell_code(returncode)
+        return shell_exit_code(returncode)
 
     def _read(self) -> int:
         if not (line := self._report.readline()):

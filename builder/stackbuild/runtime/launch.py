@@ -18,11 +18,11 @@ from stackbuild.net.tool_config import configured_pip_index
 from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.host_files import BUNDLE_VARIABLES
 from stackbuild.runtime.private_tmp import PrivateTmp, plan_tmp
-from stackbuild.runtime.protocol import Mount, Request
-from stackbuild.runtime.sharing import HOME, OURS, guarded, workdir_for
+from stackbuild.runtime.protocol import Mount, RunRequest
+from stackbuild.runtime.sharing import HOME, MOUNT_ROOT, protect_store, workdir_for
 
 USER_BASE = f"{HOME}/.local"
-JIT_CACHE = f"{OURS}/cuda-cache"
+JIT_CACHE = f"{MOUNT_ROOT}/cuda-cache"
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _PROXY_NAMES = (*_PROXIES, *map(str.upper, _PROXIES))
@@ -31,12 +31,12 @@ _FOR_PIP = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_PROXY"),
     *("PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES"),
 )
-WITH_GPUS = {
+GPU_VARIABLES = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As nvidia-smi counts. CUDA would put the fastest first.
     "CUDA_CACHE_PATH": JIT_CACHE,
     "CUDA_CACHE_MAXSIZE": str(4 << 30),  # The most it takes. A framework overflows the default.
 }
-GPU_CHOICE = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+GPU_SELECTION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 # $0 is the stack's name. Each runtime has its own words and exit code for a missing command.
 _EXEC = f"""[ ! -r {places.ACTIVATE} ] || . {places.ACTIVATE}
@@ -60,13 +60,15 @@ class Launch:
         return [mount.hold for mount in self.mounts if mount.hold]
 
 
-def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Settings) -> Launch:
+def plan_launch(
+    request: RunRequest, image: Image, stack_folder: Path, settings: Settings
+) -> Launch:
     env = {"PATH": places.PATH, "HOME": "/tmp", "PIP_ROOT_USER_ACTION": "ignore"}
     # Debian's prompt shows debian_chroot.
     env |= {"SHELL": "/bin/bash", "debian_chroot": image.name}
     # Left alone, pip, requests and conda's OpenSSL each trust a bundle of their own.
     env |= dict.fromkeys(BUNDLE_VARIABLES, places.CA_BUNDLE)
-    env |= from_host(_FROM_HOST) | pip_variables() | own_link()
+    env |= host_variables(_FROM_HOST) | pip_variables() | proxy_variables()
     env |= image.env
     workdir, mounts = "/tmp", []
     if request.cwd is not None:
@@ -74,32 +76,32 @@ def plan_launch(request: Request, image: Image, stack_folder: Path, settings: Se
         env |= {"HOME": HOME, "PYTHONUSERBASE": USER_BASE, "PATH": f"{USER_BASE}/bin:{env['PATH']}"}
         cwd = request.cwd.resolve()
         workdir = workdir_for(cwd)
-        mounts += guarded(Mount(cwd, workdir, writable=True), settings)
+        mounts += protect_store(Mount(cwd, workdir, writable=True), settings)
     mounts += request.mounts
     if request.gpus != NONE:
         jit, hold = held(lambda: _made(settings.cache / "cuda-jit"))
         mounts.append(Mount(jit, JIT_CACHE, writable=True, hold=hold))
-        env = WITH_GPUS | env
+        env = GPU_VARIABLES | env
     if request.gpus == ALL:  # Otherwise the user's indexes would count within the chosen few.
-        env |= from_host(GPU_CHOICE)
+        env |= host_variables(GPU_SELECTION_VARIABLES)
     by_target = {PurePosixPath(mount.target): mount for mount in mounts}  # The later one wins.
     ordered = tuple(by_target[target] for target in sorted(by_target))
     _make_mount_points(ordered)
     tmp, ordered, workdir = plan_tmp(ordered, workdir)
-    command = found_or_127(image.name, request.command)
+    command = wrap_command(image.name, request.command)
     return Launch(command, workdir, {**env, **request.env}, ordered, tmp)
 
 
-def found_or_127(stack: str, command: tuple[str, ...]) -> tuple[str, ...]:
+def wrap_command(stack: str, command: tuple[str, ...]) -> tuple[str, ...]:
     return ("/bin/sh", "-c", _EXEC, stack, *command)
 
 
-def from_host(names: tuple[str, ...]) -> dict[str, str]:
+def host_variables(names: tuple[str, ...]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def pip_variables() -> dict[str, str]:
-    variables = from_host(_FOR_PIP)
+    variables = host_variables(_FOR_PIP)
     with suppress(InputError):  # A broken pip.conf is no reason not to run.
         if index := configured_pip_index(os.environ, Path("/etc")):
             variables.setdefault("PIP_INDEX_URL", index)
@@ -108,11 +110,11 @@ def pip_variables() -> dict[str, str]:
     return variables
 
 
-def own_link() -> dict[str, str]:
+def proxy_variables() -> dict[str, str]:
     """stackbuild's proxy settings, which override the usual variables in a stack too."""
     with suppress(InputError):
         if setting(link.PROXY) or setting(link.NO_PROXY):
-            return dict.fromkeys(from_host(_PROXY_NAMES), "") | link.load_proxy().variables()
+            return dict.fromkeys(host_variables(_PROXY_NAMES), "") | link.load_proxy().variables()
     return {}
 
 

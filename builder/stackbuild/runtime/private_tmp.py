@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from stackbuild.runtime.protocol import Mount
-from stackbuild.runtime.sharing import OURS
+from stackbuild.runtime.sharing import MOUNT_ROOT
 
 TMP = PurePosixPath("/tmp")
-_MIRROR = f"{OURS}/host"
+_MIRROR = f"{MOUNT_ROOT}/host"
 
 
 @dataclass(frozen=True)

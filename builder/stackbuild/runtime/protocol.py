@@ -30,7 +30,7 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     command: tuple[str, ...]
     cwd: Path | None = None
     """The user's folder. Without one the command sees the bare image: no home, no pip installs."""
@@ -72,7 +72,7 @@ class Runtime(ABC):
         """Where to make a folder that both we and a command use. None is the system's place."""
         return None
 
-    def side_folder(self, name: str, make_layer: MakeLayer, target: str) -> Mount:
+    def mount_layer(self, name: str, make_layer: MakeLayer, target: str) -> Mount:
         """Files that go beside the image, unpacked on first use and kept under `name`."""
 
         def fill(folder: Path) -> None:
@@ -83,14 +83,14 @@ class Runtime(ABC):
         return Mount(folder, target, hold=hold)
 
     @abstractmethod
-    def attach(self, request: Request) -> int:
+    def attach(self, request: RunRequest) -> int:
         """Run with this process's standard streams, passing on its signals.
 
         It returns when the command does. Background jobs go on, and keep the folders that they use.
         """
 
     @abstractmethod
-    def capture(self, request: Request, timeout: float | None) -> Captured:
+    def capture(self, request: RunRequest, timeout: float | None) -> Captured:
         """Runs with no input, for at most `timeout` seconds.
 
         With a timeout, what the command leaves running is killed. Without one it goes on.
@@ -100,12 +100,12 @@ class Runtime(ABC):
         """Starts the driver inside the image. If that fails, the cause and its remedy."""
         if gpus == NONE:
             return "--gpus is none."
-        trial = Request(("python", "-S", "-c", TRIAL), gpus=gpus)
+        trial = RunRequest(("python", "-S", "-c", TRIAL), gpus=gpus)
         try:
             return trial_problem(self._capture_on_gpu(trial, TRIAL_SECONDS))
         except NoGpuError as error:
             return error.problem
 
     @abstractmethod
-    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+    def _capture_on_gpu(self, request: RunRequest, timeout: float) -> Captured:
         """As `capture`, but raises NoGpuError where that would fall back on the CPU."""

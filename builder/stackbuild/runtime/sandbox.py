@@ -23,11 +23,11 @@ from stackbuild.runtime.bubblewrap import add_mount_points, image_options
 from stackbuild.runtime.console import in_foreground
 from stackbuild.runtime.driver import Passthrough, find_passthrough
 from stackbuild.runtime.gpus import ALL, NONE, NoGpuError, driver_root, machine_has_gpu
-from stackbuild.runtime.host_files import amended_files
+from stackbuild.runtime.host_files import file_overrides
 from stackbuild.runtime.kept import KeptProcess
 from stackbuild.runtime.launch import Launch, plan_launch
 from stackbuild.runtime.private_tmp import PrivateTmp
-from stackbuild.runtime.protocol import Captured, Request, Runtime
+from stackbuild.runtime.protocol import Captured, RunRequest, Runtime
 from stackbuild.runtime.signals import passable_signals, passing_signals
 from stackbuild.store.store import Store
 
@@ -55,7 +55,7 @@ class Sandbox(Runtime):
     hold: Hold
     name = "sandbox"
 
-    def attach(self, request: Request) -> int:
+    def attach(self, request: RunRequest) -> int:
         # bwrap passes no signals on, and its death would kill the command. So it starts with
         # them blocked, and `env` unblocks them for the command alone.
         signals = passable_signals()
@@ -73,7 +73,7 @@ class Sandbox(Runtime):
             self.reporter.note("That may be why the command failed. Run it again.")
         return exit_code
 
-    def capture(self, request: Request, timeout: float | None) -> Captured:
+    def capture(self, request: RunRequest, timeout: float | None) -> Captured:
         # Files, unlike pipes, cannot be held open by a process that the command left behind.
         with (
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
@@ -94,7 +94,7 @@ class Sandbox(Runtime):
             stderr.seek(0)
             return Captured(exit_code if ended else None, stdout.read(), stderr.read())
 
-    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+    def _capture_on_gpu(self, request: RunRequest, timeout: float) -> Captured:
         find_passthrough(driver_root(), request.gpus)
         return self.capture(request, timeout)
 
@@ -110,7 +110,7 @@ class Sandbox(Runtime):
 
     @contextmanager
     def _started(
-        self, request: Request, prefix: Sequence[str], **popen: Any
+        self, request: RunRequest, prefix: Sequence[str], **popen: Any
     ) -> Iterator[tuple[KeptProcess, int]]:
         """bwrap, and the process id of the command in it."""
         driver = self._passthrough(request.gpus)
@@ -128,7 +128,7 @@ class Sandbox(Runtime):
         prefix: Sequence[str],
         popen: dict[str, Any],
     ) -> tuple[KeptProcess, int]:
-        files = amended_files(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
+        files = file_overrides(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
         for path in _HOST_NETWORK_FILES:
             with suppress(OSError):
                 files[path] = Path(path).read_bytes()

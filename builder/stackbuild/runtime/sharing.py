@@ -12,13 +12,13 @@ from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.runtime.protocol import Mount
 
-OURS = "/stackbuild"
-HOME = f"{OURS}/home"
-SPARE_WORKDIR = f"{OURS}/work"
+MOUNT_ROOT = "/stackbuild"
+HOME = f"{MOUNT_ROOT}/home"
+FALLBACK_WORKDIR = f"{MOUNT_ROOT}/work"
 
 _IMAGE_FOLDERS = {
     *("bin", "dev", "etc", "lib", "lib32", "lib64", "libx32", "opt", "proc", "sbin", "sys"),
-    *("usr", "var", OURS[1:]),
+    *("usr", "var", MOUNT_ROOT[1:]),
 }
 # Nothing may be mounted over these or inside them.
 _SEALED = (
@@ -33,7 +33,7 @@ _VOLUME = re.compile(
 _USAGE = "Write -v SRC[:DST][:ro], where SRC exists and DST is an absolute path, such as /data."
 
 
-def own_path(path: PurePath) -> str | None:
+def same_path_inside(path: PurePath) -> str | None:
     """A path is kept where it can be, so that logs and configuration hold on both sides."""
     if path.drive or len(path.parts) < 2 or path.parts[1] in _IMAGE_FOLDERS:
         return None
@@ -41,10 +41,10 @@ def own_path(path: PurePath) -> str | None:
 
 
 def workdir_for(cwd: PurePath) -> str:
-    return own_path(cwd) or SPARE_WORKDIR
+    return same_path_inside(cwd) or FALLBACK_WORKDIR
 
 
-def guarded(mount: Mount, settings: Settings) -> list[Mount]:
+def protect_store(mount: Mount, settings: Settings) -> list[Mount]:
     """A user's folder is writable except where it overlaps the store or the cache."""
     ours = {settings.home.resolve(), settings.cache.resolve()}
     if not mount.writable or mount.source.is_relative_to(settings.home.resolve() / "stacks"):
@@ -73,7 +73,7 @@ def read_volumes(texts: Iterable[str], settings: Settings) -> tuple[Mount, ...]:
         if mounts.setdefault(mount.target, mount) != mount:
             message = f"Two -v options share the target {mount.target}."
             raise InputError("bad-volume", message, "Give each its own, as in -v SRC:/data2.")
-    return tuple(part for mount in mounts.values() for part in guarded(mount, settings))
+    return tuple(part for mount in mounts.values() for part in protect_store(mount, settings))
 
 
 def _read_volume(text: str) -> Mount:
@@ -84,7 +84,7 @@ def _read_volume(text: str) -> Mount:
     source = os.path.abspath(os.path.expanduser(typed))  # noqa: PTH100, PTH111
     if not typed or not os.path.exists(source):  # noqa: PTH110
         raise InputError("bad-volume", f"-v {text}: '{typed}' does not exist.", _USAGE)
-    target = target or own_path(Path(source)) or f"/mnt/{Path(source).name}"
+    target = target or same_path_inside(Path(source)) or f"/mnt/{Path(source).name}"
     target = re.sub(r"^~(?=/|$)", HOME, target)
     if not target.startswith("/"):
         raise InputError("bad-volume", f"-v {text}: {target} is not an absolute path.", _USAGE)

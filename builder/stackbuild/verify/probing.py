@@ -14,8 +14,8 @@ from stackbuild.model import places
 from stackbuild.model.check import Check
 from stackbuild.model.lock import Lock
 from stackbuild.runtime.gpus import NONE
-from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
-from stackbuild.runtime.sharing import OURS
+from stackbuild.runtime.protocol import Captured, Mount, RunRequest, Runtime
+from stackbuild.runtime.sharing import MOUNT_ROOT
 from stackbuild.verify.probes.harness import CHECK_MARK
 
 TIMEOUT = 600
@@ -24,7 +24,7 @@ PROBES = Path(__file__).with_name("probes")
 
 _LAST_LINES = 12
 _ILLEGAL_INSTRUCTION = (128 + signal.SIGILL, 0xC000001D)  # The second is Windows' status.
-_START = f"import sys; sys.path.append({OURS!r}); from probes.harness import main; main()"
+_START = f"import sys; sys.path.append({MOUNT_ROOT!r}); from probes.harness import main; main()"
 # -I keeps the user's packages and PYTHON* variables out, and -u saves output from a crash.
 _PYTHON = (f"{places.SYSTEM_COMMANDS}/python", "-I", "-B", "-u", "-c", _START)
 
@@ -83,8 +83,10 @@ class StackProber(Prober):
         # The system probe checks that the libraries load with no help from a variable.
         prefix = ("/usr/bin/env", "-u", "LD_LIBRARY_PATH") if probe == "system" else ()
         command = (*prefix, *_PYTHON, probe, self._expected)
-        mounts = (Mount(PROBES, f"{OURS}/probes"),)
-        return self._runtime.capture(Request(command, mounts=mounts, env=env, gpus=gpus), timeout)
+        mounts = (Mount(PROBES, f"{MOUNT_ROOT}/probes"),)
+        return self._runtime.capture(
+            RunRequest(command, mounts=mounts, env=env, gpus=gpus), timeout
+        )
 
 
 def expectations(lock: Lock) -> dict[str, object]:

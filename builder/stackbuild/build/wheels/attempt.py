@@ -20,7 +20,7 @@ from stackbuild.archives.zip import open_zip
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import is_file, read_text
 from stackbuild.build.wheels.runner import Runner
-from stackbuild.build.wheels.source import Source
+from stackbuild.build.wheels.source import SourcePackage
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
 TIME_LIMIT = 15 * 60
@@ -29,7 +29,11 @@ _LOG_TAIL = 16 << 10
 
 
 def run_build(
-    runner: Runner, source: Source, provided: Sequence[str], tools: Sequence[Path], work: Path
+    runner: Runner,
+    source: SourcePackage,
+    provided: Sequence[str],
+    tools: Sequence[Path],
+    work: Path,
 ) -> Path | list[str]:
     """Returns the wheel, or the requirements that the backend asks for beyond those `provided`."""
     work = work.resolve()

@@ -15,12 +15,7 @@ from stackbuild.build.wheels.host import open_host
 from stackbuild.build.wheels.runner import Runner
 from stackbuild.build.wheels.source import open_source
 from stackbuild.build.wheels.tools import build_wheel
-from stackbuild.resolve.wheel_builder import (
-    BuildFailedError,
-    BuildSystem,
-    GetSystem,
-    GetWheels,
-)
+from stackbuild.resolve.wheel_builder import BuildFailedError, BuildSystem, GetSystem, GetWheels
 
 LockSystem = Callable[[], BuildSystem]
 _START_SECONDS = 120

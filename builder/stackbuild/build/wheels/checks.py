@@ -8,11 +8,11 @@ from packaging.version import InvalidVersion, Version
 
 from stackbuild.archives.malformed import blaming
 from stackbuild.archives.zip import open_zip
-from stackbuild.build.wheels.source import Source
+from stackbuild.build.wheels.source import SourcePackage
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
 
-def check_wheel(wheel: Path, source: Source) -> None:
+def check_wheel(wheel: Path, source: SourcePackage) -> None:
     """Raises BuildFailedError unless the wheel has the name and version of its source."""
     try:
         name, version, _, _ = parse_wheel_filename(wheel.name)

@@ -12,7 +12,7 @@ from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
 from stackbuild.build.bubblewrap import working_bwrap
 from stackbuild.build.wheels.runner import WORK, run_process
-from stackbuild.build.wheels.system import as_lock, layers_of
+from stackbuild.build.wheels.system import as_lock, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.roots import root_of
@@ -34,7 +34,7 @@ def open_sandbox(
             "Lock the recipe on a Linux machine with an Intel or AMD processor.",
         )
     bwrap = working_bwrap(store, as_lock(system()), reporter)
-    root = root_of(store, layers_of(system(), store, reporter))
+    root = root_of(store, system_layers(system(), store, reporter))
     yield SandboxRunner(system().python, bwrap, root)
 
 

@@ -25,7 +25,7 @@ _SIZE_LIMIT = 1 << 20
 
 
 @dataclass(frozen=True)
-class Source:
+class SourcePackage:
     label: str
     """What messages call it."""
     root: Path
@@ -42,7 +42,7 @@ class Source:
         return os.path.lexists(self.root / ".git")
 
 
-def open_source(path: Path, label: str, subdirectory: str, scratch: Path) -> Source:
+def open_source(path: Path, label: str, subdirectory: str, scratch: Path) -> SourcePackage:
     """Reads a project folder or an sdist. An sdist is unpacked in the empty folder `scratch`."""
     declared: dict[str, Any] = {}
     if path.is_dir():
@@ -68,7 +68,7 @@ def open_source(path: Path, label: str, subdirectory: str, scratch: Path) -> Sou
         name, version = (declared.get(key) or table.get(key) for key in ("name", "version"))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise BuildFailedError(label, f"its pyproject.toml is not valid: {error}.") from None
-    return Source(label, root, subdirectory, requires, backend, backend_path, name, version)
+    return SourcePackage(label, root, subdirectory, requires, backend, backend_path, name, version)
 
 
 def _read_pyproject(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from stackbuild.archives.gzip_writer import END_OF_TAR
 from stackbuild.archives.tar import read_tar
 from stackbuild.base.progress import Reporter
-from stackbuild.build.packages import package_layers
-from stackbuild.build.plan import plan_layers
+from stackbuild.build.packages.layers import package_layers
+from stackbuild.build.packages.plan import plan_layers
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.downloads import Downloads
@@ -16,7 +16,7 @@ from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.store.store import Store
 
 
-def layers_of(system: BuildSystem, store: Store, reporter: Reporter) -> list[Layer]:
+def system_layers(system: BuildSystem, store: Store, reporter: Reporter) -> list[Layer]:
     """Returns the layers from the bottom up. The caller must have the store in use."""
     snapshot = system.debian_snapshot
     downloads = Downloads(store.settings, load_mirrors(), reporter, debian_snapshot=snapshot)

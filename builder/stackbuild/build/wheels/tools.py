@@ -12,7 +12,7 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.build.wheels.attempt import run_build
 from stackbuild.build.wheels.checks import check_wheel, looks_incomplete
 from stackbuild.build.wheels.runner import Runner
-from stackbuild.build.wheels.source import Source
+from stackbuild.build.wheels.source import SourcePackage
 from stackbuild.resolve.wheel_builder import BuildFailedError, GetWheels
 
 _WITH_PKG_RESOURCES = "setuptools<81"
@@ -26,7 +26,7 @@ class NoToolsError(BuildFailedError):
 
 
 def build_wheel(
-    runner: Runner, source: Source, get_wheels: GetWheels, day: date | None, into: Path
+    runner: Runner, source: SourcePackage, get_wheels: GetWheels, day: date | None, into: Path
 ) -> Path:
     """Builds with the tools released by `day`, and with the newest ones if those cannot do it."""
 
@@ -59,7 +59,7 @@ def build_wheel(
 
 def _build_with(
     runner: Runner,
-    source: Source,
+    source: SourcePackage,
     requires: list[str],
     get_wheels: GetWheels,
     day: date | None,
@@ -82,7 +82,7 @@ def _build_with(
     raise BuildFailedError(source.label, "its build keeps asking for more tools.")
 
 
-def _checked(requires: Sequence[str], source: Source) -> list[str]:
+def _checked(requires: Sequence[str], source: SourcePackage) -> list[str]:
     """Returns plain requirements. They come from the package, so none may name a host's file."""
     checked = []
     for text in requires:

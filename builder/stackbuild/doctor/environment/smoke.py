@@ -29,13 +29,13 @@ from stackbuild.runtime.gpus import (
     TRIAL_SECONDS,
     WSL_LIBRARIES,
     NoGpuError,
-    chosen_indexes,
     driver_root,
     machine_has_gpu,
+    select_indexes,
     trial_problem,
 )
 from stackbuild.runtime.protocol import Captured
-from stackbuild.runtime.signals import shell_code
+from stackbuild.runtime.signals import shell_exit_code
 from stackbuild.verify import probing
 from stackbuild.verify.audit.report import Audit
 from stackbuild.verify.audit.verdict import gpu_libraries
@@ -110,7 +110,7 @@ class EnvironmentProber(probing.Prober):
         if problem := trial_problem(trial):
             return problem if machine_has_gpu() else "This machine has no NVIDIA GPU."
         try:
-            chosen_indexes(gpus, int(trial.stdout.split()[-1]))
+            select_indexes(gpus, int(trial.stdout.split()[-1]))
         except NoGpuError as error:
             return error.problem
         return None
@@ -185,7 +185,7 @@ def _run(
                 env={name: value for name, value in variables.items() if value is not None},
                 timeout=timeout,
             )
-            exit_code = shell_code(code)
+            exit_code = shell_exit_code(code)
         except subprocess.TimeoutExpired:
             exit_code = None
         stdout.seek(0)

@@ -15,7 +15,7 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.masking import mask_in_messages, redact
 from stackbuild.base.progress import Reporter, counted
 from stackbuild.build.assemble import Assembler
-from stackbuild.build.labels import standard_labels
+from stackbuild.build.image_config import standard_labels
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock

@@ -6,7 +6,8 @@ from pathlib import Path
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import sha256_of
 from stackbuild.base.masking import may_hold_token, redact
-from stackbuild.build.finish import image_env, stack_files
+from stackbuild.build.image_config import image_env
+from stackbuild.build.stack_files import stack_files
 from stackbuild.model import places
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.mirrors import Mirrors

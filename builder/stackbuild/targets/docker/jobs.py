@@ -11,12 +11,12 @@ from docker.errors import NotFound
 
 from stackbuild.base.holds import Hold
 from stackbuild.model import places
-from stackbuild.runtime.sharing import OURS
+from stackbuild.runtime.sharing import MOUNT_ROOT
 from stackbuild.targets.docker.container import Container, Write
 from stackbuild.targets.docker.engine import session
 
 SUPERVISOR = Path(__file__).with_name("inside") / "supervise.py"
-SUPERVISOR_INSIDE = f"{OURS}/supervise.py"
+SUPERVISOR_INSIDE = f"{MOUNT_ROOT}/supervise.py"
 _CODE_DIGITS = 3
 
 

@@ -24,13 +24,13 @@ from stackbuild.runtime.gpus import (
     NONE,
     TRIAL_SECONDS,
     NoGpuError,
-    chosen_indexes,
-    listed_gpus,
+    count_listed_gpus,
     machine_has_gpu,
+    select_indexes,
 )
-from stackbuild.runtime.host_files import amended_files
+from stackbuild.runtime.host_files import file_overrides
 from stackbuild.runtime.launch import Launch, plan_launch
-from stackbuild.runtime.protocol import Captured, Mount, Request, Runtime
+from stackbuild.runtime.protocol import Captured, Mount, RunRequest, Runtime
 from stackbuild.runtime.signals import passing_signals
 from stackbuild.store.store import Store
 from stackbuild.targets.docker.container import Container, Write, writer
@@ -62,7 +62,7 @@ class Docker(Runtime):
     image_id: str
     name = "docker"
 
-    def attach(self, request: Request) -> int:
+    def attach(self, request: RunRequest) -> int:
         tty = is_interactive()
         # A job in the background would be stopped for reading the keyboard.
         stdin = in_foreground() or not os.isatty(0)
@@ -81,7 +81,7 @@ class Docker(Runtime):
             exit_code = supervisor.finish(container, *streams)
         return _KILLED_BY_SIGPIPE if reader_left.is_set() else exit_code
 
-    def capture(self, request: Request, timeout: float | None) -> Captured:
+    def capture(self, request: RunRequest, timeout: float | None) -> Captured:
         if timeout is not None:
             with self._started(request) as container:
                 return _captured(container, timeout)
@@ -90,7 +90,7 @@ class Docker(Runtime):
             exit_code = supervisor.finish(container, stdout.extend, stderr.extend)
         return Captured(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
-    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+    def _capture_on_gpu(self, request: RunRequest, timeout: float) -> Captured:
         try:
             with self._started(request, need_gpu=True) as container:
                 return _captured(container, timeout)
@@ -102,7 +102,7 @@ class Docker(Runtime):
     @contextmanager
     def _started(
         self,
-        request: Request,
+        request: RunRequest,
         supervisor: Supervisor | None = None,
         *,
         stdin: bool = False,
@@ -120,7 +120,7 @@ class Docker(Runtime):
             launch = replace(launch, mounts=(*self._own_files(api, engine, launch), *launch.mounts))
             ways = [] if request.gpus == NONE else ways_to_ask(engine, request.gpus)
             if request.gpus not in (ALL, NONE) and shares_one_device(engine):
-                chosen_indexes(request.gpus, self._count_gpus())
+                select_indexes(request.gpus, self._count_gpus())
             if request.gpus == NONE or (request.gpus == ALL and not need_gpu):
                 ways.append(NO_GPUS)
             refusals = []
@@ -164,7 +164,7 @@ class Docker(Runtime):
         created = api.create_container(self.image_id, entrypoint=["true"], network_disabled=True)
         image = Container(api, created["Id"])
         try:
-            files = amended_files(image.read, uid, gid, launch.env["HOME"])
+            files = file_overrides(image.read, uid, gid, launch.env["HOME"])
         finally:
             image.remove()
         files[SUPERVISOR_INSIDE] = SUPERVISOR.read_bytes()
@@ -178,8 +178,8 @@ class Docker(Runtime):
         return mounts
 
     def _count_gpus(self) -> int:
-        with self._started(Request(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
-            return listed_gpus(_captured(container, TRIAL_SECONDS).stdout)
+        with self._started(RunRequest(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
+            return count_listed_gpus(_captured(container, TRIAL_SECONDS).stdout)
 
     def _create(
         self,

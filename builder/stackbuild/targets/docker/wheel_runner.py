@@ -13,7 +13,7 @@ from docker.types import LogConfig, Mount
 
 from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels.runner import WORK
-from stackbuild.build.wheels.system import layers_of, root_tar
+from stackbuild.build.wheels.system import root_tar, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.store.store import Store
@@ -31,7 +31,7 @@ def open_docker(
 ) -> Iterator["DockerRunner"]:
     """Makes an image of the build system, and removes it afterwards."""
     with session("run the build") as api:
-        layers, tag = layers_of(system(), store, reporter), uuid.uuid4().hex[:12]
+        layers, tag = system_layers(system(), store, reporter), uuid.uuid4().hex[:12]
         image = f"{_REPOSITORY}:{tag}"
         try:
             api.import_image_from_stream(root_tar(store, layers), _REPOSITORY, tag)

@@ -11,14 +11,14 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 from stackbuild import __version__
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
-from stackbuild.targets.sbom.metadata import DebianPackage, Survey
+from stackbuild.targets.sbom.metadata import DebianPackage, ImageMetadata
 
 Json = dict[str, Any]
 
 _DEBIAN = "12"
 
 
-def cyclonedx(image: Image, lock: Lock, found: Survey) -> Json:
+def cyclonedx(image: Image, lock: Lock, found: ImageMetadata) -> Json:
     # Docker installs Debian's packages by name, so the image says which, and the lock may not.
     debs = {(file.name, file.version): file for file in (*lock.base, *lock.debian)}
     packages = [

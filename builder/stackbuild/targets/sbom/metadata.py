@@ -37,13 +37,13 @@ class DebianPackage:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ImageMetadata:
     debian: tuple[DebianPackage, ...]
     wheel_licences: dict[str, tuple[str, ...]]
     """By normalised name."""
 
 
-def survey(store: Store, image: Image, reporter: Reporter) -> Survey:
+def read_metadata(store: Store, image: Image, reporter: Reporter) -> ImageMetadata:
     texts: dict[str, str] = {}
     links: dict[str, str] = {}
     with reporter.task(f"reading {image.name}", None) as advance:
@@ -60,7 +60,7 @@ def survey(store: Store, image: Image, reporter: Reporter) -> Survey:
                         start = posixpath.dirname(path) if member.issym() else "/"
                         links[path] = posixpath.normpath(posixpath.join(start, member.linkname))
     wheels = (_wheel(text) for path, text in texts.items() if path.endswith("/METADATA"))
-    return Survey(tuple(_debian_packages(texts, links)), dict(wheels))
+    return ImageMetadata(tuple(_debian_packages(texts, links)), dict(wheels))
 
 
 def _worth_reading(image: Image) -> list[Layer]:

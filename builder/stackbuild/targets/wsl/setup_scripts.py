@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE
 from stackbuild.base.versions import numbers
-from stackbuild.build.finish import stack_files
+from stackbuild.build.stack_files import stack_files
 from stackbuild.compat import drivers
 from stackbuild.compat.tables import table
 from stackbuild.model import places

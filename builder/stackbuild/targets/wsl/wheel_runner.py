@@ -15,7 +15,7 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels.runner import WORK, run_process
 from stackbuild.build.wheels.sandbox import isolated_python
-from stackbuild.build.wheels.system import layers_of, root_tar
+from stackbuild.build.wheels.system import root_tar, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.store.store import Store
@@ -39,7 +39,7 @@ def open_wsl(
         wsl, _ = usable_wsl()
     has = {file.name for file in system().conda}
     bubblewrap = tuple(file for file in system().sandbox if file.name not in has)
-    layers = layers_of(replace(system(), conda=system().conda + bubblewrap), store, reporter)
+    layers = system_layers(replace(system(), conda=system().conda + bubblewrap), store, reporter)
     distro = f"stackbuild-builder-{uuid.uuid4().hex[:8]}"
     with temporary_folder() as folder:
         argv = [wsl.program, "--import", distro, str(folder / "disk"), "-", "--version", "2"]

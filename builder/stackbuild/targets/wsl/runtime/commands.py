@@ -24,12 +24,12 @@ from stackbuild.runtime.gpus import (
     NONE,
     WSL_LIBRARIES,
     NoGpuError,
-    chosen_indexes,
-    listed_gpus,
+    count_listed_gpus,
+    select_indexes,
 )
-from stackbuild.runtime.launch import found_or_127
-from stackbuild.runtime.protocol import Captured, MakeLayer, Mount, Request, Runtime
-from stackbuild.runtime.signals import passing_signals, shell_code
+from stackbuild.runtime.launch import wrap_command
+from stackbuild.runtime.protocol import Captured, MakeLayer, Mount, RunRequest, Runtime
+from stackbuild.runtime.signals import passing_signals, shell_exit_code
 from stackbuild.targets.wsl.exe import START_SECONDS, Finished, Wsl, quoted
 from stackbuild.targets.wsl.runtime.paths import InDistro, Place
 from stackbuild.targets.wsl.runtime.plan import Account, Bind, folders, surroundings
@@ -60,7 +60,7 @@ class InWsl(Runtime):
     def lock(self) -> Lock:
         return self.installed_lock
 
-    def attach(self, request: Request) -> int:
+    def attach(self, request: RunRequest) -> int:
         pid_file = f"/run/stackbuild-{secrets.token_hex(8)}.pid"
         # Given a terminal, wsl.exe sends Ctrl-C on as a key. Without one it would die of it.
         with_keys = os.isatty(0) and in_foreground()
@@ -75,7 +75,7 @@ class InWsl(Runtime):
                 ends_within(process, None)
         return self._exit_code(process, b"")
 
-    def capture(self, request: Request, timeout: float | None) -> Captured:
+    def capture(self, request: RunRequest, timeout: float | None) -> Captured:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             streams = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": stderr}
             with self._started(request, None, timeout, apart=True, **streams) as process:
@@ -86,14 +86,14 @@ class InWsl(Runtime):
         exit_code = self._exit_code(process, output) if finished else None
         return Captured(exit_code, *(text.decode(errors="replace") for text in (output, errors)))
 
-    def _capture_on_gpu(self, request: Request, timeout: float) -> Captured:
+    def _capture_on_gpu(self, request: RunRequest, timeout: float) -> Captured:
         self._require_gpus(request.gpus)
         return self.capture(request, timeout)
 
     def temporary_parent(self) -> str | None:
         return exchange_folder()
 
-    def side_folder(self, name: str, make_layer: MakeLayer, target: str) -> Mount:
+    def mount_layer(self, name: str, make_layer: MakeLayer, target: str) -> Mount:
         """In the distro, as a Windows disk can hold neither its links nor its names."""
         folder = self.account.home / ".cache/stackbuild" / name
         if self._shell('test -d "$1"', str(folder)).returncode:
@@ -119,7 +119,7 @@ class InWsl(Runtime):
     @contextmanager
     def _started(
         self,
-        request: Request,
+        request: RunRequest,
         pid_file: str | None,
         timeout: float | None,
         *,
@@ -134,7 +134,7 @@ class InWsl(Runtime):
             plan = folders(self.account, cwd, binds) | {"pid_file": pid_file}
             plan["keep_jobs"] = timeout is None
             plan |= surroundings(self.account, request, self.image)
-            command = (*_PYTHON, *found_or_127(self.image.name, request.command))
+            command = (*_PYTHON, *wrap_command(self.image.name, request.command))
             process = subprocess.Popen(
                 self.wsl.argv(self.account.distro, command, user="root", cwd="/"),
                 env=self._environment(plan),
@@ -159,7 +159,7 @@ class InWsl(Runtime):
             raise NoGpuError(*NO_WSL_DRIVER)
         if gpus != ALL:
             listing = self._shell(f"/{WSL_LIBRARIES}/nvidia-smi -L").stdout
-            chosen_indexes(gpus, listed_gpus(listing.decode(errors="replace")))
+            select_indexes(gpus, count_listed_gpus(listing.decode(errors="replace")))
 
     def _script(self, script: str, *arguments: str, user: str | None = None) -> list[str]:
         command = ("/bin/sh", "-c", script, "sh", *arguments)
@@ -171,4 +171,4 @@ class InWsl(Runtime):
     def _exit_code(self, process: Process, stdout: bytes) -> int:
         if failure := self.wsl.failure(process.returncode, stdout, name=self.account.distro):
             raise failure
-        return shell_code(process.returncode)
+        return shell_exit_code(process.returncode)

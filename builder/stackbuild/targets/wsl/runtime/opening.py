@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.build.finish import image_env
+from stackbuild.build.image_config import image_env
 from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock

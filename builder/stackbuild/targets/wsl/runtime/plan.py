@@ -7,8 +7,13 @@ from pathlib import PurePosixPath
 from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.runtime.gpus import ALL, NONE, WSL_LIBRARIES
-from stackbuild.runtime.launch import GPU_CHOICE, WITH_GPUS, from_host, pip_variables
-from stackbuild.runtime.protocol import Request
+from stackbuild.runtime.launch import (
+    GPU_SELECTION_VARIABLES,
+    GPU_VARIABLES,
+    host_variables,
+    pip_variables,
+)
+from stackbuild.runtime.protocol import RunRequest
 from stackbuild.runtime.sharing import HOME
 from stackbuild.runtime.signals import SIGNAL_NAMES
 from stackbuild.targets.wsl.runtime.paths import OnWindows, Place
@@ -45,15 +50,15 @@ def folders(account: Account, cwd: Place | None, binds: Sequence[Bind]) -> dict[
     }
 
 
-def surroundings(account: Account, request: Request, image: Image) -> dict[str, object]:
+def surroundings(account: Account, request: RunRequest, image: Image) -> dict[str, object]:
     """Proxies stay out: WSL passes on Windows' own, and knows which of them a distro can reach."""
     env = {"HOME": str(account.home if request.cwd else "/tmp"), "SHELL": "/bin/bash"}
-    env |= from_host(("NO_COLOR",)) | pip_variables() | image.env
+    env |= host_variables(("NO_COLOR",)) | pip_variables() | image.env
     if request.gpus != NONE:
         # CUDA's own folder, so that editors find there what `test` had the driver compile.
-        env = WITH_GPUS | {"CUDA_CACHE_PATH": f"{account.home}/.nv/ComputeCache"} | env
+        env = GPU_VARIABLES | {"CUDA_CACHE_PATH": f"{account.home}/.nv/ComputeCache"} | env
     if request.gpus == ALL:
-        env |= from_host(GPU_CHOICE)
+        env |= host_variables(GPU_SELECTION_VARIABLES)
     elif request.gpus != NONE:
         env["CUDA_VISIBLE_DEVICES"] = request.gpus
     scripts = [f"{account.home}/.local/bin"] if request.cwd else []

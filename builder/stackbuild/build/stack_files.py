@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from stackbuild.base.versions import major, numbers
-from stackbuild.build.variables import known_values, shell_definitions
+from stackbuild.build.variables import shell_definitions
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_to_json
 
-_MOUNTED_DRIVER = "/usr/local/nvidia"
 _PIP_CONFIG = f"""\
 [install]
 constraint = {places.CONSTRAINTS}
@@ -41,25 +39,6 @@ def stack_files(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[s
 
 def _script(name: str) -> str:
     return (_INSIDE / name).read_text(encoding="utf-8")
-
-
-def image_env(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Returns the image's variables. `exported` has those known from conda's scripts."""
-    env = {"PATH": places.PATH, "LANG": "C.UTF-8"} | known_values(lock, exported or {})
-    if not lock.cuda:
-        return env
-    # GKE mounts the driver here and runs no ldconfig. A recipe's own search paths stay first.
-    for name, folders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib64", "lib"])):
-        searched = [env.get(name), *(f"{_MOUNTED_DRIVER}/{folder}" for folder in folders)]
-        env[name] = ":".join(filter(None, searched))
-    # From CUDA 11, the first driver of a major version runs all its toolkits.
-    oldest = f"{major(lock.cuda)}.0" if numbers(lock.cuda) >= (11,) else lock.cuda
-    container_toolkit = {
-        "NVIDIA_VISIBLE_DEVICES": "all",
-        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
-        "NVIDIA_REQUIRE_CUDA": f"cuda>={oldest}",
-    }
-    return container_toolkit | env
 
 
 def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from debian.arfile import ArFile
 from stackbuild.archives.safety import inside, whole
 from stackbuild.archives.tar import Member, decompressed, read_tar
 from stackbuild.archives.tar_writer import LayerWriter, followed, not_a_folder
-from stackbuild.build.dpkg import Installed, alternatives, database
+from stackbuild.build.packages.dpkg import Installed, alternatives, database
 from stackbuild.model import places
 
 # A `lib` folder in any layer would replace the link beneath it, so paths are rewritten instead.

@@ -6,7 +6,7 @@ from functools import partial
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import run_all, share_one_heap
 from stackbuild.build.layer_cache import layer_key, recall, remember
-from stackbuild.build.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
+from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
 from stackbuild.net.disk_space import announce_build
 from stackbuild.net.downloads import Downloads
 from stackbuild.store.store import Store
@@ -35,7 +35,9 @@ def package_layers(
     needed = {file for plan in missing for file in (*plan.files, *plan.beneath)}
     announce_build(needed, downloads, store.home, reporter)
 
-    from stackbuild.build.packer import Packer  # Slow to load, and an unchanged build needs none.
+    from stackbuild.build.packages.packer import (
+        Packer,  # Slow to load, and an unchanged build needs none.
+    )
 
     share_one_heap()
     packer = Packer(python, store, downloads, reporter, unpack)

@@ -11,7 +11,7 @@ from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock, LockedFile
 
-BIG = 8 << 20
+OWN_LAYER_SIZE = 8 << 20
 """From this download size a package is its own layer, which every stack that has it shares."""
 MOST_BIG = 24
 """For each source. With their bytecode, the layers then stay below Docker's limit of 125."""
@@ -52,7 +52,7 @@ def plan_layers(lock: Lock) -> list[LayerPlan]:
     sources = {"conda": lock.conda, "wheel": lock.wheels}
     for kind, files in sources.items():
         largest = sorted(files, key=lambda file: -file.size)[:MOST_BIG]
-        big = [file for file in files if file in largest and file.size >= BIG]
+        big = [file for file in files if file in largest and file.size >= OWN_LAYER_SIZE]
         plans += [LayerPlan(kind, (file,)) for file in big]
         plans.append(LayerPlan(kind, tuple(file for file in files if file not in big)))
     return [plan for plan in plans if plan.files]

@@ -9,7 +9,7 @@ from stackbuild.archives.conda import conda_info
 from stackbuild.archives.safety import inside, whole
 from stackbuild.archives.tar import Member
 from stackbuild.archives.tar_writer import LayerWriter
-from stackbuild.build.wheel import launcher
+from stackbuild.build.packages.wheel import launcher
 from stackbuild.model import places
 from stackbuild.model.lock import LockedFile
 

@@ -13,11 +13,11 @@ from stackbuild.archives.malformed import blaming
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES, result_of, stopping_together
-from stackbuild.build import debian
-from stackbuild.build.conda import add_conda_package
 from stackbuild.build.layer_cache import write_layer
-from stackbuild.build.plan import BuiltLayer, LayerPlan, owner_name
-from stackbuild.build.wheel import add_wheel
+from stackbuild.build.packages import debian
+from stackbuild.build.packages.conda import add_conda_package
+from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, owner_name
+from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.arriving import Arriving
 from stackbuild.net.downloads import Downloads

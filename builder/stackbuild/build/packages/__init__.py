@@ -1,0 +1,1 @@
+"""Makes the layers that hold Debian packages, conda packages and wheels."""
