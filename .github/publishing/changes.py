@@ -15,8 +15,8 @@ from stackbuild.model.recipe import Recipe
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.current import matching_lock
 from stackbuild.resolve.debian.solver import resolve_debian
+from stackbuild.resolve.lock_status import matching_lock
 
 
 def lock_with_security_updates(recipe: Recipe) -> Lock:

@@ -14,7 +14,7 @@ import pytest
 from stackbuild.base.settings import Settings
 from stackbuild.model.lock_json import lock_to_json, read_lock
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.current import is_locked
+from stackbuild.resolve.lock_status import is_locked
 from stackbuild.rootfs.roots import root_of
 from stackbuild.store.store import Store
 from support.tools import posix_only

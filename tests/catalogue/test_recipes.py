@@ -8,7 +8,7 @@ import pytest
 from stackbuild.compat.plan import plan
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.current import matching_lock
+from stackbuild.resolve.lock_status import matching_lock
 from support.mirror import Mirror, debian_base
 from support.packages import conda, wheel
 

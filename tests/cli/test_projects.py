@@ -103,7 +103,7 @@ def test_recipes_of_one_name_in_one_folder_keep_their_own_locks(lab, one, other,
 
 
 def test_read_only_projects_keep_their_own_locks_in_the_store(lab, monkeypatch):
-    monkeypatch.setattr("stackbuild.resolve.current.can_write_in", lambda folder: False)
+    monkeypatch.setattr("stackbuild.resolve.lock_status.can_write_in", lambda folder: False)
     first, second = build(lab, "A/stack.yaml"), build(lab, "B/stack.yaml")
     assert build(lab, "A/stack.yaml", "--offline") == first
     # An earlier release kept the lock directly in `locks`.

@@ -9,7 +9,7 @@ import pytest
 
 from stackbuild.recipe import catalogue
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.current import is_locked
+from stackbuild.resolve.lock_status import is_locked
 from stackbuild.resolve.pypi import folders
 from stackbuild.store.carried import carried_by
 from support.machine import BASE

@@ -19,7 +19,7 @@ from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.model.recipe import Recipe
-from stackbuild.resolve.pypi.newer import looking_up
+from stackbuild.resolve.newer import release_look_up
 from support.mirror import dead_address, debian_base
 from support.packages import conda, wheel
 
@@ -46,7 +46,7 @@ TORCH = following("torch")
 def look_up(mirror, monkeypatch, tmp_path):
     mirror.activate(monkeypatch)
     monkeypatch.delenv("STACKBUILD_TORCH_INDEX", raising=False)
-    return looking_up(Settings(tmp_path, tmp_path), Reporter())
+    return release_look_up(Settings(tmp_path, tmp_path), Reporter())
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from stackbuild.base.settings_file import setting
 from stackbuild.cli import main
-from stackbuild.project.folder import read_project
+from stackbuild.project.reading.folder import read_project
 from stackbuild.recipe.read import read_recipe
 
 

@@ -8,7 +8,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from stackbuild.cli import main
 from stackbuild.compat.plan import plan
 from stackbuild.model.lock_json import read_lock
-from stackbuild.project.knowledge import known
+from stackbuild.project.packages import package_facts
 from stackbuild.recipe.read import read_recipe
 from support.mirror import debian_base
 from support.packages import conda, wheel
@@ -88,7 +88,7 @@ def test_a_mirror_of_pytorchs_index_is_not_taken_for_a_private_one(new):
 
 @pytest.mark.parametrize("index", [PYPI_SIMPLE_ENDPOINT, "http://mirrors.example.org/pypi/simple"])
 def test_a_public_mirror_is_left_to_pips_settings(new, monkeypatch, index):
-    monkeypatch.setitem(known(), "pypi_operators", ["example.org"])
+    monkeypatch.setitem(package_facts(), "pypi_operators", ["example.org"])
     result = new(text=f"-i {index}\n{TF}")
     assert (result["index"], len(result["left_out"])) == (None, 1)
 

@@ -7,8 +7,8 @@ from datetime import date
 import pytest
 
 from stackbuild.base.errors import InputError
-from stackbuild.project.folder import read_project
-from stackbuild.project.history import last_worked_on
+from stackbuild.project.period import last_worked_on
+from stackbuild.project.reading.folder import read_project
 from support import tools
 
 WINDOWS_EXPORT = r"""name: paper

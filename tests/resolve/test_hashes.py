@@ -5,7 +5,7 @@ import pytest
 from stackbuild.base.errors import InputError
 from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.current import is_locked
+from stackbuild.resolve.lock_status import is_locked
 from support.locking import conda_python
 from support.packages import sdist, wheel
 

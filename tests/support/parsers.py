@@ -22,11 +22,11 @@ from stackbuild.doctor.diagnosis.diagnose import diagnose
 from stackbuild.doctor.environment.pe import linked_dlls
 from stackbuild.model import manifest
 from stackbuild.model.lock_json import lock_from_json, lock_to_json
-from stackbuild.project.folder import read_project
+from stackbuild.project.reading.folder import read_project
 from stackbuild.recipe.carried import read_carried
 from stackbuild.recipe.read import read_recipe
 from stackbuild.recipe.requirements import lines_of, parse_requirement, read_requirements
-from stackbuild.resolve.debian.index import Index, Relation
+from stackbuild.resolve.debian.index import DebianIndex, Relation
 from stackbuild.runtime.gpus import read_gpus
 from stackbuild.runtime.sharing import read_variables, read_volumes
 from stackbuild.targets.registry.reference import parse_reference
@@ -155,7 +155,7 @@ def reference(data, folder):
     "Package: b\nVersion: 2\nProvides: c (= 1)\nFilename: b.deb\nSize: 2\nSHA256: 0\n"
 )
 def debian_index(data, folder):
-    index = Index({"debian": data})
+    index = DebianIndex({"debian": data})
     return [
         (package.file, [package.excludes(other) for other in index.candidates(relation)])
         for name in index.names()

@@ -8,12 +8,12 @@ from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.gpus import UNNAMED, find_gpu, is_other_makers
 from stackbuild.compat.host import Host
-from stackbuild.resolve.pypi.newer import looking_up
+from stackbuild.resolve.newer import release_look_up
 
 
 def choose_stack(workspace: Workspace, spec: str, host: Host, python: str | None) -> Choice:
     """Returns the best build of SPEC for the host, with the reasons and the alternatives."""
-    look_up = looking_up(workspace.settings, workspace.reporter)
+    look_up = release_look_up(workspace.settings, workspace.reporter)
     return choose(spec, host, python=python, look_up=look_up)
 
 

@@ -7,7 +7,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import is_file
 from stackbuild.model.lock import Lock
 from stackbuild.model.recipe import Recipe
-from stackbuild.resolve.current import has_current_wheels, matching_lock
+from stackbuild.resolve.lock_status import has_current_wheels, matching_lock
 from stackbuild.runtime.protocol import Runtime
 from stackbuild.targets.wsl.runtime.commands import InWsl
 from stackbuild.targets.wsl.runtime.opening import not_installed, open_distro, update_hint

@@ -17,7 +17,7 @@ from stackbuild.net.local_files import take_brought
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.carried import read_carried, recipe_to_json
 from stackbuild.recipe.catalogue import locate
-from stackbuild.resolve.current import current_lock, with_writable_lock
+from stackbuild.resolve.lock_status import current_lock, with_writable_lock
 from stackbuild.store.carried import carried_by
 from stackbuild.store.naming import follow, mark_relocked
 from stackbuild.store.store import Store
@@ -101,7 +101,7 @@ def _resolve(
 ) -> Lock:
     # The solvers are slow to load, and most commands find a lock.
     from stackbuild.app.wheel_builder import wheel_builder
-    from stackbuild.resolve.relock import relock
+    from stackbuild.resolve.resolver import relock
 
     store, reporter = workspace.store, workspace.reporter
     return relock(

@@ -7,20 +7,20 @@ from stackbuild.app.outputs import check_replaceable
 from stackbuild.app.wheel_builder import wheel_builder
 from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import InputError
-from stackbuild.project.drafting import Request, draft_recipe
+from stackbuild.project.drafting import DraftOptions, draft_recipe
 from stackbuild.recipe.draft import Draft
 from stackbuild.recipe.write import write_recipe
 
 
-def new_recipe(workspace: Workspace, request: Request, output: Path, *, force: bool) -> Draft:
+def new_recipe(workspace: Workspace, options: DraftOptions, output: Path, *, force: bool) -> Draft:
     """Writes the recipe to `output`, and returns it with the reasons for its choices."""
     if output.exists() and not force:
         hint = "Choose another name, or add --force to replace it."
         raise InputError("file-exists", f"{output} exists.", hint)
     check_replaceable(output, "recipe")
     # Only trying a project's requirements uses the caches.
-    with workspace.store.in_use() if request.project else nullcontext():
+    with workspace.store.in_use() if options.project else nullcontext():
         builder = wheel_builder(workspace)
-        draft = draft_recipe(request, workspace.settings, workspace.reporter, builder)
+        draft = draft_recipe(options, workspace.settings, workspace.reporter, builder)
     write_recipe(draft, output)
     return draft

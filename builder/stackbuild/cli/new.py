@@ -13,7 +13,7 @@ from stackbuild.cli.options import host_options, json_option
 from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.model.recipe import NO_CUDA
-from stackbuild.project.drafting import Request
+from stackbuild.project.drafting import DraftOptions
 from stackbuild.recipe.draft import Draft
 from stackbuild.recipe.read import DATE_HINT, parse_date
 from stackbuild.recipe.write import printable, with_hashes
@@ -59,7 +59,7 @@ def new(
     if not (spec or project):
         raise click.UsageError("Name a framework, or a project with --from.")
     host, workspace = host_from(gpu, driver, host_file), open_workspace(offline=offline)
-    request = Request(" ".join(spec) or None, project, host, python, _day(as_of))
+    request = DraftOptions(" ".join(spec) or None, project, host, python, _day(as_of))
     draft, terminal = new_recipe(workspace, request, output, force=force), workspace.reporter
     if draft.files:
         terminal.note(printable(f"Read {', '.join(map(str, draft.files))}."))

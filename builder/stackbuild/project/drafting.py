@@ -16,24 +16,22 @@ from stackbuild.compat.torch_index import is_pytorch_index, torch_index
 from stackbuild.model.recipe import NO_CUDA, PipRequirement, Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
-from stackbuild.project.fit import Packages, Sources
-from stackbuild.project.folder import read_project
-from stackbuild.project.framework import beside_framework, framework_spec
-from stackbuild.project.links import Links
-from stackbuild.project.model import Need, Project
-from stackbuild.project.notes import Notes
+from stackbuild.project.find_links import Links
+from stackbuild.project.framework import beside_framework, framework_spec, preferred_choice
+from stackbuild.project.model import Need, Notes, Project
+from stackbuild.project.packages import apt_for, contradicts, holds, one_each, tidied
 from stackbuild.project.period import Period, from_history, from_pins, not_before_release
-from stackbuild.project.pip_options import unusable_source
-from stackbuild.project.preferences import preferred_choice
+from stackbuild.project.reading.folder import read_project
+from stackbuild.project.reading.pip_lines import unusable_source
 from stackbuild.project.releases import Files
-from stackbuild.project.tidy import apt_for, contradicts, holds, one_each, tidied
+from stackbuild.project.trial import Packages, Sources
 from stackbuild.recipe.draft import Draft
-from stackbuild.resolve.pypi.newer import looking_up
+from stackbuild.resolve.newer import release_look_up
 from stackbuild.resolve.wheel_builder import WheelBuilder
 
 
 @dataclass(frozen=True)
-class Request:
+class DraftOptions:
     """It has a `spec`, a `project`, or both."""
 
     spec: str | None
@@ -44,30 +42,30 @@ class Request:
 
 
 def draft_recipe(
-    request: Request, settings: Settings, reporter: Reporter, builder: WheelBuilder
+    options: DraftOptions, settings: Settings, reporter: Reporter, builder: WheelBuilder
 ) -> Draft:
-    project = read_project(request.project) if request.project else Project()
+    project = read_project(options.project) if options.project else Project()
     notes = Notes(left_out=list(project.left_out), warnings=list(project.warnings))
     hashed = [need for need in project.needs if need.hashes]
     project = tidied(project, notes)
     private_index = _private_index(project)
     client = Client(settings, reporter)
     sources, links = Sources(client, reporter, builder), Links(project, client)
-    look_up = looking_up(settings, reporter)
+    look_up = release_look_up(settings, reporter)
 
     on_linux = _on_linux(project.needs)
-    spec = framework_spec(on_linux, _on_linux(project.constraints), request.spec, notes)
+    spec = framework_spec(on_linux, _on_linux(project.constraints), options.spec, notes)
     pins = _pins([need for need in on_linux if not links.has(need.name)], sources, private_index)
-    period = _period(request, project, pins, notes)
+    period = _period(options, project, pins, notes)
     period = period and not_before_release(period, spec)
     as_of = period.day if period else None
 
     def choose_with(spec: str, host: Host, python: str | None, cuda: str | None) -> Choice:
         return choose(spec, host, python=python, cuda=cuda, as_of=as_of, look_up=look_up)
 
-    choice = preferred_choice(choose_with, spec, request.host, request.python, project, pins, notes)
+    choice = preferred_choice(choose_with, spec, options.host, options.python, project, pins, notes)
     if choice.runs == "no" or not choice.python:
-        raise _nothing_runs(choice, request)
+        raise _nothing_runs(choice, options)
     dated = [f"Unpinned packages are those of {period.day}, {period.why}."] if period else []
     draft = Draft(
         framework=choice.requirement,
@@ -82,7 +80,7 @@ def draft_recipe(
     if choice.index_folder and not plan(_as_recipe(draft), look_up).index:
         # conda-forge has a build with the same versions, which did not suit this GPU.
         draft = replace(draft, index=f"{torch_index().value}/{choice.index_folder}")
-    if request.project:
+    if options.project:
         stack = plan(_as_recipe(draft), look_up)
         with reporter.stage("trying the requirements"):
             draft = _with_packages(draft, project, stack, sources, links, notes)
@@ -111,13 +109,13 @@ def _pins(needs: list[Need], sources: Sources, index: str | None) -> dict[Need, 
 
 
 def _period(
-    request: Request, project: Project, pins: dict[Need, Files], notes: Notes
+    options: DraftOptions, project: Project, pins: dict[Need, Files], notes: Notes
 ) -> Period | None:
-    if request.as_of:
-        return Period(request.as_of, "as --as-of says")
-    if not request.project:
+    if options.as_of:
+        return Period(options.as_of, "as --as-of says")
+    if not options.project:
         return None
-    period = from_history(request.project, project.files, notes) or from_pins(pins)
+    period = from_history(options.project, project.files, notes) or from_pins(pins)
     if not period:
         notes.warnings.append(
             "Neither a git history nor a pin dates the project, so what it leaves open is as new as"
@@ -126,9 +124,9 @@ def _period(
     return period
 
 
-def _nothing_runs(choice: Choice, request: Request) -> StackbuildError:
+def _nothing_runs(choice: Choice, options: DraftOptions) -> StackbuildError:
     hints = list(choice.alternatives)
-    if request.project:
+    if options.project:
         hints.append("To use another release with this project, name it before --from.")
     return StackbuildError(
         "nothing-runs",

@@ -1,25 +1,42 @@
 """Which framework a project is written for, and the packages that must match its build."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.versions import listed, minor, numbers
+from stackbuild.compat.choose import Choice
 from stackbuild.compat.frameworks import find_framework
+from stackbuild.compat.gpus import Gpu
+from stackbuild.compat.host import Host
+from stackbuild.compat.pythons import pythons_apart, pythons_in
 from stackbuild.compat.spec import parse_spec
+from stackbuild.model.recipe import NO_CUDA
 from stackbuild.model.stack import Stack
-from stackbuild.project.knowledge import implied_framework, is_tied_to_build, known, matches
-from stackbuild.project.model import Need, allows_series
-from stackbuild.project.notes import Notes
-from stackbuild.project.tidy import one_each
+from stackbuild.project.model import Need, Notes, Project, allows_series
+from stackbuild.project.packages import (
+    implied_framework,
+    is_tied_to_build,
+    matches,
+    one_each,
+    package_facts,
+)
+from stackbuild.project.releases import Files, is_obtainable
 
 # Beside another framework, its CPU wheel is a library like any other.
 _GUEST = "onnxruntime"
 # These were numbered as the TensorFlow that they came with. Earlier ones stood on their own.
 _KERAS_IN_STEP = SpecifierSet(">=2.6,<2.16")
+Choose = Callable[[str, Host, str | None, str | None], Choice]
+"""Takes a spec, a host, a Python and a CUDA."""
+
+_BEST_FIRST = ("native", "jit", "unknown", "no")
+_ANY_GPU = Host((Gpu("any GPU", None),))
 
 
 def framework_of(need: Need) -> str | None:
@@ -95,7 +112,7 @@ def _goes_with(need: Need) -> list[str]:
     series = minor(str(need.pin))
     if need.name == "keras" and need.pin in _KERAS_IN_STEP:
         return [series]
-    pairs = known()["companions"].get(need.name, {})
+    pairs = package_facts()["companions"].get(need.name, {})
     return [release for release, own in pairs.items() if own == series]
 
 
@@ -137,12 +154,12 @@ def _is_from_pypi(stack: Stack) -> bool:
 
 
 def _must_match(need: Need, stack: Stack, is_as_asked: bool) -> bool:
-    series = known()["companions"].get(need.name, {}).get(minor(stack.version))
+    series = package_facts()["companions"].get(need.name, {}).get(minor(stack.version))
     if need.hashes and is_as_asked and _is_from_pypi(stack) and minor(str(need.pin)) == series:
         return False
     if need.name == "keras" and numbers(stack.version) < (2, 6):
         return False
-    if pairs := known()["companions"].get(need.name):
+    if pairs := package_facts()["companions"].get(need.name):
         if need.pin and not is_tied_to_build(need):
             return False
         if minor(stack.version) in pairs:
@@ -151,8 +168,91 @@ def _must_match(need: Need, stack: Stack, is_as_asked: bool) -> bool:
 
 
 def _matched(need: Need, stack: Stack, notes: Notes) -> Need:
-    series = known()["companions"].get(need.name, {}).get(minor(stack.version))
+    series = package_facts()["companions"].get(need.name, {}).get(minor(stack.version))
     matched = need.at(f"=={series}.*" if series else "")
     if need.versions and not (series and need.pin and minor(str(need.pin)) == series):
         notes.change(need, matched, f"it must match {stack.framework} {stack.version}")
     return matched
+
+
+def preferred_choice(
+    choose: Choose,
+    spec: str,
+    host: Host,
+    python: str | None,
+    project: Project,
+    pins: Mapping[Need, Files],
+    notes: Notes,
+) -> Choice:
+    """`python` is the user's wish, which comes before the project's."""
+    choice = choose(spec, host, python, None)
+    best = _best_pythons(project.pythons, pins)
+    if not python and (usual := choice.python) and usual not in best:
+        python = min(best, key=lambda other: pythons_apart(usual, other))
+        choice = choose(spec, host, python, None)
+        if choice.python == python and _suits(usual, project.pythons):
+            notes.changes.append(f"Python is {python}, as more pins install on it than on {usual}.")
+    is_asked_for = "+" in spec or (project.torch_index and not project.indexes)
+    if project.files and not choice.cuda and not is_asked_for and _avoids_index(choice, project):
+        choice = _without_index(choose, choice)
+    if host.gpus and project.cuda == NO_CUDA:
+        notes.changes.append("The project has a CPU build. --gpu none would keep to one.")
+    elif host.gpus and project.cuda and project.cuda != choice.cuda:
+        choice = _on_cuda(partial(choose, spec, host, python), choice, project, notes)
+    if choice.python and not _suits(choice.python, project.pythons):
+        asked = " or ".join(map(str, project.pythons))
+        notes.changes.append(f"The project asks for Python {asked}, and gets {choice.python}.")
+    return choice
+
+
+def _on_cuda(
+    choose: Callable[[str], Choice], free: Choice, project: Project, notes: Notes
+) -> Choice:
+    why = "no such build is on offer"
+    with suppress(InputError):
+        held = choose(str(project.cuda))
+        if _BEST_FIRST.index(held.runs) > _BEST_FIRST.index(free.runs):
+            why = "that suits this GPU and driver better"
+        elif _avoids_index(held, project) and free.source != "index":
+            why = f"it needs no extra index. For the other build, give the SPEC {held.requirement}"
+        else:
+            return held
+    notes.changes.append(f"The project has CUDA {project.cuda}, and gets {free.cuda}: {why}.")
+    return free
+
+
+def _avoids_index(choice: Choice, project: Project) -> bool:
+    """Tells whether a build from PyPI or conda-forge should replace this one, if there is one.
+
+    A project's own index takes the recipe's one `index:`, even where `torch-index` is set.
+    """
+    return bool(choice.index_folder or (choice.source == "index" and project.indexes))
+
+
+def _suits(python: str, ranges: Sequence[SpecifierSet]) -> bool:
+    """A stack has the last patch of its Python, whichever patch a project names."""
+    return not ranges or any(allows_series(versions, python) for versions in ranges)
+
+
+def _best_pythons(ranges: Sequence[SpecifierSet], pins: Mapping[Need, Files]) -> list[str]:
+    """Of those that the project allows, the ones that can have the most of its pins."""
+    offered = pythons_in("3..")
+    # Where it allows none, it is older than all of them.
+    allowed = [python for python in offered if _suits(python, ranges)] or offered[:1]
+    misses = {
+        python: sum(not is_obtainable(need, files, python) for need, files in pins.items())
+        for python in allowed
+    }
+    return [python for python in allowed if misses[python] == min(misses.values())]
+
+
+def _without_index(choose: Choose, choice: Choice) -> Choice:
+    """The same release's usual build, which has CUDA that it can do without."""
+    usual = choose(choice.requirement.partition("+")[0], _ANY_GPU, choice.python, None)
+    if usual.source == "index" or usual.runs == "no":
+        return choice
+    why = (
+        "With no GPU to use, the stack is for the CPU. The CPU build needs an extra index,"
+        f" so this is the larger CUDA {usual.cuda} build, which runs on the CPU too."
+    )
+    return replace(usual, reasons=(why,))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -103,3 +103,18 @@ def merged(projects: Iterable[Project]) -> Project:
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         files=tuple({file.resolve(): file for file in files}.values()),
     )
+
+
+@dataclass
+class Notes:
+    changes: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def omit(self, what: Need | str, why: str) -> None:
+        self.left_out.append(LeftOut(str(what), why))
+
+    def change(self, old: Need, new: Need, why: str) -> Need:
+        if str(old) != str(new):
+            self.changes.append(f"{old} became {new}: {why}.")
+        return new

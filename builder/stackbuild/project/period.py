@@ -1,17 +1,24 @@
 """The day that a project's unpinned requirements are taken from."""
 
+import os
+import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
 from stackbuild.compat.options import options_of
 from stackbuild.compat.releases import NewerReleaseError, OldReleaseError, matching_releases
 from stackbuild.compat.spec import parse_spec
-from stackbuild.project.history import last_worked_on
-from stackbuild.project.model import Need
-from stackbuild.project.notes import Notes
+from stackbuild.project.model import Need, Notes
 from stackbuild.project.releases import Files, pinned_on
+
+# A fix or two after so long a silence says little about what the authors had installed.
+_SILENCE = timedelta(days=180)
+_STRAGGLERS = 2
+# A partial clone fetches what it lacks, with a command that its own config may name. The second
+# variable is for a git that is too old to know the first.
+_NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
 @dataclass(frozen=True)
@@ -48,3 +55,55 @@ def not_before_release(period: Period, spec: str) -> Period | None:
         return period
     own = options_of(parsed.framework, [first])[0].as_of
     return Period(own, f"as {parsed.framework.title} {first.version} was not out on {period.day}")
+
+
+@dataclass(frozen=True)
+class Commit:
+    day: date
+    name: str
+    is_shallow: bool = False
+    """The clone ends here, so what the commit changed is unknown."""
+
+
+def last_worked_on(folder: Path, files: Sequence[Path]) -> Commit | None:
+    """The last commit by a person to its code or to `files`. None where git does not track them."""
+    # git refuses a path outside the repository, and an included file may be anywhere.
+    inside = [file for file in map(Path.resolve, files) if file.is_relative_to(folder.resolve())]
+    paths = [f":(literal){file}" for file in inside]
+    if not paths or not _git(folder, "rev-list", "-1", "HEAD", "--", *paths):
+        return None
+    is_shallow = _git(folder, "rev-parse", "--is-shallow-repository") == ["true"]
+    listing = ("rev-list", "--no-merges", "--format=%at|%h|%p|%an", "HEAD")
+    commits = []
+    for line in _git(folder, *listing, "--", "*.py", "*.ipynb", *paths):
+        if not line.startswith("commit "):
+            seconds, name, parents, author = line.split("|", 3)
+            if not author.endswith("[bot]"):
+                day = datetime.fromtimestamp(int(seconds or 0), timezone.utc).date()
+                commits.append(Commit(day, name, is_shallow and not parents))
+    commits.sort(key=lambda commit: commit.day, reverse=True)
+    return _without_stragglers(commits)[0] if commits else None
+
+
+def _without_stragglers(commits: list[Commit]) -> list[Commit]:
+    for count in range(1, _STRAGGLERS + 1):
+        late, earlier = commits[:count], commits[count:]
+        if len(earlier) > _STRAGGLERS and late[-1].day - earlier[0].day > _SILENCE:
+            return _without_stragglers(earlier)
+    return commits
+
+
+def _git(folder: Path, *arguments: str) -> list[str]:
+    """Nothing, where git or the repository is missing."""
+    try:
+        finished = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=os.environ | _NO_FETCH,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except FileNotFoundError:
+        return []
+    return [] if finished.returncode else [line for line in finished.stdout.split("\n") if line]

@@ -9,8 +9,7 @@ from packaging.version import Version
 
 from stackbuild.base.workers import run_all
 from stackbuild.net.simple_index import ListedFile
-from stackbuild.project.model import Need
-from stackbuild.project.notes import Notes
+from stackbuild.project.model import Need, Notes
 from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.target import best_wheel
 

@@ -1,7 +1,10 @@
-"""From a recipe to its lock. Conda is solved first, and the wheels are fitted around it."""
+"""Locks a recipe again, starting from the versions in its earlier lock and its parents'."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,28 +15,73 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.compat.other_sources import other_sources_hint
+from stackbuild.compat.plan import plan
 from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import read_lock, write_lock
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.resolve.build_system import build_systems
+from stackbuild.recipe.variables import check_before_locking
+from stackbuild.resolve.conda.chooser import settled_debian
 from stackbuild.resolve.conda.distributions import ReadInstalled
 from stackbuild.resolve.conda.repodata import open_repodata
 from stackbuild.resolve.conda.solver import CondaSolver
-from stackbuild.resolve.constraints import pip_constraints
+from stackbuild.resolve.conflicts import CondaSide, solve_together
 from stackbuild.resolve.debian.solver import DebianFiles, resolve_debian
+from stackbuild.resolve.newer import release_look_up
+from stackbuild.resolve.pypi.folders import with_code_hashes
 from stackbuild.resolve.pypi.hashes import allowed_hashes, hash_mismatch
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes
-from stackbuild.resolve.pypi.requirements import prepare
-from stackbuild.resolve.pypi.solver import Solver
+from stackbuild.resolve.pypi.solver import Solver, prepare
+from stackbuild.resolve.pypi.stack_wheels import WheelSolver
 from stackbuild.resolve.pypi.uv import open_uv
-from stackbuild.resolve.pypi.wheels import WheelSolver
-from stackbuild.resolve.reuse import settled_debian
-from stackbuild.resolve.together import CondaSide, solve_together
+from stackbuild.resolve.solvers import build_systems
 from stackbuild.resolve.wheel_builder import WheelBuilder
+
+
+def relock(
+    recipe: Recipe,
+    settings: Settings,
+    reporter: Reporter,
+    builder: WheelBuilder,
+    *,
+    security: bool = True,
+    upgrade: bool = False,
+    refresh: bool = True,
+    installed: ReadInstalled | None = None,
+) -> Lock:
+    """Locks the recipe and writes the lock, keeping earlier versions unless `upgrade` is set."""
+    check_before_locking(recipe)
+    stack = plan(recipe, release_look_up(settings, reporter))
+    keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
+    started = time.time()
+    with reporter.stage("lock"):
+        lock = resolve(
+            recipe,
+            stack,
+            settings,
+            reporter,
+            builder,
+            keep=keep,
+            security=security,
+            refresh=refresh,
+            installed=installed,
+        )
+    lock = with_code_hashes(lock, recipe, started)
+    write_lock(recipe.lock_path, lock)
+    return lock
+
+
+def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
+    while recipe:
+        # Until a namesake came into its folder, the recipe's lock was NAME.lock.json.
+        places = (recipe.lock_path, replace(recipe, lock_stem=None).lock_path)
+        if path := next(filter(Path.exists, places), None):
+            yield read_lock(path)
+        recipe = recipe.parent
 
 
 def resolve(
@@ -163,3 +211,16 @@ def _snapshot(debian: DebianFiles, keep: Sequence[Lock]) -> str:
     """An earlier moment that held the same files spares the lock a change."""
     same = (lock for lock in keep if (lock.base, lock.debian) == (debian.base, debian.extra))
     return next((lock.debian_snapshot for lock in same), debian.snapshot)
+
+
+def pip_constraints(stack: Stack, installed: Mapping[str, Version]) -> tuple[str, ...]:
+    constraints = set(stack.known_breaks)
+    # A rival that is installed is our stand-in, whose version no index has.
+    exact = (stack.distribution, *stack.pinned, *stack.rivals)
+    for name, version in installed.items():
+        if any(fnmatchcase(name, pattern) for pattern in exact):
+            constraints.add(f"{name}=={version}")
+        elif name in stack.fragile:
+            constraints.add(f"{name}=={version.major}.{version.minor}.*")
+    constraints.update(f"{rival}<0" for rival in stack.rivals if rival not in installed)
+    return tuple(sorted(constraints))

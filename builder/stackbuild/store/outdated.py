@@ -3,7 +3,7 @@
 from stackbuild.model.image import Image
 from stackbuild.model.lock_json import read_lock
 from stackbuild.model.recipe import Recipe
-from stackbuild.resolve.current import has_current_wheels, with_found_lock
+from stackbuild.resolve.lock_status import has_current_wheels, with_found_lock
 from stackbuild.store.store import Store
 
 

@@ -49,11 +49,11 @@ class Relation:
         return f"{self.name} ({' '.join(self.bound)})" if self.bound else self.name
 
 
-Choice = tuple[Relation, ...]
+Alternatives = tuple[Relation, ...]
 """Alternatives, the preferred one first."""
 
 
-class Package:
+class DebianPackage:
     def __init__(self, archive: Archive, stanza: bytes) -> None:
         self._archive = archive
         with _intact():
@@ -69,13 +69,13 @@ class Package:
             return LockedFile(self._archive, self.name, self.version, path, int(size), sha256)
 
     @property
-    def depends(self) -> list[Choice]:
+    def depends(self) -> list[Alternatives]:
         return self._relations("Pre-Depends", "Depends")
 
     def satisfies(self, relation: Relation) -> bool:
         return relation.name in self._offers and relation.admits(self._offers[relation.name])
 
-    def excludes(self, other: "Package") -> bool:
+    def excludes(self, other: "DebianPackage") -> bool:
         return any(other.satisfies(relation) for relation in self._conflicts)
 
     @cached_property
@@ -91,7 +91,7 @@ class Package:
             relation for choice in self._relations("Conflicts", "Breaks") for relation in choice
         ]
 
-    def _relations(self, *keys: str) -> list[Choice]:
+    def _relations(self, *keys: str) -> list[Alternatives]:
         """Leaves out those about other architectures, such as `libc6:i386`."""
         text = ", ".join(self._fields[key] for key in keys if self._fields.get(key))
         choices = [
@@ -116,13 +116,13 @@ def _intact() -> Iterator[None]:
         raise StackbuildError("bad-index", message, "Try another mirror.") from None
 
 
-class Index:
+class DebianIndex:
     def __init__(self, packages_files: Mapping[Archive, bytes]) -> None:
         self._texts = packages_files
         self._starts: dict[str, list[tuple[Archive, int]]] = defaultdict(list)
         self._providers: dict[str, set[str]] = defaultdict(set)
         self._essential: set[str] = set()
-        self._parsed: dict[str, list[Package]] = {}
+        self._parsed: dict[str, list[DebianPackage]] = {}
         for archive, text in packages_files.items():
             self._scan(archive, text)
 
@@ -147,20 +147,20 @@ class Index:
     def essential_names(self) -> list[str]:
         return sorted(self._essential)
 
-    def versions(self, name: str) -> list[Package]:
+    def versions(self, name: str) -> list[DebianPackage]:
         """Newest first. Of two equal ones the release's leads, as its files stay longer."""
         if name not in self._parsed:
             found = [self._parse(*start) for start in self._starts.get(name, ())]
             self._parsed[name] = sorted(found, key=lambda p: Version(p.version), reverse=True)
         return self._parsed[name]
 
-    def candidates(self, relation: Relation) -> list[Package]:
+    def candidates(self, relation: Relation) -> list[DebianPackage]:
         """What satisfies it: the package of that name, then providers by priority and name."""
         names = sorted(self._providers.get(relation.name, ()))
         providers = sorted((p for name in names for p in self.versions(name)), key=lambda p: p.rank)
         return [p for p in (*self.versions(relation.name), *providers) if p.satisfies(relation)]
 
-    def _parse(self, archive: Archive, start: int) -> Package:
+    def _parse(self, archive: Archive, start: int) -> DebianPackage:
         text = self._texts[archive]
         end = text.find(b"\n\n", start)
-        return Package(archive, text[start:end] if end >= 0 else text[start:])
+        return DebianPackage(archive, text[start:end] if end >= 0 else text[start:])

@@ -16,7 +16,7 @@ from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import SNAPSHOT_STAMP, VARIABLES, Archive, Mirrors
 from stackbuild.resolve.debian.archive import RELEASE, fetch_suite
-from stackbuild.resolve.debian.index import Choice, Index, Package, Relation
+from stackbuild.resolve.debian.index import Alternatives, DebianIndex, DebianPackage, Relation
 
 # WSL calls mount for Windows' drives, VS Code's server comes by wget, and PyCharm needs rsync.
 _FOR_WSL = ("mount", "wget", "rsync")
@@ -39,7 +39,7 @@ def resolve_debian(
 ) -> DebianFiles:
     archives: list[Archive] = ["debian", "debian-security"] if security else ["debian"]
     suites = [fetch_suite(archive, client, mirrors, reporter) for archive in archives]
-    index = Index({suite.archive: suite.packages for suite in suites})
+    index = DebianIndex({suite.archive: suite.packages for suite in suites})
 
     selection = _Selection(index)
     selection.add(_base_package(index, name) for name in (*index.essential_names(), *BASE))
@@ -78,15 +78,15 @@ def _nothing_to_fix(files: DebianFiles, cache: Path) -> Path:
 class _Selection:
     """A set of packages closed over Depends and Pre-Depends. Like apt, it is greedy."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: DebianIndex) -> None:
         self._index = index
-        self.packages: dict[str, Package] = {}
+        self.packages: dict[str, DebianPackage] = {}
 
-    def add(self, wanted: Iterable[Package]) -> None:
-        needs: deque[tuple[Package, Choice]] = deque()
-        choices: deque[tuple[Package, Choice]] = deque()
+    def add(self, wanted: Iterable[DebianPackage]) -> None:
+        needs: deque[tuple[DebianPackage, Alternatives]] = deque()
+        choices: deque[tuple[DebianPackage, Alternatives]] = deque()
 
-        def take(package: Package) -> None:
+        def take(package: DebianPackage) -> None:
             if package.name in self.packages:
                 return
             if rival := self._rival(package):
@@ -108,11 +108,11 @@ class _Selection:
             if not any(self.satisfier(relation) for relation in choice):
                 take(self._pick(package, choice))
 
-    def satisfier(self, relation: Relation) -> Package | None:
+    def satisfier(self, relation: Relation) -> DebianPackage | None:
         candidates = self._index.candidates(relation)
         return next((found for found in candidates if self.packages.get(found.name) is found), None)
 
-    def _pick(self, needed_by: Package, choice: Choice) -> Package:
+    def _pick(self, needed_by: DebianPackage, choice: Alternatives) -> DebianPackage:
         options = list(self._options(choice))
         if not options:
             raise StackbuildError(
@@ -123,20 +123,20 @@ class _Selection:
             )
         return next((option for option in options if not self._rival(option)), options[0])
 
-    def _options(self, choice: Choice) -> Iterator[Package]:
+    def _options(self, choice: Alternatives) -> Iterator[DebianPackage]:
         for relation in choice:
             for package in self._index.candidates(relation):
                 if package.name not in self.packages:
                     yield package
 
-    def _rival(self, package: Package) -> Package | None:
+    def _rival(self, package: DebianPackage) -> DebianPackage | None:
         for chosen in self.packages.values():
             if chosen.excludes(package) or package.excludes(chosen):
                 return chosen
         return None
 
 
-def _base_package(index: Index, name: str) -> Package:
+def _base_package(index: DebianIndex, name: str) -> DebianPackage:
     if not index.versions(name):
         raise StackbuildError(
             "bad-archive",
@@ -146,7 +146,7 @@ def _base_package(index: Index, name: str) -> Package:
     return index.versions(name)[0]
 
 
-def _sole_provider(index: Index, name: str) -> Package:
+def _sole_provider(index: DebianIndex, name: str) -> DebianPackage:
     providers = index.candidates(Relation(name))
     names = sorted({provider.name for provider in providers})
     if len(names) == 1:
@@ -165,5 +165,5 @@ def _sole_provider(index: Index, name: str) -> Package:
     )
 
 
-def _files(packages: Iterable[Package]) -> tuple[LockedFile, ...]:
+def _files(packages: Iterable[DebianPackage]) -> tuple[LockedFile, ...]:
     return tuple(package.file for package in sorted(packages, key=lambda package: package.name))

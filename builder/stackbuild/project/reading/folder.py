@@ -8,12 +8,11 @@ from itertools import islice
 from pathlib import Path
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.files import is_file
-from stackbuild.project.cuda_sources import cuda_sources
-from stackbuild.project.environment import read_environment
+from stackbuild.base.files import can_read, is_file
 from stackbuild.project.model import Project, merged, omitting
-from stackbuild.project.pip_lines import read_pip_lines
-from stackbuild.project.pyproject import read_pyproject
+from stackbuild.project.reading.environment import read_environment
+from stackbuild.project.reading.pip_lines import read_pip_lines
+from stackbuild.project.reading.pyproject import read_pyproject
 from stackbuild.recipe.requirements import lines_of
 
 _SUBFOLDERS = ("requirements", "env", "envs", "environment", "environments", "conda")
@@ -25,6 +24,13 @@ _KINDS = (
     re.compile(r"pyproject\.toml"),
 )
 _SIDE_PURPOSE = re.compile(r"(?<![a-z])(dev|docs?|tests?|lint|ci|build|optional|extras?)(?![a-z])")
+_COMPILES = re.compile(
+    rb"CUDAExtension|cpp_extension\.load|cpp_extension import[^\n]*\bload"
+    rb"|\bnvcc(?:[\"']| +-(?!V|-version))"
+)
+_SCRIPTS = (".py", ".sh", "Makefile", "CMakeLists.txt")
+_MOST_FILES = 20_000
+_SCRIPT_HEAD = 1 << 17
 
 
 def read_project(path: Path) -> Project:
@@ -105,3 +111,25 @@ def _candidates(folder: Path, *, is_dedicated: bool) -> Iterator[list[Path]]:
     for kind, suffixes in zip(_KINDS, ((".yml", ".yaml"), (".txt",), ()), strict=True):
         named = [file for file in files if kind.fullmatch(file.name.lower())]
         yield named or [file for file in files if is_dedicated and file.suffix in suffixes]
+
+
+def cuda_sources(root: Path) -> Iterator[str]:
+    for file in islice(_own_files(root), _MOST_FILES):
+        if file.suffix == ".cu" or (file.name.endswith(_SCRIPTS) and _calls_nvcc(file)):
+            yield file.relative_to(root).as_posix()
+
+
+def _own_files(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+        else:
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            yield from (Path(folder, name) for name in sorted(names))
+
+
+def _calls_nvcc(file: Path) -> bool:
+    if not can_read(file):
+        return False
+    with file.open("rb") as stream:
+        return bool(_COMPILES.search(stream.read(_SCRIPT_HEAD)))

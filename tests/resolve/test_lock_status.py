@@ -5,7 +5,7 @@ import pytest
 
 from stackbuild.base.settings import Settings, bundled
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.current import with_writable_lock
+from stackbuild.resolve.lock_status import with_writable_lock
 
 
 @pytest.mark.parametrize(

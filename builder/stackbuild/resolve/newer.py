@@ -8,7 +8,7 @@ from stackbuild.compat.releases import LookUp
 from stackbuild.compat.spec import Spec
 
 
-def looking_up(settings: Settings, reporter: Reporter) -> LookUp:
+def release_look_up(settings: Settings, reporter: Reporter) -> LookUp:
     def look_up(spec: Spec) -> Release | None:
         # Imported here, since a known release is answered without the time that these take.
         from stackbuild.compat.newer import worked_out

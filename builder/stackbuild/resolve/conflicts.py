@@ -12,6 +12,7 @@ from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.downloads import Downloads
+from stackbuild.resolve.conda.chooser import CondaAnswer, CondaRequest, remember, reusable_conda
 from stackbuild.resolve.conda.distributions import (
     CondaDistribution,
     ReadInstalled,
@@ -20,8 +21,7 @@ from stackbuild.resolve.conda.distributions import (
 from stackbuild.resolve.conda.solver import CondaSolver
 from stackbuild.resolve.pypi.hashes import wrong_hash
 from stackbuild.resolve.pypi.problem import ConflictError, Problem
-from stackbuild.resolve.pypi.wheels import WheelSolver
-from stackbuild.resolve.reuse import CondaAnswer, CondaRequest, remember, settled_conda
+from stackbuild.resolve.pypi.stack_wheels import WheelSolver
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
 
@@ -58,7 +58,7 @@ class CondaSide:
     def _answer(self, limits: tuple[str, ...], added: tuple[str, ...]) -> CondaAnswer:
         request, is_plain = CondaRequest.of(self.recipe, self.stack), not (limits or added)
         earlier = self.earlier if is_plain else None
-        if earlier and (answer := settled_conda(self.recipe, request, earlier, self.cache)):
+        if earlier and (answer := reusable_conda(self.recipe, request, earlier, self.cache)):
             return answer
         solver, keep = self.solver(), [file for lock in self.keep for file in lock.conda]
         files = solver.stack([*request.specs, *added], cuda=request.cuda, limits=limits, keep=keep)

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,8 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.project.model import Need, Project, merged, omitting
-from stackbuild.project.pip_lines import read_pip_lines
-from stackbuild.project.pip_options import unusable_source
-from stackbuild.project.pyproject_indexes import index_options
-from stackbuild.project.tidy import may_hold
+from stackbuild.project.packages import may_hold
+from stackbuild.project.reading.pip_lines import read_pip_lines, unusable_source
 from stackbuild.recipe.document import DEEPEST, Text
 from stackbuild.recipe.requirements import SIZE_LIMIT
 
@@ -28,6 +26,7 @@ _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{DEEPEST}}}"""
 )
 _OPTIONAL = "optional: add what you need under `pip:`"
+_UV_OPTIONS = ("index-url", "extra-index-url", "find-links")
 
 
 def read_pyproject(path: Path) -> Project:
@@ -200,3 +199,31 @@ def _listed(value: Any) -> list[str]:
 
 def _read(lines: list[str], path: Path) -> Project:
     return read_pip_lines(Text(line, path, 1) for line in lines)
+
+
+def index_options(tool: Mapping[str, Any], used: Collection[str], path: Path) -> Iterator[str]:
+    """Yields an option for each index that may supply a package.
+
+    `used` holds the names of the indexes that the project ties a requirement to.
+    """
+    uv = tool.get("uv", {})
+    tables = [*uv.get("index", []), *tool.get("poetry", {}).get("source", [])]
+    tables += tool.get("pdm", {}).get("source", [])
+    addressed = {table.get("name", "").lower() for table in tables if "url" in table}
+    wanted = {name.lower() for name in used}
+    for table in tables:
+        name = table.get("name", "").lower()
+        if name in wanted or not (table.get("explicit") or table.get("priority") == "explicit"):
+            wanted.add(name)
+            is_flat = table.get("format") == "flat" or table.get("type") == "find_links"
+            if "url" in table:
+                yield f"{'--find-links' if is_flat else '--index-url'} {table['url']}"
+    if unknown := sorted(wanted - addressed - {"pypi"}):
+        problem = f"{path} uses the index `{unknown[0]}`, and does not give its address."
+        raise unusable_source(problem, "Add its `url` to the file.")
+    for settings in (uv, uv.get("pip", {})):
+        for key in _UV_OPTIONS:
+            values = settings.get(key, [])
+            yield from (f"--{key} {x}" for x in ([values] if isinstance(values, str) else values))
+        if settings.get("no-index"):
+            yield "--no-index"

@@ -1,16 +1,59 @@
-"""Sort out a project's packages by what is known of them, with no look at the network."""
+"""Look-ups in packages.toml."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from stackbuild.base import toml
 from stackbuild.compat.pythons import pythons_in
-from stackbuild.project.knowledge import known, why_unwanted
-from stackbuild.project.model import Need, Project
-from stackbuild.project.notes import Notes
+from stackbuild.project.model import Need, Notes, Project
 from stackbuild.recipe.draft import LeftOut
 from stackbuild.resolve.pypi.target import applies
+
+
+@cache
+def package_facts() -> dict[str, Any]:
+    return toml.loads(Path(__file__).with_name("packages.toml").read_text(encoding="utf-8"))
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def why_unwanted(name: str) -> str | None:
+    """Why no stack should have the package, if that is so."""
+    if name in package_facts()["needs_nvcc"]:
+        return "compiles CUDA code as it installs, and stacks have no nvcc"
+    if name in _standard_modules():
+        return "part of Python itself"
+    return next(
+        (row["why"] for row in package_facts()["left_out"] if matches(name, row["names"])), None
+    )
+
+
+def is_tied_to_build(need: Need) -> bool:
+    """Whether it is pinned to a release that was compiled against its framework."""
+    series = package_facts()["companions"].get(need.name, {}).values()
+    return bool(series and need.pin and need.pin >= min(map(Version, series)))
+
+
+def implied_framework(name: str) -> str | None:
+    implies: dict[str, list[str]] = package_facts()["implies"]
+    return next((framework for framework in implies if matches(name, implies[framework])), None)
+
+
+@cache
+def _standard_modules() -> set[str]:
+    names = {*map(canonicalize_name, sys.stdlib_module_names), *package_facts()["old_stdlib"]}
+    return names - set(package_facts()["backports"])
 
 
 def tidied(project: Project, notes: Notes) -> Project:
@@ -19,7 +62,7 @@ def tidied(project: Project, notes: Notes) -> Project:
     names = [*(need.name for need in needs), *(s.name for s in project.sources if s.name)]
     unwanted = {name: why for name in names if (why := why_unwanted(name))}
     notes.left_out += [LeftOut(name, why) for name, why in unwanted.items()]
-    if compiled := [name for name in unwanted if name in known()["needs_nvcc"]]:
+    if compiled := [name for name in unwanted if name in package_facts()["needs_nvcc"]]:
         notes.warnings.append(
             f"Stacks have no nvcc to compile {', '.join(compiled)}. If there is a wheel for this"
             " stack, add its address under `pip:`."
@@ -33,10 +76,10 @@ def tidied(project: Project, notes: Notes) -> Project:
 
 
 def _renamed(need: Need, notes: Notes) -> Need:
-    if name := known()["same_as"].get(need.name):
+    if name := package_facts()["same_as"].get(need.name):
         renamed = replace(need, name=name, hashes=())
         return notes.change(need, renamed, "that is its name among Linux wheels")
-    if name := known()["renamed"].get(need.name):
+    if name := package_facts()["renamed"].get(need.name):
         # The versions of a placeholder such as sklearn are its own.
         is_placeholder = need.pin and need.pin.major == 0 and need.pin.minor == 0
         renamed = replace(need.at("") if is_placeholder else need, name=name, hashes=())
@@ -86,5 +129,5 @@ def contradicts(need: Need, pinned: Need) -> bool:
 
 
 def apt_for(names: Iterable[str]) -> tuple[str, ...]:
-    table = known()["apt"]
+    table = package_facts()["apt"]
     return tuple(sorted({package for name in names for package in table.get(name, ())}))

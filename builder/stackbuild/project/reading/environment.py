@@ -9,11 +9,10 @@ import yaml
 from stackbuild.base.errors import InputError
 from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.project.conda_specs import read_conda_spec
-from stackbuild.project.knowledge import known, matches
 from stackbuild.project.model import Project, merged, omitting
-from stackbuild.project.pip_lines import read_pip_lines
-from stackbuild.project.pip_options import unusable_source
+from stackbuild.project.packages import matches, package_facts
+from stackbuild.project.reading.conda_specs import read_conda_spec
+from stackbuild.project.reading.pip_lines import read_pip_lines, unusable_source
 from stackbuild.recipe.document import Text, compose
 
 _LONGEST_SPEC = 500
@@ -62,7 +61,7 @@ def _require_public(channel: str, path: Path) -> None:
 
 def _is_well_known(channel: str) -> bool:
     name = re.sub(r"(/label/.*|/(linux|win|osx)-\w+|/noarch)?/*$", "", channel.lower(), count=1)
-    return matches(name.rpartition("/")[2], known()["conda"]["channels"])
+    return matches(name.rpartition("/")[2], package_facts()["conda"]["channels"])
 
 
 def _mapping(node: yaml.Node | None) -> dict[str, yaml.Node]:

@@ -6,8 +6,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from stackbuild.base.versions import minor
 from stackbuild.model.recipe import NO_CUDA
-from stackbuild.project.knowledge import known, matches
 from stackbuild.project.model import Need, Project, omitting
+from stackbuild.project.packages import matches, package_facts
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>\w[\w.-]*) *"
@@ -30,7 +30,7 @@ def read_conda_spec(text: str) -> Project | None:
     name = spec["name"][0].lower() + re.sub(r"[_.]+", "-", spec["name"][1:].lower()).rstrip("-")
     version, build = (spec["version"] or "").replace(" ", ""), spec["build"] or ""
     number = re.match(r"=*(\d+(?:\.\d+)?)", version)
-    facts = known()["conda"]
+    facts = package_facts()["conda"]
 
     if name == "python":
         return Project(pythons=(_versions(f"={number[1]}" if number else version),))
@@ -55,7 +55,7 @@ def read_conda_spec(text: str) -> Project | None:
 
 
 def _is_low_level(name: str, build: str) -> bool:
-    facts = known()["conda"]
+    facts = package_facts()["conda"]
     if matches(name, facts["low_level"]):
         return name not in facts["not_low_level"]
     # A bare hash marks compiled code that is tied to no Python. Some metapackages have one too.

@@ -50,7 +50,7 @@ def settled_debian(
     return files if is_same and has_security_updates(files, cache) == security else None
 
 
-def settled_conda(
+def reusable_conda(
     recipe: Recipe, request: CondaRequest, earlier: Lock, cache: Path
 ) -> CondaAnswer | None:
     """A lock does not say what conda was asked. A note in the cache does, or the catalogue."""

@@ -26,10 +26,9 @@ from stackbuild.compat.frameworks import find_framework
 from stackbuild.model.recipe import PipRequirement
 from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.pages import in_memory
-from stackbuild.project.knowledge import why_unwanted
-from stackbuild.project.model import Need, Project
-from stackbuild.project.notes import Notes
-from stackbuild.project.pip_options import unusable_source
+from stackbuild.project.model import Need, Notes, Project
+from stackbuild.project.packages import why_unwanted
+from stackbuild.project.reading.pip_lines import unusable_source
 from stackbuild.resolve.pypi.target import applies, best_wheel
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")

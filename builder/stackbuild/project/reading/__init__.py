@@ -1,0 +1,1 @@
+"""Reads a project's requirements.txt, environment.yml or pyproject.toml."""
