@@ -14,7 +14,7 @@ from stackbuild.build.assemble import Assembler
 from stackbuild.build.packages import plan
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.roots import root_of
-from stackbuild.targets.wsl.rootfs.distro import distro_chunks
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from support.locks import lock_of
 from support.packages import HardLink, Symlink, conda, deb, wheel
 from support.tools import needs, posix_only

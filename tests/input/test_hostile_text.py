@@ -23,7 +23,7 @@ from stackbuild.targets.docker import devcontainer, dockerfile
 from stackbuild.targets.sbom.cyclonedx import cyclonedx
 from stackbuild.targets.sbom.metadata import read_metadata
 from stackbuild.targets.wsl import setup_scripts as scripts
-from stackbuild.targets.wsl.rootfs.distro import distro_chunks
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from support.locks import lock_of
 from support.packages import deb, wheel
 from support.tools import posix_only

@@ -12,7 +12,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.lock_json import lock_from_json, lock_to_json
 from stackbuild.recipe.read import find_recipe
-from stackbuild.targets.wsl.rootfs.distro import distro_chunks
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from support.packages import HardLink, Symlink
 from support.tools import needs
 

@@ -14,7 +14,7 @@ from stackbuild.model.image import Image
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.reader import import_image
 from stackbuild.targets.archive.writer import archive_chunks
-from stackbuild.targets.wsl.rootfs.distro import distro_chunks
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from stackbuild.targets.rendering.quoting import powershell_string
 from stackbuild.targets.wsl import setup_scripts as scripts
 from stackbuild.targets.wsl.failures import known
 from stackbuild.targets.wsl.places import COMPILE_COMMAND
-from stackbuild.targets.wsl.rootfs.distro import distro_chunks
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from support.tools import needs
 from support.wsl import Windows, needs_stand_in, programs
 

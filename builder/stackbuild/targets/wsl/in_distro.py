@@ -7,7 +7,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.model.check import Check
 from stackbuild.targets.wsl.exe import Finished, Wsl, quoted
 from stackbuild.targets.wsl.places import COMPILE_COMMAND, TEST_COMMAND
-from stackbuild.targets.wsl.rootfs.update import (
+from stackbuild.targets.wsl.filesystem.update import (
     ALTERED,
     CHECK_COMMAND,
     UPDATE_COMMAND,

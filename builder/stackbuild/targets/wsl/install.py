@@ -16,7 +16,7 @@ from stackbuild.targets.wsl.marker import Marker
 from stackbuild.targets.wsl.ownership import check_name
 from stackbuild.targets.wsl.prerequisites import gpu_obstacles, usable_wsl
 from stackbuild.targets.wsl.registration import Registrar
-from stackbuild.targets.wsl.rootfs.distro import check_installable, contents_chunks, contents_of
+from stackbuild.targets.wsl.filesystem.distro import check_installable, contents_chunks, contents_of
 
 _LEAST_EXPANSION = 2  # Packages unpack to more than twice their size.
 _UNNAMED = "stackbuild-check"

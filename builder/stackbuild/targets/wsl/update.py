@@ -17,7 +17,7 @@ from stackbuild.targets.wsl.locations import default_parent
 from stackbuild.targets.wsl.marker import Marker
 from stackbuild.targets.wsl.ownership import ours, registered
 from stackbuild.targets.wsl.prerequisites import usable_wsl
-from stackbuild.targets.wsl.rootfs.update import update_to
+from stackbuild.targets.wsl.filesystem.update import update_to
 
 _NEW_STEPS = (
     "The recipe's `run:` steps differ from the distro's. An update carries only what they wrote in "

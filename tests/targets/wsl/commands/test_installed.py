@@ -10,7 +10,7 @@ import pytest
 
 from stackbuild.base.progress import Reporter
 from stackbuild.targets.wsl.places import HOME, MARKER
-from stackbuild.targets.wsl.rootfs.distro import distro_chunks
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 
 
 @pytest.fixture

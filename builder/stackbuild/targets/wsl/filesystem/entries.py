@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stackbuild.rootfs.entries import Entry
 
-_INSIDE = Path(__file__).parents[1] / "inside"
+INSIDE = Path(__file__).parents[1] / "inside"
 
 
 def file(path: str, text: str | bytes, mode: int = 0o644, ids: tuple[int, int] = (0, 0)) -> Entry:
@@ -23,7 +23,7 @@ def link(path: str, target: str) -> Entry:
 
 def script(path: str, source: str) -> Entry:
     """From `inside/`. It is read as text, which undoes the CRLF of a checkout on Windows."""
-    return file(path, (_INSIDE / source).read_text(encoding="utf-8"), 0o755)
+    return file(path, (INSIDE / source).read_text(encoding="utf-8"), 0o755)
 
 
 def text_of(entry: Entry | None) -> str:

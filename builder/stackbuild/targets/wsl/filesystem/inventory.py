@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from stackbuild.model.places import PREFIX
 from stackbuild.rootfs.entries import Entry
 from stackbuild.targets.wsl import places
-from stackbuild.targets.wsl.rootfs.entries import file
+from stackbuild.targets.wsl.filesystem.entries import file
 
 
 def inventories(image_entries: Collection[Entry], stack_files: Iterable[Entry]) -> list[Entry]:

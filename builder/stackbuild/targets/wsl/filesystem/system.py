@@ -8,9 +8,8 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.rootfs.entries import Entry
 from stackbuild.targets.wsl import places
-from stackbuild.targets.wsl.rootfs.accounts import account_files
-from stackbuild.targets.wsl.rootfs.entries import file, link, script, text_of
-from stackbuild.targets.wsl.rootfs.icon import icon
+from stackbuild.targets.wsl.filesystem.accounts import account_files
+from stackbuild.targets.wsl.filesystem.entries import INSIDE, file, link, script, text_of
 from stackbuild.verify import probing
 
 _DISTRIBUTION = f"""\
@@ -46,7 +45,7 @@ def first_files(present: Mapping[str, Entry], name: str) -> Iterator[Entry]:
     ]
     yield from (entry for entry in defaults if entry.path not in present)
     yield script(places.FIRST_RUN, "first-run.sh")
-    yield file(places.ICON, icon())
+    yield file(places.ICON, (INSIDE / "stackbuild.ico").read_bytes())
 
 
 def stack_files(image: Image, lock: Lock) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from string import Template
 
 from stackbuild.rootfs.entries import Entry
-from stackbuild.targets.wsl.rootfs.entries import file, text_of
+from stackbuild.targets.wsl.filesystem.entries import file, text_of
 
 _SESSION = ("null", "[default=1] pam_permit.so"), ("unix", "required pam_unix.so")
 _MODULES = {
