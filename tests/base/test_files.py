@@ -6,7 +6,7 @@ import pytest
 
 from stackbuild.base import files
 from stackbuild.base.files import can_read, can_write_in, made_once, scratch, write_atomically
-from stackbuild.targets.rendering.folder import write_files
+from stackbuild.targets.rendering import write_files
 
 
 @pytest.fixture

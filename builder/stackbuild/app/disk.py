@@ -16,7 +16,7 @@ from stackbuild.store.prune import Amount, Pruned, amounts, prune
 from stackbuild.store.reclaimable import spare_in
 from stackbuild.store.sizes import Sizes
 from stackbuild.store.usage import Usage, usage_of
-from stackbuild.targets.wsl.distros import installed
+from stackbuild.targets.wsl.records import installed
 
 _reclaimable = partial(spare_in, kernel_key=kernel_key, lab_key=lab_key)
 

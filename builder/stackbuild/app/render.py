@@ -7,7 +7,7 @@ from stackbuild.app.outputs import check_replaceable_folder
 from stackbuild.app.workspace import Workspace
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.targets.docker import devcontainer, dockerfile
-from stackbuild.targets.rendering.folder import INPUTS
+from stackbuild.targets.rendering import INPUTS
 from stackbuild.targets.wsl import setup_scripts
 
 

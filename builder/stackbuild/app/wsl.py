@@ -18,12 +18,12 @@ from stackbuild.recipe.catalogue import catalogue, locate, unknown_stack
 from stackbuild.store.naming import follow
 from stackbuild.targets.registry.reference import looks_like_reference, parse_reference
 from stackbuild.targets.wsl.discovery import survey
-from stackbuild.targets.wsl.distros import Distro, forget
 from stackbuild.targets.wsl.in_distro import compile_sources, smoke_test
 from stackbuild.targets.wsl.install import ImageSource, Installer
+from stackbuild.targets.wsl.installed import Registered, check_name, ours
 from stackbuild.targets.wsl.marker import marker_of_file
-from stackbuild.targets.wsl.ownership import Registered, check_name, ours
 from stackbuild.targets.wsl.prerequisites import usable_wsl
+from stackbuild.targets.wsl.records import Distro, forget
 from stackbuild.targets.wsl.registration import unregister
 from stackbuild.targets.wsl.update import Updated, Updater
 

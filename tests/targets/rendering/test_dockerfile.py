@@ -12,7 +12,7 @@ from stackbuild.base.settings import bundled
 from stackbuild.model.lock_json import read_lock
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.targets.docker.dockerfile import render
-from stackbuild.targets.rendering.quoting import LINE_LIMIT, run_instruction
+from stackbuild.targets.docker.quoting import LINE_LIMIT, run_instruction
 from support.packages import wheel
 from support.tools import needs, posix_only
 

@@ -17,9 +17,9 @@ from stackbuild.archives.gzip_writer import ENDING_SIZE, GZIP_HEADER
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import LAYER_TYPE, Layer
+from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from stackbuild.targets.wsl.marker import marker_from_json, marker_of_file, marker_to_json
 from stackbuild.targets.wsl.places import MARKER
-from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from support.distro import exported, members_of, stack_of, tar_of
 from support.packages import HardLink, Symlink
 from support.tools import needs, posix_only

@@ -35,9 +35,7 @@ def package_layers(
     needed = {file for plan in missing for file in (*plan.files, *plan.beneath)}
     announce_build(needed, downloads, store.home, reporter)
 
-    from stackbuild.build.packages.packer import (
-        Packer,  # Slow to load, and an unchanged build needs none.
-    )
+    from stackbuild.build.packages.packer import Packer
 
     share_one_heap()
     packer = Packer(python, store, downloads, reporter, unpack)

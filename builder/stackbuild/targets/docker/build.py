@@ -25,7 +25,7 @@ from stackbuild.store.store import Store, hex_of
 from stackbuild.targets.archive.docker_save import store_saved
 from stackbuild.targets.docker import engine
 from stackbuild.targets.docker.dockerfile import CERTIFICATES, build_arguments, render
-from stackbuild.targets.rendering.folder import INPUTS, write_files
+from stackbuild.targets.rendering import INPUTS, write_files
 
 BASE_REPOSITORY = "stackbuild-base"
 

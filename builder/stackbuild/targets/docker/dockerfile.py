@@ -11,9 +11,9 @@ from stackbuild.build.stack_files import stack_files
 from stackbuild.model import places
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.mirrors import Mirrors
-from stackbuild.targets.rendering.folder import INPUTS, filled, is_users_own, write_files
-from stackbuild.targets.rendering.lists import conda_list, requirements
-from stackbuild.targets.rendering.quoting import env_instruction, quoted, run_instruction
+from stackbuild.targets.docker.package_lists import conda_list, requirements
+from stackbuild.targets.docker.quoting import env_instruction, quoted, run_instruction
+from stackbuild.targets.rendering import INPUTS, fill_template, is_user_owned, write_files
 
 CERTIFICATES = f"{INPUTS}/certificates"
 
@@ -72,7 +72,7 @@ def _dockerfile(lock: Lock, arguments: dict[str, str]) -> str:
     if any(addresses[name].startswith("https:") for name in debian):
         # The default base has no certificates until apt has installed them.
         addresses |= dict.fromkeys(debian, "")
-    return filled(
+    return fill_template(
         Path(__file__).with_name("Dockerfile.j2"),
         lock=lock,
         trusted="/usr/local/share/ca-certificates/build",
@@ -102,7 +102,7 @@ def _checked_wheel(wheel: LockedFile, wheels_folder: Path) -> Path:
 
 
 def _refuse_to_replace(dockerfile: Path) -> None:
-    if is_users_own(dockerfile):
+    if is_user_owned(dockerfile):
         raise InputError(
             "foreign-dockerfile",
             f"{dockerfile} is your own, and rendering would replace it.",

@@ -6,12 +6,12 @@ from contextlib import suppress
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.targets.wsl import distros
-from stackbuild.targets.wsl.distros import Distro
+from stackbuild.targets.wsl import records as distros
 from stackbuild.targets.wsl.exe import Wsl
+from stackbuild.targets.wsl.installed import Registered, marker_in, registered
 from stackbuild.targets.wsl.locations import Location, location_of
 from stackbuild.targets.wsl.marker import Marker
-from stackbuild.targets.wsl.ownership import Registered, marker_in, registered
+from stackbuild.targets.wsl.records import Distro
 
 
 def survey(

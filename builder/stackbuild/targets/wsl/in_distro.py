@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from stackbuild.base.errors import StackbuildError
 from stackbuild.model.check import Check
 from stackbuild.targets.wsl.exe import Finished, Wsl, quoted
-from stackbuild.targets.wsl.places import COMPILE_COMMAND, TEST_COMMAND
 from stackbuild.targets.wsl.filesystem.update import (
     ALTERED,
     CHECK_COMMAND,
     UPDATE_COMMAND,
     check_script,
 )
+from stackbuild.targets.wsl.places import COMPILE_COMMAND, TEST_COMMAND
 
 
 def compile_sources(wsl: Wsl, name: str) -> None:

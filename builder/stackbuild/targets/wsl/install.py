@@ -10,13 +10,13 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.runtime.detect import detect_host
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.distros import Distro, remember
+from stackbuild.targets.wsl.filesystem.distro import check_installable, contents_chunks, contents_of
+from stackbuild.targets.wsl.installed import check_name
 from stackbuild.targets.wsl.locations import Location, default_parent, location_of
 from stackbuild.targets.wsl.marker import Marker
-from stackbuild.targets.wsl.ownership import check_name
 from stackbuild.targets.wsl.prerequisites import gpu_obstacles, usable_wsl
+from stackbuild.targets.wsl.records import Distro, remember
 from stackbuild.targets.wsl.registration import Registrar
-from stackbuild.targets.wsl.filesystem.distro import check_installable, contents_chunks, contents_of
 
 _LEAST_EXPANSION = 2  # Packages unpack to more than twice their size.
 _UNNAMED = "stackbuild-check"

@@ -9,8 +9,8 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.versions import numbers
 from stackbuild.targets.wsl.exe import START_SECONDS, Wsl
 from stackbuild.targets.wsl.failures import WSL_FOR_FILES, known
+from stackbuild.targets.wsl.installed import find
 from stackbuild.targets.wsl.locations import Location
-from stackbuild.targets.wsl.ownership import find
 
 # WSL refused before it made anything, so whatever has the name or the folder is somebody else's.
 _REFUSALS = ("distro-exists", "distro-busy", "location-taken")

@@ -3,17 +3,18 @@
 import re
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE
 from stackbuild.base.versions import numbers
 from stackbuild.build.stack_files import stack_files
 from stackbuild.compat import drivers
 from stackbuild.compat.tables import table
 from stackbuild.model import places
-from stackbuild.model.lock import Lock
+from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.targets.docker.dockerfile import build_arguments, default_addresses
-from stackbuild.targets.rendering.folder import INPUTS, filled, is_users_own, write_files
-from stackbuild.targets.rendering.lists import download_list, downloaded
+from stackbuild.targets.rendering import INPUTS, fill_template, is_user_owned, write_files
 from stackbuild.targets.wsl import exe, failures, inside
 from stackbuild.targets.wsl.places import COMPILE_COMMAND, MARKER, TEST_COMMAND
 from stackbuild.verify import probing
@@ -31,19 +32,37 @@ def render(lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None) -> 
         SHELL: _shell(lock, build_arguments(lock, mirrors, index)).encode(),
         POWERSHELL: _powershell(lock).encode("ascii"),
     }
-    contents = {name: text for name, text in scripts.items() if not is_users_own(folder / name)}
-    contents[f"{INPUTS}/downloads.txt"] = download_list(lock).encode()
+    contents = {name: text for name, text in scripts.items() if not is_user_owned(folder / name)}
+    contents[f"{INPUTS}/downloads.txt"] = _download_list(lock).encode()
     contents |= {f"{INPUTS}/test/{name}": text for name, text in _smoke_test(lock).items()}
     return write_files(folder, contents)
 
 
+def powershell_string(text: str) -> str:
+    """Quotes text for PowerShell, which treats typographic single quotes as quotes too."""
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+
+
+def _downloads(lock: Lock) -> tuple[LockedFile, ...]:
+    """Returns the files that setup-wsl.sh downloads. Debian's are left to the distro's apt."""
+    return (lock.micromamba, *lock.conda, *lock.wheels)
+
+
+def _download_list(lock: Lock) -> str:
+    """Returns one line for each download. A lock allows no space in any of these fields."""
+    return "".join(
+        f"{file.source} {canonicalize_name(file.name)} {file.path} {file.size} {file.sha256}\n"
+        for file in _downloads(lock)
+    )
+
+
 def _shell(lock: Lock, addresses: dict[str, str]) -> str:
-    return filled(
+    return fill_template(
         Path(__file__).with_name(f"{SHELL}.j2"),
         lock=lock,
         addresses=default_addresses(addresses),
         glibc=_glibc_needed(lock),
-        download_size=sum(file.size for file in downloaded(lock)),
+        download_size=sum(file.size for file in _downloads(lock)),
         site=_below_prefix(places.site_packages(lock.python)),
         libdevice=_below_prefix(places.LIBDEVICE),
         lock_path=_below_prefix(places.LOCK),
@@ -57,8 +76,9 @@ def _shell(lock: Lock, addresses: dict[str, str]) -> str:
 
 
 def _powershell(lock: Lock) -> str:
-    return filled(
+    return fill_template(
         Path(__file__).with_name(f"{POWERSHELL}.j2"),
+        filters={"ps": powershell_string},
         lock=lock,
         failures=failures.failures(),
         windows_build=failures.WINDOWS_BUILD,

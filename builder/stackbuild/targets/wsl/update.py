@@ -9,15 +9,15 @@ from stackbuild.model.check import Check
 from stackbuild.model.image import Image
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl.discovery import known_location, record
-from stackbuild.targets.wsl.distros import Distro, installed
 from stackbuild.targets.wsl.failures import known
+from stackbuild.targets.wsl.filesystem.update import update_to
 from stackbuild.targets.wsl.in_distro import apply_update, check_unchanged, smoke_test
 from stackbuild.targets.wsl.install import ImageSource, gpu_serves
+from stackbuild.targets.wsl.installed import ours, registered
 from stackbuild.targets.wsl.locations import default_parent
 from stackbuild.targets.wsl.marker import Marker
-from stackbuild.targets.wsl.ownership import ours, registered
 from stackbuild.targets.wsl.prerequisites import usable_wsl
-from stackbuild.targets.wsl.filesystem.update import update_to
+from stackbuild.targets.wsl.records import Distro, installed
 
 _NEW_STEPS = (
     "The recipe's `run:` steps differ from the distro's. An update carries only what they wrote in "

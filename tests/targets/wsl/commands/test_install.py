@@ -16,9 +16,9 @@ from stackbuild.cli import main
 from stackbuild.model.places import LOCK
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.targets.wsl import install as wsl_install
+from stackbuild.targets.wsl.filesystem.distro import contents_chunks, distro_chunks
 from stackbuild.targets.wsl.places import COMPILE_COMMAND
 from stackbuild.targets.wsl.registration import Registrar
-from stackbuild.targets.wsl.filesystem.distro import contents_chunks, distro_chunks
 from support.distro import stack_of
 from support.packages import deb
 from support.registry import running_registry

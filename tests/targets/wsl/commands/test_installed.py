@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from stackbuild.base.progress import Reporter
-from stackbuild.targets.wsl.places import HOME, MARKER
 from stackbuild.targets.wsl.filesystem.distro import distro_chunks
+from stackbuild.targets.wsl.places import HOME, MARKER
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from stackbuild.rootfs.entries import Entry
-from stackbuild.targets.wsl.places import HOME, UID, USER
 from stackbuild.targets.wsl.filesystem.entries import file, folder, text_of
 from stackbuild.targets.wsl.filesystem.pam import pam_files
+from stackbuild.targets.wsl.places import HOME, UID, USER
 
 _SHADOW_GROUP = 42
 _SKELETON = "/etc/skel/"

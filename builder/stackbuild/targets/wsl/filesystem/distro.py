@@ -16,10 +16,10 @@ from stackbuild.rootfs.flatten import parents, survivors
 from stackbuild.rootfs.splice import Part, spliced
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import places
-from stackbuild.targets.wsl.marker import Marker, marker_to_json
 from stackbuild.targets.wsl.filesystem.entries import file, folder, text_of
 from stackbuild.targets.wsl.filesystem.inventory import inventories, is_in_prefix
 from stackbuild.targets.wsl.filesystem.system import first_files, stack_files
+from stackbuild.targets.wsl.marker import Marker, marker_to_json
 
 # What WSL supplies, what Docker leaves behind, and copies of password hashes.
 _UNWANTED = re.compile(

@@ -11,10 +11,10 @@ from stackbuild.model.image import Image
 from stackbuild.rootfs.entries import Entry
 from stackbuild.rootfs.splice import Part, spliced
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.marker import Marker, marker_to_json
 from stackbuild.targets.wsl.filesystem.distro import contents_of, holding, size_on_disk
 from stackbuild.targets.wsl.filesystem.entries import file, script
 from stackbuild.targets.wsl.filesystem.inventory import is_updated, listing
+from stackbuild.targets.wsl.marker import Marker, marker_to_json
 
 _STAGE = "/opt/.stackbuild-update"
 _BEGIN = "export PATH=/usr/sbin:/usr/bin:/sbin:/bin; umask 022; exec 9</opt; flock 9"

@@ -12,10 +12,10 @@ from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_from_json
 from stackbuild.runtime.gpus import WSL_LIBRARIES
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.distros import installed
 from stackbuild.targets.wsl.exe import START_SECONDS, Wsl, find_wsl
 from stackbuild.targets.wsl.marker import Marker, marker_from_json
 from stackbuild.targets.wsl.places import MARKER
+from stackbuild.targets.wsl.records import installed
 from stackbuild.targets.wsl.runtime.commands import InWsl
 from stackbuild.targets.wsl.runtime.plan import Account
 

@@ -1,9 +1,12 @@
-"""Fills templates, and writes the results into a folder that may hold the user's files too."""
+"""Fills templates, and writes the results into a folder that may hold the user's files too.
+
+The Dockerfile and the WSL setup scripts both use this.
+"""
 
 import posixpath
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jinja2
@@ -11,13 +14,15 @@ import jinja2
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import move_into_place, scratch
 from stackbuild.model import places
-from stackbuild.targets.rendering.quoting import powershell_string
 
 INPUTS = "stack-files"
 HEADER = "# Written by `stackbuild render`. Delete this line to keep it from being replaced."
 
 
-def filled(template: Path, **values: object) -> str:
+def fill_template(
+    template: Path, filters: Mapping[str, Callable[[str], str]] | None = None, **values: object
+) -> str:
+    """Renders a Jinja template with these values, and any filters beyond the shared ones."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(template.parent),
         undefined=jinja2.StrictUndefined,
@@ -26,18 +31,19 @@ def filled(template: Path, **values: object) -> str:
         comment_start_string="{##",  # A shell writes a length as ${#name}.
     )
     environment.filters.update(
+        filters or {},
         any_of=lambda words: "{" + ",".join(words) + "}",
         basename=posixpath.basename,
         dirname=posixpath.dirname,
         sh=shlex.quote,
-        ps=powershell_string,
     )
     return environment.get_template(template.name).render(
         header=HEADER, places=places, inputs=INPUTS, **values
     )
 
 
-def is_users_own(path: Path) -> bool:
+def is_user_owned(path: Path) -> bool:
+    """Returns whether the file exists without `HEADER`, and so must not be replaced."""
     try:
         return path.exists() and HEADER.encode() not in path.read_bytes()
     except OSError as error:
@@ -45,6 +51,7 @@ def is_users_own(path: Path) -> bool:
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes | Path]) -> list[Path]:
+    """Writes each file atomically, from bytes or as a copy of a path. Returns their paths."""
     try:
         return [_write(folder / name, content) for name, content in contents.items()]
     except OSError as error:
@@ -52,14 +59,14 @@ def write_files(folder: Path, contents: Mapping[str, bytes | Path]) -> list[Path
 
 
 def _write(path: Path, content: bytes | Path) -> Path:
-    with scratch(path.parent) as draft:
+    with scratch(path.parent) as temporary:
         if isinstance(content, Path):
-            shutil.copyfile(content, draft)
+            shutil.copyfile(content, temporary)
         else:
-            draft.write_bytes(content)
-        # COPY keeps the mode, and every user of the image reads these.
-        draft.chmod(0o755 if path.suffix == ".sh" else 0o644)
-        move_into_place(draft, path)
+            temporary.write_bytes(content)
+        # Docker's COPY keeps the mode, and every user of the image must be able to read these.
+        temporary.chmod(0o755 if path.suffix == ".sh" else 0o644)
+        move_into_place(temporary, path)
     return path
 
 

@@ -1,4 +1,4 @@
-"""Users' text in forms where Docker and PowerShell find no syntax of their own."""
+"""Quotes users' text, so that Docker reads none of it as Dockerfile syntax."""
 
 import json
 import re
@@ -8,12 +8,12 @@ from stackbuild.base.errors import InputError
 LINE_LIMIT = 60_000
 """Docker's parser stops at 65,535 bytes."""
 
-# One line that holds no flag, JSON array, here-document or continuation.
+# Matches a single line that holds no flag, JSON array, here-document or continuation.
 _PLAIN_STEP = re.compile(r"(?!.*<<)[\w./][ -~]*(?<![\\ ])", re.ASCII)
 
 
 def quoted(name: str, value: str) -> str:
-    """`value` as the word after `ENV name=` or `ARG name=`."""
+    """Returns `value` quoted for use after `ENV name=` or `ARG name=`."""
     if re.search(r"[\r\n]", value):
         raise InputError(
             "env-line-break",
@@ -34,11 +34,6 @@ def run_instruction(step: str) -> str:
     if not _PLAIN_STEP.fullmatch(step):
         step = json.dumps(["/bin/bash", "-ec", step], ensure_ascii=False)
     return _within_limit(f"RUN {step}", "A `run:` step")
-
-
-def powershell_string(text: str) -> str:
-    """PowerShell takes the typographic single quotes for its own as well."""
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
 
 
 def _within_limit(line: str, what: str) -> str:

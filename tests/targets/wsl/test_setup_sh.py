@@ -1,6 +1,6 @@
 """setup-wsl.sh under the real bash, with a real Python and tiny packages on top.
 
-apt-get is a stand-in, so that this machine stays as it is. test_clean_debian.py has the real one.
+apt-get is a stand-in, to leave this machine unchanged. test_setup_sh_in_debian.py has the real one.
 """
 
 import base64

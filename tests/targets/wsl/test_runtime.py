@@ -23,7 +23,7 @@ from stackbuild.base.settings import Settings
 from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.distros import Distro, remember
+from stackbuild.targets.wsl.records import Distro, remember
 from stackbuild.targets.wsl.runtime.opening import open_distro
 from support.distro import exported, without_framework
 from support.wsl import Windows, needs_stand_in

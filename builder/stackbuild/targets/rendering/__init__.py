@@ -1,1 +1,0 @@
-"""Holds what the Dockerfile and the setup scripts share."""
