@@ -23,7 +23,7 @@ from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.read import find_recipe
-from stackbuild.rootfs.roots import root_of, unpacked
+from stackbuild.rootfs.unpack import unpack_layer, unpack_root
 from stackbuild.store.store import Store
 
 PARTS = ("ours", "floor", "pixi", "hand", "docker", "link", "profile")
@@ -68,10 +68,10 @@ class Benchmark:
             self.sibling(image)
 
     def size(self, image):
-        folders = [unpacked(self.store, layer) for layer in image.layers]
+        folders = [unpack_layer(self.store, layer) for layer in image.layers]
         files = [path for x in folders for path in x.rglob("*") if not path.is_symlink()]
         self.found["size"] = sum(path.stat().st_size for path in files if path.is_file())
-        prefix = root_of(self.store, image.layers) / places.PREFIX[1:]
+        prefix = unpack_root(self.store, image.layers) / places.PREFIX[1:]
         intact = [
             sha256_of(prefix / entry["_path"]) == entry["sha256"]
             for file in self.lock.conda

@@ -35,7 +35,7 @@ from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.net.proxy import environment_for_programs
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.store import Store
 
 _PROJECT = Path(__file__).resolve().parents[1]
@@ -82,7 +82,7 @@ def _write_kit(kit: Path, scratch: Path) -> None:
     downloads = Downloads(load_settings(), mirrors, reporter)
     workshop = Store(Settings(scratch / "store", scratch / "cache"))
     image = Assembler(workshop, downloads, reporter, unpack=True).image(lock)
-    root = root_of(workshop, image.layers)
+    root = unpack_root(workshop, image.layers)
     python = next(file.version for file in lock.conda if file.name == "python")
     _install_libraries(python, scratch, root / places.site_packages(lock.python)[1:])
     # Debugging information is most of the size of Python and its modules.

@@ -15,7 +15,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from support.locks import lock_of
 from support.packages import Executable, conda
 from support.tools import needs
@@ -53,7 +53,7 @@ PRINT = "import json, os; print(json.dumps(dict(os.environ)))"
 class Stack:
     def __init__(self, site, lock):
         self.image = site.assemble(lock)
-        self.prefix = root_of(site.store, self.image.layers) / places.PREFIX[1:]
+        self.prefix = unpack_root(site.store, self.image.layers) / places.PREFIX[1:]
 
     def start(self, **given):
         site = self.prefix / "lib/python3.8/site-packages"

@@ -9,7 +9,7 @@ import pytest
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.build.packages import plan
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from support.locks import lock_of
 from support.packages import Executable, Symlink, conda, deb, wheel
 from support.tools import needs, posix_only
@@ -94,7 +94,7 @@ def test_only_cuda_and_python_are_linked_into_the_system(site, mirror, lock):
 def test_python_gets_the_recipes_variables_as_text_unless_they_are_set(site, lock):
     env = {"ODD": "'\"\\ $1 {x} 数据", "SET": "recipe"}
     image = site.assemble(replace(lock, env=env))
-    folder = root_of(site.store, image.layers) / SITE[1:]
+    folder = unpack_root(site.store, image.layers) / SITE[1:]
     start = f"import site; site.addsitedir({str(folder)!r})"
     script = f"{start}; import json, os; print(json.dumps(dict(os.environ)))"
     printed = subprocess.check_output([sys.executable, "-B", "-c", script], env={"SET": "user"})
@@ -160,5 +160,5 @@ def test_skopeo_and_umoci_accept_the_layout(site, lock, tmp_path):
 
     rootless = ["--rootless"] if os.getuid() else []
     subprocess.run(["umoci", "unpack", *rootless, "--image", reference, tmp_path / "b"], check=True)
-    ours = root_of(site.store, image.layers)
+    ours = unpack_root(site.store, image.layers)
     subprocess.run(["diff", "-r", "--no-dereference", tmp_path / "b/rootfs", ours], check=True)

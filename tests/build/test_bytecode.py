@@ -1,13 +1,13 @@
 import pytest
 
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 
 SITE = "opt/stack/lib/python3.8/site-packages"
 
 
 @pytest.mark.real
 def test_every_batch_is_compiled_to_its_own_source_and_tests_are_not(real_stack):
-    site = root_of(real_stack.store, real_stack.image.layers) / SITE
+    site = unpack_root(real_stack.store, real_stack.image.layers) / SITE
     compiled = list(site.glob("tensorflow/**/*.pyc"))
     sources = list(site.glob("tensorflow/**/*.py"))
     assert len(compiled) > 0.95 * len(sources) > 1000

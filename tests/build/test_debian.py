@@ -1,7 +1,7 @@
 import hashlib
 import subprocess
 
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from support.locks import lock_of
 from support.packages import Executable, Symlink, deb
 from support.tools import needs
@@ -53,7 +53,7 @@ def test_the_alternative_of_highest_priority_is_linked(site, mirror):
 def test_dpkg_reads_the_database_of_both_layers(site, mirror):
     base = deb("apt", "2.6", {"etc/apt.conf": "x"}, scripts={"conffiles": "/etc/apt.conf\n"})
     extra = deb("libgl1", "1.6", {"usr/lib/libGL.so": ""}, fields={"Multi-Arch": "same"})
-    root = root_of(site.store, site.assemble(lock_of(mirror, extra, base=[base])).layers)
+    root = unpack_root(site.store, site.assemble(lock_of(mirror, extra, base=[base])).layers)
 
     def query(*args):
         command = ["dpkg-query", f"--admindir={root}/var/lib/dpkg", *args]

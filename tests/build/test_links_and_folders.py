@@ -13,7 +13,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.build.assemble import Assembler
 from stackbuild.build.packages import plan
 from stackbuild.net.downloads import Downloads
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from support.locks import lock_of
 from support.packages import HardLink, Symlink, conda, deb, wheel
@@ -51,7 +51,7 @@ def assert_both_paths_have_both_files(root):
 def test_conda_files_go_through_the_link(site, mirror, with_link, with_folder, order):
     packages = [with_link("a", files=LINK), with_folder("b", files=FOLDER, extension=".tar.bz2")]
     image = site.assemble(lock_of(mirror, *packages[::order]), unpack=True)
-    assert_both_paths_have_both_files(root_of(site.store, image.layers))
+    assert_both_paths_have_both_files(unpack_root(site.store, image.layers))
     assert site.warnings == []
 
 
@@ -76,7 +76,7 @@ def test_a_chain_of_links_is_followed_and_the_later_package_still_wins(site, mir
     moved = {"lib64/sub/both": "b", "lib64/sub/own": "own", "bin/twin": HardLink("lib64/sub/own")}
     links = {"lib64": Symlink("lib"), "lib/sub": Symlink("../share/deep"), "share/deep/both": "a"}
     image = site.assemble(lock_of(mirror, conda("a", files=links), big("b", moved)))
-    prefix = root_of(site.store, image.layers) / "opt/stack"
+    prefix = unpack_root(site.store, image.layers) / "opt/stack"
     assert texts(prefix, "share/deep/both", "lib64/sub/own", "bin/twin") == ["b", "own", "own"]
     assert site.warnings == [
         "a (conda) and b (conda) both hold /opt/stack/share/deep/both; b (conda) wins."
@@ -92,7 +92,7 @@ def test_a_link_in_a_pulled_images_layer_gives_the_same_digest(site, new_site, m
     (site.settings.cache / "downloads" / parent.conda[0].sha256).unlink()
     assembler = Assembler(site.store, Downloads(site.settings, mirror.mirrors, site), site)
     image = assembler.image(child, reuse_from=[lender])
-    assert_both_paths_have_both_files(root_of(site.store, image.layers))
+    assert_both_paths_have_both_files(unpack_root(site.store, image.layers))
     assert image.digest == new_site().assemble(child).digest
 
 
@@ -138,7 +138,7 @@ def test_debian_packages_unpack_as_with_dpkg(site, mirror, tmp_path, order, in_b
     subprocess.run(
         ["dpkg", *options, "--unpack", *(x.write(tmp_path) for x in packages)], check=True
     )
-    ours = root_of(site.store, image.layers)
+    ours = unpack_root(site.store, image.layers)
     subprocess.run(["diff", "-r", "--no-dereference", theirs / "srv", ours / "srv"], check=True)
     assert texts(ours / "srv/x", "real/first", "link/second") == ["first", "second"]
 

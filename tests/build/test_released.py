@@ -15,7 +15,7 @@ from stackbuild.base.settings import Settings
 from stackbuild.model.lock_json import lock_to_json, read_lock
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.lock_status import is_locked
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.store import Store
 from support.tools import posix_only
 
@@ -46,7 +46,7 @@ def test_the_image_outlasts_a_prune_and_unpacks(store, cli):
     assert cli("prune", "--all").returncode == 0
     image = store.get("mine")
     assert (image.digest, image.size, image.env["COURSE"]) == (DIGEST, 4743, "vision")
-    assert list(root_of(store, image.layers).rglob("six.py"))
+    assert list(unpack_root(store, image.layers).rglob("six.py"))
 
 
 def test_the_image_keeps_its_digest_through_an_export(store, cli):

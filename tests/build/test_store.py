@@ -7,7 +7,7 @@ import pytest
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.settings import Settings
-from stackbuild.rootfs.roots import root_of, unpacked
+from stackbuild.rootfs.unpack import unpack_layer, unpack_root
 from stackbuild.store.store import Store
 from support.locks import lock_of
 from support.packages import wheel
@@ -49,9 +49,9 @@ def test_garbage_is_what_no_image_needs(site, mirror):
         folders = store.layout / "blobs/sha256", store.unpacked, store.roots, store.layer_records
         return {path for folder in folders for path in folder.iterdir()}
 
-    root_of(store, site.assemble(lock_of(mirror, wheel("six"), name="kept")).layers)
+    unpack_root(store, site.assemble(lock_of(mirror, wheel("six"), name="kept")).layers)
     needed = contents()
-    root_of(store, site.assemble(lock_of(mirror, wheel("idna"), name="gone")).layers)
+    unpack_root(store, site.assemble(lock_of(mirror, wheel("idna"), name="gone")).layers)
     store.remove("gone")
 
     assert contents() > needed
@@ -82,8 +82,8 @@ def test_a_corrupt_layer_is_reported_and_the_next_build_mends_it(site, mirror):
     blob = site.store.blob_path(image.layers[1].digest)
     blob.write_bytes(bytes(image.layers[1].size))
     with pytest.raises(StackbuildError, match="is damaged"):
-        root_of(site.store, image.layers)
-    assert list(root_of(site.store, site.assemble(lock).layers).rglob("six.py"))
+        unpack_root(site.store, image.layers)
+    assert list(unpack_root(site.store, site.assemble(lock).layers).rglob("six.py"))
 
 
 @posix_only
@@ -92,15 +92,15 @@ def test_upper_layers_hide_and_replace_lower_ones(site):
     upper = foreign_layer(
         site.store, "a/.wh.gone", "opaque/.wh..wh..opq", "opaque/new", "was-folder", "was-file/y"
     )
-    root = root_of(site.store, [lower, upper])
+    root = unpack_root(site.store, [lower, upper])
     files = {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()}
     assert files == {"a/kept", "opaque/new", "was-folder", "was-file/y"}
-    assert (root_of(site.store, [lower]) / "a/gone").exists()
+    assert (unpack_root(site.store, [lower]) / "a/gone").exists()
 
 
 @posix_only
 def test_no_setuid_bit_reaches_the_host(site):
-    root = root_of(site.store, [foreign_layer(site.store, ("sudo", {"mode": 0o4755}))])
+    root = unpack_root(site.store, [foreign_layer(site.store, ("sudo", {"mode": 0o4755}))])
     assert (root / "sudo").stat().st_mode & 0o7777 == 0o755
 
 
@@ -114,9 +114,9 @@ def test_no_layer_writes_outside_its_root(site, tmp_path):
         [("out", link(tmp_path)), ("copy", link("out/mine", tarfile.LNKTYPE))],
     ):
         with pytest.raises(StackbuildError, match="cannot be unpacked safely"):
-            root_of(site.store, [foreign_layer(site.store, *entries)])
+            unpack_root(site.store, [foreign_layer(site.store, *entries)])
     lower = foreign_layer(site.store, ("out", link(tmp_path)))
-    root_of(site.store, [lower, foreign_layer(site.store, "out/escaped", "out/.wh.mine")])
+    unpack_root(site.store, [lower, foreign_layer(site.store, "out/escaped", "out/.wh.mine")])
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"mine": "mine"}
 
 
@@ -193,8 +193,10 @@ def test_an_image_from_elsewhere_keeps_its_digest(site, mirror, tmp_path):
 def test_a_whole_blob_outlives_a_wrong_description(site):
     layer = foreign_layer(site.store, "file")
     with pytest.raises(StackbuildError, match="cannot be read"):
-        unpacked(site.store, replace(layer, media_type=layer.media_type.replace("gzip", "zstd")))
-    assert (unpacked(site.store, layer) / "file").exists()
+        unpack_layer(
+            site.store, replace(layer, media_type=layer.media_type.replace("gzip", "zstd"))
+        )
+    assert (unpack_layer(site.store, layer) / "file").exists()
 
 
 def test_an_index_that_is_being_replaced_is_waited_for(site, mirror, monkeypatch):

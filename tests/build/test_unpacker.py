@@ -1,7 +1,7 @@
 import pytest
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.rootfs.roots import unpacked
+from stackbuild.rootfs.unpack import unpack_layer
 from support.locks import lock_of
 from support.packages import Executable, HardLink, Symlink, conda, deb, wheel
 from support.tools import posix_only
@@ -34,7 +34,9 @@ def test_unpacking_on_the_way_gives_what_unpacking_the_layer_gives(new_site, mir
 
     for layer in image.layers[:-1]:
         early.store.blob_path(layer.digest).unlink()
-        assert described(unpacked(early.store, layer)) == described(unpacked(late.store, layer))
+        assert described(unpack_layer(early.store, layer)) == described(
+            unpack_layer(late.store, layer)
+        )
 
 
 def test_a_layer_that_fails_leaves_no_files(site, mirror):

@@ -16,8 +16,8 @@ from stackbuild.net.downloads import Downloads
 from stackbuild.recipe import catalogue
 from stackbuild.recipe.carried import read_carried
 from stackbuild.resolve.conda import distributions as conda_python_module
-from stackbuild.rootfs.roots import root_of
-from stackbuild.store.carried import carried_by
+from stackbuild.rootfs.unpack import unpack_root
+from stackbuild.store.embedded import embedded_files
 from support.machine import BASE, BIG
 from support.packages import conda, wheel
 from support.tools import posix_only
@@ -81,7 +81,7 @@ def test_the_carried_recipe_has_meaning_alone(machine, mirror):
     pip = ["six", str(lab.folder / own), f"served @ {url}{mirror.path_of(served, 'index')}?secret"]
     mirror.files[f"{mirror.path_of(served, 'index')}?secret"] = served.content
     image = lab.build("base", f"{BASE}index: {url}/index\npip: {json.dumps(pip)}\n")
-    assert json.loads(carried_by(lab.store, image).recipe.read_bytes()) == {
+    assert json.loads(embedded_files(lab.store, image).recipe.read_bytes()) == {
         "format": 1,
         "framework": "tensorflow==2.8.4",
         "python": "3.8",
@@ -113,7 +113,7 @@ def test_a_child_keeps_versions_and_layers_and_is_what_the_packages_give(
     clean = machine()
     wheels = laptop.folder / "paper.wheels"
     downloads = Downloads(clean.settings, mirror.mirrors, Reporter(), wheels_folder=wheels)
-    recipe = carried_by(laptop.store, child).recipe.read_text()
+    recipe = embedded_files(laptop.store, child).recipe.read_text()
     assert Assembler(clean.store, downloads, Reporter()).image(lock, recipe=recipe) == child
 
     assert clean.store.lock_of(clean.build("last", "extends: paper\n")).packages == lock.packages
@@ -130,7 +130,7 @@ def test_a_false_layer_reaches_only_recipes_that_name_its_image(lab, laptop, mir
 
     shutil.rmtree(lab.store.layer_records)
     downloads = Substituting(lab.settings, mirror.mirrors, Reporter())
-    recipe = carried_by(lab.store, true).recipe.read_text()
+    recipe = embedded_files(lab.store, true).recipe.read_text()
     false = Assembler(lab.store, downloads, Reporter()).image(lock, recipe=recipe)
     false_layer = next(layer for layer in false.layers if layer not in true.layers)
     laptop.receive(lab, "base")
@@ -193,7 +193,7 @@ def test_locking_reads_a_built_parent_and_decodes_no_package(lab, is_unpacked, m
     shutil.rmtree(lab.settings.cache / "conda-python", ignore_errors=True)
     shutil.rmtree(lab.store.unpacked, ignore_errors=True)
     if is_unpacked:
-        root_of(lab.store, lab.store.get("base").layers)
+        unpack_root(lab.store, lab.store.get("base").layers)
     monkeypatch.setattr(conda_python_module, "_metadata_files", lambda *_: pytest.fail("decoded"))
     (lab.folder / "more.yaml").write_text("extends: base\npip: [plots]\n")
     locked = json.loads(Path(lab("lock", "more.yaml")["path"]).read_text())

@@ -11,7 +11,7 @@ from stackbuild.recipe import catalogue
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.lock_status import is_locked
 from stackbuild.resolve.pypi import folders
-from stackbuild.store.carried import carried_by
+from stackbuild.store.embedded import embedded_files
 from support.machine import BASE
 from support.packages import wheel
 
@@ -61,7 +61,7 @@ def with_project(lab, package="mine"):
 
 
 def code_in(lab, image):
-    (built,) = carried_by(lab.store, image).wheels_folder.iterdir()
+    (built,) = embedded_files(lab.store, image).wheels_folder.iterdir()
     return zipfile.Path(built, "mine/__init__.py").read_text(encoding="utf-8")
 
 

@@ -105,7 +105,7 @@ def test_jupyter_starts_interrupts_and_restarts_the_kernel(editor, real_stack, t
         client.stop_channels()
         manager.shutdown_kernel()
 
-    kernels = real_stack.store.stack_folder(real_stack.image.name) / "kernels"
+    kernels = real_stack.store.stack_kernels(real_stack.image.name)
     added = {canonicalize_name(p.name.split("-")[0]) for p in kernels.rglob("*.dist-info")}
     assert "ipykernel" in added
     assert not added & {file.name for file in (*real_stack.lock.wheels, *real_stack.lock.conda)}

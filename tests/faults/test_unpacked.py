@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.rootfs.roots import held_root, root_of
+from stackbuild.rootfs.unpack import hold_root, unpack_root
 from support.running import derived_image, runtime_or_skip
 from support.tools import needs
 
@@ -43,7 +43,7 @@ def drop_inventories(home):
 
 
 def root_in(project):
-    return root_of(project.store, project.store.get("tiny").layers)
+    return unpack_root(project.store, project.store.get("tiny").layers)
 
 
 @pytest.mark.parametrize("is_old", [False, True])
@@ -62,12 +62,12 @@ def test_a_build_mends_the_unpacked_files(built, damage, is_old):
 @pytest.mark.parametrize("is_old", [False, True])
 def test_starting_a_stack_mends_it_and_keeps_it_held(built, is_old):
     layers = built.store.get("tiny").layers
-    root, _running = held_root(built.store, layers)
+    root, _running = hold_root(built.store, layers)
     whole = contents(root)
     if is_old:
         drop_inventories(built.home)
     emptied(root / max(whole, key=lambda name: len(whole[name])))  # Every sample has the biggest.
-    assert contents(held_root(built.store, layers)[0]) == whole
+    assert contents(hold_root(built.store, layers)[0]) == whole
     built.run("prune", "--json")
     assert contents(root) == whole
 
@@ -89,7 +89,7 @@ def test_a_blank_format_file_is_written_again(built):
 
 def test_a_side_folder_is_mended_and_keeps_what_was_added(built):
     def made():
-        return built.store.made_once(folder, lambda draft: (draft / "a.py").write_text("A = 1"))
+        return built.store.ensure_folder(folder, lambda draft: (draft / "a.py").write_text("A = 1"))
 
     folder = built.home / "jupyter/side"
     emptied(made() / "a.py")
@@ -102,7 +102,7 @@ def test_an_old_side_folder_still_serves_without_the_network(built):
         raise StackbuildError("network", "Cannot reach it.", "")
 
     (folder := built.home / "jupyter/side").mkdir(parents=True)
-    assert built.store.made_once(folder, fail) == folder
+    assert built.store.ensure_folder(folder, fail) == folder
 
 
 def test_prune_deletes_an_inventory_with_its_folder(built):

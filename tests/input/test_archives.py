@@ -15,7 +15,7 @@ import zstandard
 
 from stackbuild.archives import safety
 from stackbuild.archives.conda import conda_members
-from stackbuild.archives.malformed import MALFORMED, blaming
+from stackbuild.archives.malformed import ARCHIVE_ERRORS, translate_archive_errors
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import LayerWriter
@@ -28,8 +28,8 @@ from stackbuild.build.packages.debian import add_base
 from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.net.downloads import Downloads
 from stackbuild.resolve.pypi.wheel_files import repack
-from stackbuild.rootfs.entries import survey_image
-from stackbuild.rootfs.roots import extract, root_of
+from stackbuild.rootfs.scan import survey_image
+from stackbuild.rootfs.unpack import extract_layer, unpack_root
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.reader import import_image
 from stackbuild.targets.wsl.marker import marker_of_file
@@ -93,7 +93,7 @@ def store(tmp_path):
 
 def install(package, folder):
     writer, path = LayerWriter(io.BytesIO(), lambda count: None), package.write(folder)
-    with blaming(package.filename):
+    with translate_archive_errors(package.filename):
         if package.source == "debian":
             add_base(writer, [path])
         elif package.source == "conda":
@@ -161,7 +161,7 @@ def test_a_layer_is_refused_by_all_that_read_it(fault, store, tmp_path):
     image = store.save("other", {}, [layer])
     (tmp_path / "out").mkdir()
     for read in (
-        lambda: extract(store, layer, tmp_path / "out"),
+        lambda: extract_layer(store, layer, tmp_path / "out"),
         lambda: store.lock_of(image),
         lambda: survey_image(store, image, Reporter()),
         lambda: image_tree(store, image, Reporter()),
@@ -205,7 +205,7 @@ def test_a_wsl_file_that_opens_so_is_refused(fault, tmp_path):
     ids=["packed twice", "negative size", "no time", "nul", "chained headers"],
 )
 def test_a_header_that_would_mislead_tarfile_is_an_error(entries):
-    with pytest.raises(MALFORMED):
+    with pytest.raises(ARCHIVE_ERRORS):
         list(read_tar(io.BytesIO(entries + bytes(1024))))
 
 
@@ -253,5 +253,5 @@ def test_no_package_writes_through_the_link_of_another(is_one_layer, store, mirr
     writing = conda("b", files={"out/file": ""}) if is_one_layer else writing
     downloads = Downloads(Settings(store.home, tmp_path / "cache"), mirror.mirrors, Reporter())
     image = Assembler(store, downloads, Reporter()).image(lock_of(mirror, linking, writing))
-    assert (root_of(store, image.layers) / "opt/stack/out/file").exists()
+    assert (unpack_root(store, image.layers) / "opt/stack/out/file").exists()
     assert not list(outside.iterdir())

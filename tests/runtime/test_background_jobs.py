@@ -10,7 +10,6 @@ import pytest
 
 from stackbuild.base.holds import is_held
 from stackbuild.runtime.protocol import RunRequest
-from stackbuild.store.store import chain_id
 from support.running import TAKING_THE_TERMINAL, derived_image, only_sandbox, runtime_or_skip
 
 pytestmark = pytest.mark.real
@@ -109,7 +108,7 @@ def test_a_job_keeps_its_system_until_it_ends(runtime, own_stack, finish_job, tm
         derived = runtime_or_skip("sandbox", own_stack, image)
         assert derived.attach(RunRequest(("sh", "-c", script), tmp_path)) == 0
     del derived
-    root = store.roots / chain_id(image.layers)
+    root = store.root_path(image.layers)
     assert store.collect_garbage()
     assert finish_job() == "early\nlater\nstill here"
     wait_until(lambda: store.collect_garbage() and not root.exists())

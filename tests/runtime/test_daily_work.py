@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from stackbuild.runtime.protocol import RunRequest
-from stackbuild.store.store import chain_id
 from support.running import (
     TAKING_THE_TERMINAL,
     derived_image,
@@ -83,7 +82,7 @@ def test_a_running_stack_keeps_its_root_and_lets_the_rest_be_freed(own_stack):
     assert running.capture(RunRequest(("cat", "/etc/marker")), 60).stdout == "still here"
     del running
     assert store.collect_garbage()
-    assert not (store.roots / chain_id(image.layers)).exists()
+    assert not (store.root_path(image.layers)).exists()
 
 
 @only_docker

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from stackbuild.model import places
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.runtime.protocol import RunRequest
 from stackbuild.targets.docker.engine import session
 from support.packages import wheel
@@ -104,7 +104,7 @@ def test_pip_refuses_a_breaking_numpy_until_the_constraints_are_lifted(run, tmp_
 
 @only_sandbox
 def test_the_image_cannot_be_written_or_remounted(run, real_stack):
-    lock = root_of(real_stack.store, real_stack.image.layers) / places.LOCK[1:]
+    lock = unpack_root(real_stack.store, real_stack.image.layers) / places.LOCK[1:]
     before = lock.read_bytes()
     script = f"""import ctypes, errno
 libc, MS_REMOUNT, MS_BIND = ctypes.CDLL(None, use_errno=True), 32, 4096

@@ -16,7 +16,7 @@ from stackbuild.cli import main
 from stackbuild.editors.kernel import kernel_key
 from stackbuild.editors.lab import lab_key
 from stackbuild.net.downloads import Downloads
-from stackbuild.rootfs.roots import held_root, root_of
+from stackbuild.rootfs.unpack import hold_root, unpack_root
 from stackbuild.runtime.launch import plan_launch
 from stackbuild.runtime.protocol import RunRequest
 from stackbuild.store.store import Store
@@ -74,9 +74,9 @@ def test_the_figures_agree_with_du(store, build, ask):
     def in_use():
         return du(*(x for top in (store.blobs, store.unpacked, store.roots) for x in top.iterdir()))
 
-    root_of(store, build("one").layers)
+    unpack_root(store, build("one").layers)
     alone = in_use()
-    root_of(store, build("two").layers)
+    unpack_root(store, build("two").layers)
     both = in_use()
     one, two = ask("images")
     assert (one["disk"], two["frees"]) == (alone, both - alone)
@@ -139,8 +139,8 @@ def test_an_unfinished_pull_keeps_its_finished_layers(store, build, ask):
 
 @posix_only
 def test_what_runs_or_is_open_in_an_editor_stays_unpacked(store, build, ask):
-    running, _hold = held_root(store, build("running").layers)
-    edited, idle = (root_of(store, build(name).layers) for name in ("edited", "idle"))
+    running, _hold = hold_root(store, build("running").layers)
+    edited, idle = (unpack_root(store, build(name).layers) for name in ("edited", "idle"))
     (store.stack_folder("edited") / "editor").mkdir(parents=True)
     (store.stack_folder("edited") / "editor/lib").symlink_to(edited)
     ask("prune", "--all")

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from stackbuild.archives.bzip2 import open_bzip2
-from stackbuild.archives.malformed import blaming
+from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar import read_tar
 from stackbuild.base.settings import Settings
 from stackbuild.compat.drivers import read_driver
@@ -194,7 +194,7 @@ def bzip2(data, folder):
         expected = bz2.BZ2File(io.BytesIO(data)).read(1 << 20)
     except (OSError, EOFError):
         expected = None
-    with blaming("file"), open_bzip2(io.BytesIO(data)) as stream:
+    with translate_archive_errors("file"), open_bzip2(io.BytesIO(data)) as stream:
         found = stream.read(1 << 20)
     # The plain decoder passes over a damaged second stream in silence, and over a checksum never.
     assert expected is None or found.startswith(expected)
@@ -203,7 +203,7 @@ def bzip2(data, folder):
 
 @parser(tar({"a/b": "x", "c": Symlink("a"), "d" * 101: HardLink("a/b")}).rstrip(b"\0") + bytes(999))
 def tar_entries(data, folder):
-    with blaming("file"):
+    with translate_archive_errors("file"):
         return [(m.name, sum(map(len, content))) for m, content in read_tar(io.BytesIO(data))]
 
 

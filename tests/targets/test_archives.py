@@ -8,7 +8,7 @@ import pytest
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.settings import Settings
 from stackbuild.store.store import Store
-from stackbuild.targets.archive.docker_save import store_saved
+from stackbuild.targets.archive.docker_save import import_docker_save
 from stackbuild.targets.archive.writer import archive_chunks
 from support.tools import needs
 
@@ -54,7 +54,9 @@ def test_a_saved_layout_of_compressed_blobs_is_stored_in_little_memory(
     image = tiny_image("tiny", "x" * (64 << 20), "two")
     tracemalloc.start()
     try:
-        stored = store_saved(other_store, "tiny", archive_chunks(store, image, "tiny:latest"))
+        stored = import_docker_save(
+            other_store, "tiny", archive_chunks(store, image, "tiny:latest")
+        )
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -67,12 +69,12 @@ def test_the_engines_own_save_is_stored_with_repeated_layers(
 ):
     image = tiny_image(name, "one", "two", "one")
     client.images.load(archive_chunks(store, image, f"{name}:latest"))
-    assert store_saved(other_store, name, client.api.get_image(name)).config == image.config
+    assert import_docker_save(other_store, name, client.api.get_image(name)).config == image.config
 
 
 @pytest.mark.parametrize("lost", [1500, 3000, 100_000])
 def test_a_save_that_breaks_off_names_no_image(store, other_store, tiny_image, lost):
     whole = b"".join(archive_chunks(store, tiny_image("tiny", "one", "two"), "tiny:latest"))
     with pytest.raises(StackbuildError, match="incomplete or damaged"):
-        store_saved(other_store, "tiny", [whole[:-lost]])
+        import_docker_save(other_store, "tiny", [whole[:-lost]])
     assert other_store.find("tiny") is None

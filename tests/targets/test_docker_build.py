@@ -15,7 +15,7 @@ from dataclasses import replace
 import pytest
 from docker.errors import APIError
 
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.streams import chunks_of
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import sha256_of
 from stackbuild.base.progress import Reporter
@@ -26,7 +26,7 @@ from stackbuild.build.stack_files import stack_files, stack_links
 from stackbuild.model import places
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors, load_mirrors
-from stackbuild.store.carried import carried_by
+from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
 from stackbuild.targets.docker import engine
 from stackbuild.targets.docker.build import build_with_docker
@@ -159,7 +159,7 @@ def test_its_links_settings_and_variables_are_the_assemblers(company, image, ins
 
 def test_it_has_the_labels_and_carries_the_recipe_and_local_wheels(company, image):
     assert image.config["config"]["Labels"] == standard_labels(company.lock) | {"note": AWKWARD}
-    carried = carried_by(company.store, image)
+    carried = embedded_files(company.store, image)
     assert carried.recipe.read_text() == "{}"
     assert [sha256_of(x) for x in carried.wheels_folder.iterdir()] == [
         company.lock.wheels[-1].sha256

@@ -13,7 +13,7 @@ from stackbuild.build.assemble import Assembler
 from stackbuild.cli import main
 from stackbuild.model import places
 from stackbuild.net.downloads import Downloads
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.targets.sbom.cyclonedx import cyclonedx, licence_entries
 from stackbuild.targets.sbom.metadata import read_metadata
 from support.locks import lock_of
@@ -155,7 +155,7 @@ def test_syft_reads_it(sbom, tmp_path, monkeypatch):
 
 @pytest.mark.real
 def test_a_real_stack_keeps_the_licence_texts_of_every_source(real_stack):
-    root, lock = root_of(real_stack.store, real_stack.image.layers), real_stack.lock
+    root, lock = unpack_root(real_stack.store, real_stack.image.layers), real_stack.lock
 
     def texts(folder, pattern):
         found = (root / folder[1:]).glob(pattern)

@@ -17,7 +17,7 @@ from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.model.check import Check
 from stackbuild.net.downloads import Downloads
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.store import Store
 from stackbuild.verify.audit import summary
 from stackbuild.verify.audit.report import audit_image, audit_path
@@ -82,7 +82,7 @@ def audited_image(store):
 
     def audit(image):
         found = audit_image(store, image, Reporter())
-        root_of(store, image.layers)
+        unpack_root(store, image.layers)
         assert audit_image(store, image, Reporter()) == found
         return found
 

@@ -8,7 +8,7 @@ from junitparser import JUnitXml
 
 from stackbuild.cli import main
 from stackbuild.model import places
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from support.binaries import fatbin, library
 from support.driver import CARDS, stand_in_driver
 from support.probes import FRAMEWORK, cuda_libraries, replace_probe
@@ -55,7 +55,7 @@ def site(tmp_path):
 
 @pytest.fixture
 def stack_prefix(real_stack):
-    return root_of(real_stack.store, real_stack.image.layers) / places.PREFIX[1:]
+    return unpack_root(real_stack.store, real_stack.image.layers) / places.PREFIX[1:]
 
 
 @pytest.fixture

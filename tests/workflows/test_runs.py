@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stackbuild import __version__
 from stackbuild.base.settings import Settings
-from stackbuild.store.carried import carried_by
+from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
 from support.builder import ON_HOST
 from support.packages import deb, sdist, wheel
@@ -97,7 +97,7 @@ def test_an_edit_to_local_code_alone_is_published(tiny, cli):
     second = tiny.run("stack.yml", inputs=MINE)
     assert second.results["publish"] == "success", second.log
     store, image = pulled(tiny, cli)
-    [built] = carried_by(store, image).wheels_folder.iterdir()
+    [built] = embedded_files(store, image).wheels_folder.iterdir()
     assert zipfile.Path(built, "local.py").read_bytes() == b"VALUE = 2\n"
 
 

@@ -15,9 +15,9 @@ from stackbuild.model.check import Check
 from stackbuild.model.image import Image
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.rootfs.roots import mend_root
+from stackbuild.rootfs.unpack import repair_root
 from stackbuild.store import naming
-from stackbuild.store.home_packages import settle_home
+from stackbuild.store.home_packages import reconcile_home
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def build(workspace: Workspace, stack: str, options: BuildOptions) -> BuildResul
         _check_runtime(workspace, locked, downloads)
 
     if locked.recipe:
-        name = naming.claim(locked.recipe, store, reporter)
+        name = naming.reserve_name(locked.recipe, store, reporter)
     else:
         name = locked.image.name if locked.image else locked.lock.name
     has_downloads = all(map(downloads.has, locked.lock.packages))
@@ -66,8 +66,8 @@ def build(workspace: Workspace, stack: str, options: BuildOptions) -> BuildResul
         )
     if locked.recipe and image is not locked.image:
         naming.mark_built(name, store)
-    settle_home(store, image, reporter)
-    mend_root(store, image, reporter)
+    reconcile_home(store, image, reporter)
+    repair_root(store, image, reporter)
 
     if not options.test:
         return BuildResult(image)

@@ -10,15 +10,13 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.editors.kernel import kernel_key
 from stackbuild.editors.lab import lab_key
 from stackbuild.store.layout import DamagedStoreError
-from stackbuild.store.naming import release
+from stackbuild.store.naming import release_name
 from stackbuild.store.owners import owner_of
-from stackbuild.store.prune import Amount, Pruned, amounts, prune
-from stackbuild.store.reclaimable import spare_in
-from stackbuild.store.sizes import Sizes
-from stackbuild.store.usage import Usage, usage_of
+from stackbuild.store.prune import Amount, Pruned, amounts, find_reclaimable, prune
+from stackbuild.store.usage import Sizes, Usage, usage_of
 from stackbuild.targets.wsl.records import installed
 
-_reclaimable = partial(spare_in, kernel_key=kernel_key, lab_key=lab_key)
+_reclaimable = partial(find_reclaimable, kernel_key=kernel_key, lab_key=lab_key)
 
 
 def list_images(workspace: Workspace, sizes: Sizes) -> tuple[list[tuple[Usage, str | None]], int]:
@@ -35,7 +33,7 @@ def list_images(workspace: Workspace, sizes: Sizes) -> tuple[list[tuple[Usage, s
 def reclaimable_space(workspace: Workspace, sizes: Sizes) -> tuple[list[Amount], list[Amount]]:
     """Returns what `prune` would free, and what `prune --all` would free besides."""
     found = _reclaimable(workspace.store)
-    cheap, expensive = ([x for x in found if x.is_dear == wanted] for wanted in (False, True))
+    cheap, expensive = ([x for x in found if x.is_expensive == wanted] for wanted in (False, True))
     return amounts(cheap, sizes), amounts(expensive, sizes)
 
 
@@ -55,7 +53,7 @@ def remove_images(workspace: Workspace, stacks: Sequence[str]) -> list[str]:
         in_distros = {distro.stack for distro in installed(workspace.settings)}
     for name in names:
         store.remove(name)
-        release(name, store, has_distro=name in in_distros)
+        release_name(name, store, has_distro=name in in_distros)
         if (kept := store.stack_folder(name)).exists():
             reporter.note(f"Your files for {name} stay in {kept}")
     try:

@@ -18,8 +18,8 @@ from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.carried import read_carried, recipe_to_json
 from stackbuild.recipe.catalogue import locate
 from stackbuild.resolve.lock_status import current_lock, with_writable_lock
-from stackbuild.store.carried import carried_by
-from stackbuild.store.naming import follow, mark_relocked
+from stackbuild.store.embedded import embedded_files
+from stackbuild.store.naming import mark_relocked, track_project
 from stackbuild.store.store import Store
 
 
@@ -66,7 +66,9 @@ def lock_stack(
     """Locks the stack's recipe again, and returns the lock and the path that it was written to."""
     store = workspace.store
     project = load_recipe(recipe_behind(stack, store), store)
-    follow(project, store)  # First, while the earlier lock still shows which image is its own.
+    track_project(
+        project, store
+    )  # First, while the earlier lock still shows which image is its own.
     recipe = with_writable_lock(project, workspace.settings, anew=True)
     locked = _resolve(workspace, recipe, security=security, upgrade=upgrade, refresh=True)
     mark_relocked(project, locked, store)
@@ -80,7 +82,7 @@ def locked_stack(workspace: Workspace, stack: str) -> LockedStack:
     if not locate(stack, Path()):
         return _from_image(built_image(stack, store), store)
     project = load_recipe(stack, store)
-    follow(project, store)
+    track_project(project, store)
     recipe = with_writable_lock(project, workspace.settings)
     parents = _parent_images(recipe, store)
     lock = current_lock(recipe, workspace.settings, workspace.reporter) or _resolve(
@@ -123,7 +125,7 @@ def _parent_images(recipe: Recipe, store: Store) -> tuple[Image, ...]:
 
 def _from_image(image: Image, store: Store) -> LockedStack:
     """Returns the lock and the recipe that a pulled or imported image contains."""
-    carried = carried_by(store, image)
+    carried = embedded_files(store, image)
     lock, index, recipe_json = carried.lock, None, None
     if carried.recipe.exists():
         index = read_carried(carried.recipe, lock, image.name).index

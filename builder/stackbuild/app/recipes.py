@@ -9,7 +9,7 @@ from stackbuild.model.image import Image
 from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.carried import read_carried
 from stackbuild.recipe.read import find_recipe
-from stackbuild.store.carried import carried_by
+from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
 
 
@@ -29,7 +29,7 @@ def intact_image(store: Store, name: str) -> Image | None:
 def _parent_from_store(store: Store, name: str, catalogued: Recipe | None) -> Recipe | None:
     if not (image := intact_image(store, name)):
         return None
-    carried = carried_by(store, image)
+    carried = embedded_files(store, image)
     if catalogued:
         # The catalogue gives the meaning, so that a fingerprint does not depend on the store.
         is_same = catalogued.fingerprint() == carried.lock.recipe_fingerprint

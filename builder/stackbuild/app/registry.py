@@ -6,8 +6,8 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.units import in_bytes
 from stackbuild.doctor.readiness import docker_readiness, sandbox_readiness
 from stackbuild.model.image import Image
-from stackbuild.store.home_packages import settle_home
-from stackbuild.store.naming import checked_name, receive
+from stackbuild.store.home_packages import reconcile_home
+from stackbuild.store.naming import name_incoming_image, validate_name
 from stackbuild.targets.registry.arrival import arrival_of
 from stackbuild.targets.registry.connection import Connection
 from stackbuild.targets.registry.pull import Puller
@@ -39,17 +39,17 @@ def pull_stack(
 ) -> tuple[Image, int]:
     """Gets an image into the store, and returns it with the number of bytes downloaded."""
     store, reporter = workspace.store, workspace.reporter
-    reference, chosen = parse_reference(ref), name and checked_name(name)
+    reference, chosen = parse_reference(ref), name and validate_name(name)
     connection = Connection(reference.host, workspace.settings, reporter, plain_http)
     puller = Puller(store, Repository(connection, reference.repository), reference, reporter)
     offer = puller.offer()
-    name = receive(arrival_of(offer, reference, store), chosen, store, reporter)
+    name = name_incoming_image(arrival_of(offer, reference, store), chosen, store, reporter)
     if lacking := puller.lacking(offer):
         reporter.note(f"Downloading {in_bytes(lacking)} of {in_bytes(offer.image.size)}")
         _warn_if_no_runtime(workspace)
     earlier = next((image for image in store.images() if image.name == name), None)
     image = puller.complete(offer, name)
-    settle_home(store, image, reporter)
+    reconcile_home(store, image, reporter)
     if earlier and earlier.digest != image.digest:
         reporter.note(
             f"This replaced another image named {name} ({earlier.digest[:19]}). "

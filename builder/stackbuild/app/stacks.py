@@ -155,6 +155,6 @@ def _load_recipe(stack: str, store: Store) -> Recipe:
 
 
 def _image_name_of(recipe: Recipe, store: Store) -> str:
-    from stackbuild.store.naming import follow
+    from stackbuild.store.naming import track_project
 
-    return follow(recipe, store)
+    return track_project(recipe, store)

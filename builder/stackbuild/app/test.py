@@ -12,7 +12,7 @@ from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.check import Check, GpuWishes
 from stackbuild.model.image import Image
-from stackbuild.rootfs.roots import mend_root
+from stackbuild.rootfs.unpack import repair_root
 from stackbuild.verify.audit.report import audit_image, unread
 from stackbuild.verify.audit.summary import audit_check, warn_of_own_gpu
 from stackbuild.verify.junit import junit_report
@@ -31,7 +31,7 @@ def test_stack(
     with reporter.stage("runtime"):
         opened = open_stack(workspace, stack, runtime)
     image, lock = opened.image, opened.lock()
-    mend_root(store, image, reporter)
+    repair_root(store, image, reporter)
     # A distro whose image the store lacks has no layers to audit.
     audit = partial(audit_image, store, image, reporter) if image.layers else partial(unread, lock)
     return image.name, smoke_test(opened, lock, gpu, audit, reporter)

@@ -15,7 +15,7 @@ from stackbuild.base.files import is_file
 from stackbuild.model.check import Check
 from stackbuild.model.image import Image
 from stackbuild.recipe.catalogue import catalogue, locate, unknown_stack
-from stackbuild.store.naming import follow
+from stackbuild.store.naming import track_project
 from stackbuild.targets.registry.reference import looks_like_reference, parse_reference
 from stackbuild.targets.wsl.discovery import survey
 from stackbuild.targets.wsl.in_distro import compile_sources, smoke_test
@@ -118,7 +118,7 @@ def _image_source(workspace: Workspace, text: str, *, plain_http: bool) -> Image
         return ImageSource(image.name, lambda: store.lock_of(image), lambda: image)
     if not (recipe := locate(text, Path())):
         raise unknown_stack(text, store.names())
-    name = follow(load_recipe(str(recipe), store), store)
+    name = track_project(load_recipe(str(recipe), store), store)
     lock = cache(lambda: locked_stack(workspace, str(recipe)).lock)
 
     def current_image() -> Image:

@@ -10,8 +10,7 @@ from contextlib import closing, contextmanager
 from functools import cache
 from typing import IO, cast
 
-from stackbuild.archives.forward import Forward
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.streams import Forward, chunks_of
 from stackbuild.base.workers import in_order
 
 _HEADER = b"BZh9"

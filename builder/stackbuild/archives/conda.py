@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from stackbuild.archives.bzip2 import open_bzip2
-from stackbuild.archives.safety import bounded, whole
-from stackbuild.archives.tar import Member, decompressed, read_tar
+from stackbuild.archives.safety import limit_expansion, read_limited
+from stackbuild.archives.streams import decompress
+from stackbuild.archives.tar import Member, read_tar
 from stackbuild.archives.zip import open_zip
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ def conda_info(members: Iterable[Member]) -> CondaInfo:
     found: dict[str, Any] = {}
     for member, content in members:
         if (name := member.name.removeprefix("./")) in _DOCUMENTS:
-            found[Path(name).stem] = _of(dict, json.loads(whole(content)))
+            found[Path(name).stem] = _of(dict, json.loads(read_limited(content)))
             needs_link = found.get("index", {}).get("noarch") == "python"
             if found.keys() >= {"index", "paths"} and ("link" in found or not needs_link):
                 break
@@ -61,9 +62,9 @@ def conda_members(path: Path, filename: str) -> Iterator[Member]:
             raise ValueError("it has more parts than info and pkg")
         for name in parts:
             with archive.open(name) as part:
-                yield from read_tar(decompressed(part, name, archive.getinfo(name).compress_size))
+                yield from read_tar(decompress(part, name, archive.getinfo(name).compress_size))
 
 
 def bzip2_members(file: IO[bytes], size: int) -> Iterator[Member]:
     with open_bzip2(file) as stream:
-        yield from read_tar(bounded(stream, size))
+        yield from read_tar(limit_expansion(stream, size))

@@ -14,7 +14,7 @@ from installer.exceptions import InstallerError
 
 from stackbuild.base.errors import StackbuildError
 
-MALFORMED = (
+ARCHIVE_ERRORS = (
     *(ValueError, KeyError, EOFError, AssertionError, InstallerError, ArError),
     *(gzip.BadGzipFile, NotImplementedError, RecursionError),
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
@@ -22,10 +22,10 @@ MALFORMED = (
 
 
 @contextmanager
-def blaming(culprit: str) -> Iterator[None]:
+def translate_archive_errors(culprit: str) -> Iterator[None]:
     try:
         yield
-    except MALFORMED as error:
+    except ARCHIVE_ERRORS as error:
         raise StackbuildError(
             "bad-archive",
             f"{culprit} cannot be installed: {error}.",

@@ -18,7 +18,7 @@ class UnsafeArchiveError(ValueError):
     """Unpacking would write outside the folder that it is meant for, or without end."""
 
 
-def inside(root: str, name: str) -> str:
+def safe_join(root: str, name: str) -> str:
     """Where an archive's entry `name` lands below `root`."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
@@ -40,7 +40,7 @@ def check_count(entries: int) -> None:
         raise UnsafeArchiveError(f"it has more than {MOST_ENTRIES:,} entries")
 
 
-def whole(chunks: Iterable[bytes]) -> bytes:
+def read_limited(chunks: Iterable[bytes]) -> bytes:
     """An entry that has to be held in memory."""
     content = bytearray()
     for chunk in chunks:
@@ -50,7 +50,7 @@ def whole(chunks: Iterable[bytes]) -> bytes:
     return bytes(content)
 
 
-def bounded(stream: IO[bytes], packed: int) -> IO[bytes]:
+def limit_expansion(stream: IO[bytes], packed: int) -> IO[bytes]:
     """A decompressor's output, which ends in an error once it outgrows its `packed` bytes."""
     return cast(IO[bytes], _Bounded(stream, packed))
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from stackbuild.archives.tar import decompressed, read_tar
+from stackbuild.archives.streams import decompress
+from stackbuild.archives.tar import read_tar
 from stackbuild.archives.zip import open_zip
 
 
@@ -11,5 +12,5 @@ def check_sdist(path: Path) -> None:
         with open_zip(path):
             return
     with path.open("rb") as file:
-        for _ in read_tar(decompressed(file, path.name, path.stat().st_size)):
+        for _ in read_tar(decompress(file, path.name, path.stat().st_size)):
             pass

@@ -1,31 +1,18 @@
 """Read a tar in one forward pass, and keep its names and links inside their root."""
 
-import bz2
-import gzip
-import lzma
 import posixpath
 import tarfile
-from collections.abc import Callable, Iterator
-from typing import IO, Any, cast
+from collections.abc import Iterator
+from typing import IO, cast
 
-import zstandard
-
-from stackbuild.archives.forward import Forward
-from stackbuild.archives.safety import UnsafeArchiveError, bounded, check_count, check_size, inside
-from stackbuild.base.files import CHUNK
+from stackbuild.archives.safety import UnsafeArchiveError, check_count, check_size, safe_join
+from stackbuild.archives.streams import Forward, chunks_of
 
 Member = tuple[tarfile.TarInfo, Iterator[bytes]]
 """A header and its content, which is gone once the next member is asked for."""
 
 _LARGEST_HEADER = 1 << 20
 _LATEST = 1 << 40
-_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    "gz": gzip.open,
-    "tgz": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    "zst": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
-}
 
 
 def read_tar(stream: IO[bytes]) -> Iterator[Member]:
@@ -47,16 +34,6 @@ def _content(member: tarfile.TarInfo, source: Forward) -> Iterator[bytes]:
         raise tarfile.ReadError("unexpected end of data")
 
 
-def decompressed(file: IO[bytes], name: str, size: int) -> IO[bytes]:
-    """The ending of `name` tells the method."""
-    decompress = _DECOMPRESSORS.get(name.lower().rpartition(".")[2])
-    return bounded(decompress(file), size) if decompress else file
-
-
-def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: stream.read(CHUNK), b"")
-
-
 def checked(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     """Its members. An absolute link is let be, as it means a path in the image, never the host."""
     files: set[str] = set()
@@ -64,7 +41,7 @@ def checked(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     sparse_size = 0
     for count, member in enumerate(archive, start=1):
         check_count(count)
-        path = inside("", member.name)
+        path = safe_join("", member.name)
         if member.issparse():  # Its holes are in no stream, so nothing else counts them.
             check_size(sparse_size := sparse_size + member.size, 0)
         if link := _link_above(path, links):
@@ -75,7 +52,7 @@ def checked(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
                 raise UnsafeArchiveError(f"its link {path!r:.200} points outside the archive")
             links.add(path)
         elif member.islnk():
-            if (original := inside("", member.linkname)) not in files:
+            if (original := safe_join("", member.linkname)) not in files:
                 raise UnsafeArchiveError(f"its hard link {path!r:.200} is to no file in it")
             if original in links:
                 links.add(path)

@@ -21,7 +21,7 @@ class Sink(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     """Who put a file or link in a layer, and enough to tell whether another's is the same."""
 
     owner: str
@@ -44,8 +44,8 @@ class LayerWriter:
         self.owner = ""
         self.links_to_follow: dict[str, str] = {}
         """Links and their absolute targets. Entries below a link are written below its target."""
-        self.listing: dict[str, Listed] = {}
-        self.left_out: list[tuple[str, Listed]] = []
+        self.listing: dict[str, ListedFile] = {}
+        self.left_out: list[tuple[str, ListedFile]] = []
         self._sink = sink
         self._advance = advance
         self._omit = omit
@@ -54,7 +54,7 @@ class LayerWriter:
 
     def folder(self, path: str, mode: int = 0o755, ids: tuple[int, int] = (0, 0)) -> None:
         if path in self.listing:
-            raise not_a_folder(path)
+            raise not_a_folder_error(path)
         if path not in self.folders:
             self._header(path, tarfile.DIRTYPE, mode, ids)
             self.folders.add(path)
@@ -70,7 +70,7 @@ class LayerWriter:
                 self._unpacker.symlink(path[1:], target)
         checksum = isal_zlib.crc32(target.encode(errors="surrogateescape"))
         absolute = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
-        self._record(path, Listed(self.owner, checksum, absolute), keep)
+        self._record(path, ListedFile(self.owner, checksum, absolute), keep)
 
     def file(
         self,
@@ -97,7 +97,7 @@ class LayerWriter:
             raise EOFError(f"{path} holds {written} bytes where {size} were announced")
         if keep:
             self._sink.write(bytes(-size % tarfile.BLOCKSIZE))
-        self._record(path, Listed(self.owner, checksum), keep)
+        self._record(path, ListedFile(self.owner, checksum), keep)
 
     def small_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
         self.file(path, len(content), [content], mode)
@@ -115,7 +115,7 @@ class LayerWriter:
         if not self.links_to_follow:
             return path
         folder, name = posixpath.split(path)
-        return posixpath.join(followed(folder, self.links_to_follow), name)
+        return posixpath.join(follow_links(folder, self.links_to_follow), name)
 
     def close(self) -> None:
         self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
@@ -129,7 +129,7 @@ class LayerWriter:
         above = (self.listing[x] for x in with_parents(path) if x in self.listing)
         return all(listed.owner == self.owner for listed in above)
 
-    def _record(self, path: str, listed: Listed, kept: bool) -> None:
+    def _record(self, path: str, listed: ListedFile, kept: bool) -> None:
         if kept:
             self.listing[path] = listed
         else:
@@ -158,7 +158,7 @@ def with_parents(path: str) -> list[str]:
     return ["/".join(parts[:end]) for end in range(2, len(parts) + 1)]
 
 
-def followed(path: str, links: Mapping[str, str]) -> str:
+def follow_links(path: str, links: Mapping[str, str]) -> str:
     """Returns `path` with each of `links` in it replaced by its target."""
     for _ in range(_MOST_LINKS):
         if not (link := next((x for x in with_parents(path) if x in links), None)):
@@ -167,5 +167,5 @@ def followed(path: str, links: Mapping[str, str]) -> str:
     raise UnsafeArchiveError(f"it uses {link} as a folder, which is a link in a loop")
 
 
-def not_a_folder(path: str) -> UnsafeArchiveError:
+def not_a_folder_error(path: str) -> UnsafeArchiveError:
     return UnsafeArchiveError(f"it uses {path} as a folder, which is a link or a file")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stackbuild.archives.safety import UnsafeArchiveError, check_count, check_size, inside
+from stackbuild.archives.safety import UnsafeArchiveError, check_count, check_size, safe_join
 
 # zipfile decodes the other methods with no regard for memory, and indexes take none of them.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -22,7 +22,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
         if sum(entry.compress_size for entry in entries) > size:
             raise UnsafeArchiveError("its entries overlap, or run past its end")
         for entry in entries:
-            name = inside("", entry.filename.replace("\\", "/"))
+            name = safe_join("", entry.filename.replace("\\", "/"))
             if entry.compress_type not in _METHODS or entry.flag_bits & _ENCRYPTED:
                 raise UnsafeArchiveError(f"its entry {name!r:.200} is not stored or deflated")
         yield archive

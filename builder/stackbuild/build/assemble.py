@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar_writer import MTIME, LayerWriter
 from stackbuild.base.errors import InputError
 from stackbuild.base.progress import Reporter

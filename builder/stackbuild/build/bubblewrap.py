@@ -8,7 +8,7 @@ from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
-from stackbuild.rootfs.roots import extract
+from stackbuild.rootfs.unpack import extract_layer
 from stackbuild.runtime.bubblewrap import working_command, working_or_system_command
 from stackbuild.store.store import Store
 
@@ -43,6 +43,6 @@ def sandbox_folder(store: Store, lock: Lock, reporter: Reporter) -> Path:
         from stackbuild.net.mirrors import load_mirrors
 
         assembler = Assembler(store, Downloads(store.settings, load_mirrors(), reporter), reporter)
-        extract(store, assembler.sandbox_layer(lock), folder)
+        extract_layer(store, assembler.sandbox_layer(lock), folder)
 
-    return store.made_once(store.sandbox_path(lock), install) / places.PREFIX[1:]
+    return store.ensure_folder(store.sandbox_path(lock), install) / places.PREFIX[1:]

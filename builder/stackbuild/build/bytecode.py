@@ -21,7 +21,7 @@ from stackbuild.build.layer_cache import layer_key, recall, remember, write_laye
 from stackbuild.build.packages.plan import BuiltLayer, LayerPlan
 from stackbuild.model import places
 from stackbuild.model.image import Layer
-from stackbuild.rootfs.roots import unpacked
+from stackbuild.rootfs.unpack import unpack_layer
 from stackbuild.store.store import Store
 
 _LOADER = f"{places.SYSTEM_LIBRARIES}/ld-linux-x86-64.so.2"
@@ -75,7 +75,7 @@ class Compiler:
         if key not in self._made and (sources := _sources(built.listing, self._python)):
             if not (compiled := recall(self._store, key)):
                 with self._reporter.task(f"compiling {plan.label}", None) as advance:
-                    at = partial(unpacked, self._store)
+                    at = partial(unpack_layer, self._store)
                     folders = at(built.layer), at(base), at(prefix)
                     fill = partial(_fill, sources, self._python, *folders)
                     compiled = write_layer(self._store, fill, advance, unpack=True)

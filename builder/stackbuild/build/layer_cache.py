@@ -9,13 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from stackbuild.archives.tar_writer import LayerWriter, Listed, Sink
+from stackbuild.archives.tar_writer import LayerWriter, ListedFile, Sink
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.base.files import scratch, sha256_of, write_atomically
 from stackbuild.base.progress import Advance
 from stackbuild.build.packages.plan import BuiltLayer
 from stackbuild.model.image import Layer
-from stackbuild.store.inventory import install
+from stackbuild.store.inventory import install_folder
 from stackbuild.store.store import Store
 
 ASSEMBLER_VERSION = 7
@@ -34,8 +34,10 @@ def recall(store: Store, key: str) -> BuiltLayer | None:
         layer = Layer(**record["layer"])
         if not _is_intact(store.blob_path(layer.digest), layer, file):
             return None
-        listing = {path: Listed(*listed) for path, listed in record["listing"].items()}
-        return BuiltLayer(layer, listing, [(path, Listed(*by)) for path, by in record["left_out"]])
+        listing = {path: ListedFile(*listed) for path, listed in record["listing"].items()}
+        return BuiltLayer(
+            layer, listing, [(path, ListedFile(*by)) for path, by in record["left_out"]]
+        )
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
@@ -83,7 +85,7 @@ def write_layer(
     with scratch(store.unpacked) as draft:
         draft.mkdir()
         built = _write(store, fill, advance, omit, Unpacker(draft))
-        install(store.home, draft, store.unpacked_path(built.layer))
+        install_folder(store.home, draft, store.unpacked_path(built.layer))
     return built
 
 
@@ -94,8 +96,8 @@ def _write(
     omit: Collection[str],
     unpacker: Unpacker | None,
 ) -> BuiltLayer:
-    listing: dict[str, Listed] = {}
-    left_out: list[tuple[str, Listed]] = []
+    listing: dict[str, ListedFile] = {}
+    left_out: list[tuple[str, ListedFile]] = []
 
     def write(sink: Sink) -> None:
         writer = LayerWriter(sink, advance, omit, unpacker)

@@ -11,16 +11,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from stackbuild.archives.safety import whole
+from stackbuild.archives.safety import read_limited
 from stackbuild.archives.tar import read_tar
-from stackbuild.archives.tar_writer import Listed
+from stackbuild.archives.tar_writer import ListedFile
 from stackbuild.base.files import read_text
 from stackbuild.base.progress import Reporter
 from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import LockedFile
-from stackbuild.store.carried import carried_by
+from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
 
 FORMAT = 1
@@ -57,7 +57,7 @@ def layer_list(
     return json.dumps({"format": FORMAT, "layers": entries}, separators=(",", ":")).encode()
 
 
-def _without_target(entry: tuple[str, Listed]) -> tuple[str, tuple[str, int]]:
+def _without_target(entry: tuple[str, ListedFile]) -> tuple[str, tuple[str, int]]:
     path, listed = entry
     return path, (listed.owner, listed.checksum)
 
@@ -90,7 +90,7 @@ def read_files(
     with store.open_layer(built.layer) as stream:
         for member, content in read_tar(stream):
             if member.name in wanted:
-                found[wanted[member.name]] = whole(content)
+                found[wanted[member.name]] = read_limited(content)
             if len(found) == len(wanted):
                 break
     return found
@@ -127,7 +127,7 @@ class LayerSources:
         return loans
 
     def _offered_by(self, image: Image) -> Iterator[ReusedLayer]:
-        path = carried_by(self._store, image).layer_list
+        path = embedded_files(self._store, image).layer_list
         document = json.loads(read_text(path, limit=_SIZE_LIMIT)) if path.exists() else {}
         if document.get("format") != FORMAT:
             raise ValueError("it has no list of layers in this format")
@@ -142,6 +142,6 @@ class LayerSources:
                 )
 
 
-def _listed(entry: tuple[str, tuple[str, int]]) -> tuple[str, Listed]:
+def _listed(entry: tuple[str, tuple[str, int]]) -> tuple[str, ListedFile]:
     path, (owner, checksum) = entry
-    return str(path), Listed(str(owner), int(checksum))
+    return str(path), ListedFile(str(owner), int(checksum))

@@ -10,8 +10,7 @@ from stackbuild.cli.options import json_option
 from stackbuild.cli.output import print_json, print_result, print_table
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.store.prune import Amount
-from stackbuild.store.sizes import Sizes
-from stackbuild.store.usage import Usage
+from stackbuild.store.usage import Sizes, Usage
 
 _KEPT = "`stackbuild prune --all` also frees {}, which is slow to get back:"
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
+from stackbuild.base.folders import StoreFolders
 from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.settings import Settings
 
@@ -50,7 +51,7 @@ def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
         return None
     from stackbuild.runtime.bubblewrap import working_command, working_or_system_command
 
-    own = next(settings.home.glob("sandboxes/[!.]*/*/*/bin/bwrap"), None)
+    own = next(StoreFolders(settings.home).sandboxes.glob("[!.]*/*/*/bin/bwrap"), None)
     unshare = shutil.which("unshare")
     try:
         if own:

@@ -18,7 +18,7 @@ from stackbuild.base.files import made_once, scratch
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.image import Image
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.runtime.protocol import Mount, RunRequest
 from stackbuild.runtime.sharing import read_volumes, same_path_inside
 from stackbuild.store.store import Store
@@ -35,14 +35,14 @@ _EDITORS_VARIABLES = (
 
 
 def prefix_of(store: Store, name: str) -> Path:
-    return store.stack_folder(name) / "editor"
+    return store.stack_editor(name)
 
 
 def link_library(store: Store, image: Image) -> None:
     """Points the prefix's `lib` at the image, which is another after each rebuild."""
     link = prefix_of(store, image.name) / "lib"
     with store.in_use():
-        library = root_of(store, image.layers) / places.PREFIX[1:] / "lib"
+        library = unpack_root(store, image.layers) / places.PREFIX[1:] / "lib"
     if link.resolve() != library.resolve():
         with scratch(link.parent) as draft:
             draft.symlink_to(library)
@@ -55,7 +55,7 @@ def with_python(
     if _runs_pip(arguments):
         # pip writes sys.executable into scripts, which must work under `stackbuild run` too.
         return replace(request, command=(f"{places.PREFIX}/bin/python", *arguments))
-    prefix, home = prefix_of(store, name), store.stack_folder(name) / "home"
+    prefix, home = prefix_of(store, name), store.stack_home(name)
     links = made_once(prefix / "inside", _link_prefix)
     both_sides = (Mount(links, str(prefix)), Mount(home, str(home), writable=True))
     return replace(

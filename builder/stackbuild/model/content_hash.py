@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stackbuild.base.files import sha256_of, write_atomically
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.settings import load_settings
 
 _LARGE = 8 << 20
@@ -20,7 +21,10 @@ def content_hash(path: Path, *, text: bool = False) -> str:
     if status.st_size <= _LARGE:
         content = path.read_bytes()
         return hashlib.sha256(content.replace(b"\r\n", b"\n") if text else content).hexdigest()
-    note = load_settings().cache / "file-hashes" / hashlib.sha256(os.fsencode(path)).hexdigest()
+    note = (
+        CacheFolders(load_settings().cache).file_hashes
+        / hashlib.sha256(os.fsencode(path)).hexdigest()
+    )
     version = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
     with suppress(OSError, ValueError):
         noted_version, digest = note.read_text(encoding="ascii").splitlines()

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Source = Literal["debian", "debian-security", "conda", "pypi", "index", "local"]
+FileSource = Literal["debian", "debian-security", "conda", "pypi", "index", "local"]
 
 
 @dataclass(frozen=True)
 class LockedFile:
-    source: Source
+    source: FileSource
     """`index` is the stack's extra wheel index, and `local` is `NAME.wheels/` beside the lock."""
     name: str
     version: str

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text, write_atomically
-from stackbuild.model.lock import Lock, LockedFile, Source
+from stackbuild.model.lock import FileSource, Lock, LockedFile
 
 Taken = TypeVar("Taken")
 
@@ -129,7 +129,7 @@ class _Object:
 
 def _file(entry: _Object, sources: str, path: str) -> LockedFile:
     return LockedFile(
-        source=cast(Source, entry.text("source", sources)),
+        source=cast(FileSource, entry.text("source", sources)),
         name=entry.text("name", _WORD),
         version=entry.text("version", _VERSION),
         path=entry.text("path", path),

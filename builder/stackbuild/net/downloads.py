@@ -12,6 +12,7 @@ import filelock
 
 from stackbuild.base.errors import FREE_SPACE, InputError, StackbuildError
 from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.model.lock import LockedFile
@@ -37,8 +38,8 @@ class Downloads:
         debian_snapshot: str | None = None,
     ) -> None:
         self.settings = settings
-        self._folder = settings.cache / "downloads"
-        self._unfinished = settings.cache / "unfinished"
+        self._folder = CacheFolders(settings.cache).downloads
+        self._unfinished = CacheFolders(settings.cache).unfinished
         self._mirrors = mirrors
         self._reporter = reporter
         self._index = index

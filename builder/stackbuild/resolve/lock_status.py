@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import can_write_in, write_atomically
+from stackbuild.base.folders import StoreFolders
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings, bundled
 from stackbuild.model.lock import Lock
@@ -59,7 +60,7 @@ def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
     """Returns the recipe with the place where its lock is, for a command that only reads it."""
     shared = replace(recipe, lock_stem=None)
     # Earlier releases kept all of the store's locks in one folder.
-    released = replace(shared, path=home / "locks" / recipe.path.name)
+    released = replace(shared, path=StoreFolders(home).locks / recipe.path.name)
     stored = next(filter(_has_fingerprint, (_in_store(recipe, home), released)), None)
     if stored and not can_write_in(recipe.path.parent):
         return stored
@@ -95,7 +96,7 @@ def _has_fingerprint(recipe: Recipe) -> bool:
 
 
 def _in_store(recipe: Recipe, home: Path) -> Recipe:
-    folder = home / "locks"
+    folder = StoreFolders(home).locks
     if recipe.path.parent != bundled("recipes"):
         folder /= hashlib.sha256(os.fsencode(recipe.path.resolve())).hexdigest()[:16]
     return replace(recipe, path=folder / recipe.path.name, lock_stem=None)

@@ -13,53 +13,55 @@ from stackbuild.archives.gzip_writer import ENDING_SIZE, GZIP_HEADER, Deflater, 
 from stackbuild.archives.tar import read_tar
 from stackbuild.base.files import CHUNK
 from stackbuild.base.progress import Advance, Reporter
-from stackbuild.rootfs.entries import HOST_LABEL, Entry, Survey
+from stackbuild.rootfs.scan import HOST_LABEL, LayerEntry, LayerScan
 from stackbuild.store.layer_reader import open_blob
 from stackbuild.store.store import Store
 
 
 @dataclass(frozen=True)
-class Part:
+class LayerPart:
     """Some of a layer's entries, by position."""
 
-    survey: Survey
+    scan: LayerScan
     positions: frozenset[int]
     overwritten: frozenset[int] = frozenset()
     """Files that may come along, since a later layer writes over each."""
 
     @property
-    def entries(self) -> list[Entry]:
-        return [self.survey.entries[position] for position in sorted(self.positions)]
+    def entries(self) -> list[LayerEntry]:
+        return [self.scan.entries[position] for position in sorted(self.positions)]
 
     @property
     def is_whole(self) -> bool:
-        return len(self.positions) + len(self.overwritten) == len(self.survey.entries)
+        return len(self.positions) + len(self.overwritten) == len(self.scan.entries)
 
 
-def spliced(
-    store: Store, pieces: Iterable[Part | list[Entry]], label: str, reporter: Reporter
+def splice(
+    store: Store, pieces: Iterable[LayerPart | list[LayerEntry]], label: str, reporter: Reporter
 ) -> Iterator[bytes]:
     """Entries that come in a list bring their own content."""
     pieces = list(pieces)
     crc = size = 0
-    total = sum(piece.survey.size for piece in pieces if isinstance(piece, Part))
+    total = sum(piece.scan.size for piece in pieces if isinstance(piece, LayerPart))
     yield GZIP_HEADER
     with reporter.task(label, total) as advance:
         for piece in pieces:
-            added: Survey | Deflater
-            if isinstance(piece, Part) and piece.is_whole and piece.survey.is_joinable:
-                added = piece.survey
+            added: LayerScan | Deflater
+            if isinstance(piece, LayerPart) and piece.is_whole and piece.scan.is_joinable:
+                added = piece.scan
                 yield from _blocks(store, added, advance)
             else:
                 added = Deflater()
-                tar = _sifted(store, piece, advance) if isinstance(piece, Part) else _tar(piece)
+                tar = (
+                    _sifted(store, piece, advance) if isinstance(piece, LayerPart) else _tar(piece)
+                )
                 yield from filter(None, map(added.compress, tar))
                 yield added.flush()
             crc, size = isal_zlib.crc32_combine(crc, added.crc, added.size), size + added.size
     yield gzip_ending(crc, size)
 
 
-def _blocks(store: Store, survey: Survey, advance: Advance) -> Iterator[bytes]:
+def _blocks(store: Store, survey: LayerScan, advance: Advance) -> Iterator[bytes]:
     end = survey.layer.size - ENDING_SIZE
     with open_blob(store.blob_path(survey.layer.digest)) as blob:
         blob.seek(len(GZIP_HEADER))
@@ -68,14 +70,14 @@ def _blocks(store: Store, survey: Survey, advance: Advance) -> Iterator[bytes]:
             advance(len(chunk) * survey.size // end)
 
 
-def _sifted(store: Store, part: Part, advance: Advance) -> Iterator[bytes]:
+def _sifted(store: Store, part: LayerPart, advance: Advance) -> Iterator[bytes]:
     # Where a file is dropped and hard links to it are not, the first of those takes its content.
     links = [entry for entry in part.entries if entry.kind == tarfile.LNKTYPE]
     kept = {entry.path for entry in part.entries}
     heirs = {link.target: link.path for link in reversed(links) if link.target not in kept}
-    with store.open_layer(part.survey.layer) as stream:
+    with store.open_layer(part.scan.layer) as stream:
         for position, (member, content) in enumerate(read_tar(stream)):
-            entry = part.survey.entries[position]
+            entry = part.scan.entries[position]
             advance(entry.size + tarfile.BLOCKSIZE)
             if entry.path in heirs:
                 entry = entry._replace(path=heirs[entry.path])
@@ -95,12 +97,12 @@ def _sifted(store: Store, part: Part, advance: Advance) -> Iterator[bytes]:
             yield from _member(info, content)
 
 
-def _tar(entries: Iterable[Entry]) -> Iterator[bytes]:
+def _tar(entries: Iterable[LayerEntry]) -> Iterator[bytes]:
     for entry in entries:
         yield from _member(_info(entry), [entry.content or b""])
 
 
-def _info(entry: Entry) -> tarfile.TarInfo:
+def _info(entry: LayerEntry) -> tarfile.TarInfo:
     info = tarfile.TarInfo(entry.path[1:] or ".")
     info.type, info.mode, info.mtime = entry.kind, entry.mode, entry.mtime
     info.uid, info.gid = entry.ids

@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path, PurePosixPath
 
 from stackbuild.base.errors import InputError
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.holds import Hold, held
 from stackbuild.base.settings import Settings
 from stackbuild.base.settings_file import setting
@@ -79,7 +80,7 @@ def plan_launch(
         mounts += protect_store(Mount(cwd, workdir, writable=True), settings)
     mounts += request.mounts
     if request.gpus != NONE:
-        jit, hold = held(lambda: _made(settings.cache / "cuda-jit"))
+        jit, hold = held(lambda: _made(CacheFolders(settings.cache).cuda_jit))
         mounts.append(Mount(jit, JIT_CACHE, writable=True, hold=hold))
         env = GPU_VARIABLES | env
     if request.gpus == ALL:  # Otherwise the user's indexes would count within the chosen few.

@@ -11,7 +11,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
-from stackbuild.rootfs.roots import extract
+from stackbuild.rootfs.unpack import extract_layer
 from stackbuild.runtime.gpus import ALL, NONE, TRIAL, TRIAL_SECONDS, NoGpuError, trial_problem
 from stackbuild.store.store import Store
 
@@ -77,9 +77,9 @@ class Runtime(ABC):
 
         def fill(folder: Path) -> None:
             if layer := make_layer():
-                extract(self.store, layer, folder)
+                extract_layer(self.store, layer, folder)
 
-        folder, hold = held(lambda: self.store.made_once(self.store.home / name, fill))
+        folder, hold = held(lambda: self.store.ensure_folder(self.store.home / name, fill))
         return Mount(folder, target, hold=hold)
 
     @abstractmethod

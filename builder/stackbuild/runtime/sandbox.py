@@ -18,7 +18,7 @@ from typing import Any
 from stackbuild.base.holds import Hold, temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
-from stackbuild.rootfs.roots import held_root, mend_root
+from stackbuild.rootfs.unpack import hold_root, repair_root
 from stackbuild.runtime.bubblewrap import add_mount_points, image_options
 from stackbuild.runtime.console import in_foreground
 from stackbuild.runtime.driver import Passthrough, find_passthrough
@@ -43,7 +43,7 @@ def open_sandbox(
     store: Store, image: Image, reporter: Reporter, bwrap: tuple[str, ...]
 ) -> "Sandbox":
     """Unpacks the image if needed. `bwrap` is a bubblewrap command that is known to start."""
-    root, hold = held_root(store, image.layers)
+    root, hold = hold_root(store, image.layers)
     add_mount_points(root, _HOST_NETWORK_FILES)
     return Sandbox(store, image, reporter, bwrap, root, hold)
 
@@ -69,7 +69,7 @@ class Sandbox(Runtime):
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             exit_code = bwrap.wait()
         # Starting checks only a sample of the stack's files, so a failure may come from another.
-        if exit_code and mend_root(self.store, self.image, self.reporter):
+        if exit_code and repair_root(self.store, self.image, self.reporter):
             self.reporter.note("That may be why the command failed. Run it again.")
         return exit_code
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from stackbuild.base.errors import InputError
+from stackbuild.base.folders import StoreFolders
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.runtime.protocol import Mount
@@ -47,7 +48,9 @@ def workdir_for(cwd: PurePath) -> str:
 def protect_store(mount: Mount, settings: Settings) -> list[Mount]:
     """A user's folder is writable except where it overlaps the store or the cache."""
     ours = {settings.home.resolve(), settings.cache.resolve()}
-    if not mount.writable or mount.source.is_relative_to(settings.home.resolve() / "stacks"):
+    if not mount.writable or mount.source.is_relative_to(
+        StoreFolders(settings.home.resolve()).stacks
+    ):
         return [mount]
     if any(map(mount.source.is_relative_to, ours)):
         return [replace(mount, writable=False)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from stackbuild.base.files import SCRATCH_NAME, delete, scratch
 from stackbuild.base.holds import unless_held
-from stackbuild.model.image import Image, chain_id
+from stackbuild.model.image import Image
 from stackbuild.store.inventory import SUFFIX, inventory_of
 from stackbuild.store.layout import hex_of
 
@@ -27,7 +27,7 @@ def blobs_of(store: "Store", image: Image) -> list[Path]:
 
 def trees_of(store: "Store", image: Image) -> list[Path]:
     """Where its root and its layers are, once they are unpacked, and their inventories."""
-    folders = [store.roots / chain_id(image.layers), *map(store.unpacked_path, image.layers)]
+    folders = [store.root_path(image.layers), *map(store.unpacked_path, image.layers)]
     return [*folders, *map(inventory_of, folders)]
 
 

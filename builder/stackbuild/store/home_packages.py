@@ -21,7 +21,7 @@ from stackbuild.base.files import is_file
 from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.image import Image
-from stackbuild.store.carried import carried_by
+from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
 
 _METADATA = re.compile(r"([^/]+?)(?:-(\d[^-/]*)[^/]*)?\.(?:dist-info|egg-info|egg-link)")
@@ -42,7 +42,7 @@ class _Installed:
         return f"{self.name} {self.version or '(editable)'}"
 
 
-def settle_home(store: Store, image: Image, reporter: Reporter) -> None:
+def reconcile_home(store: Store, image: Image, reporter: Reporter) -> None:
     """Makes the image's packages win over the home's, and reports what no longer applies."""
     base = store.stack_folder(image.name).resolve() / "home" / ".local"
     sites = [x for x in sorted(base.glob("lib/python*/site-packages")) if x.resolve() == x]
@@ -57,7 +57,7 @@ def settle_home(store: Store, image: Image, reporter: Reporter) -> None:
     if current in sites:
         _restore_scripts(current, base)
     if installed and (hiding := _hiding(installed, _site_paths(store, image, python))):
-        parent = store.stack_folder(image.name) / "set-aside"
+        parent = store.stack_set_aside(image.name)
         parent.mkdir(exist_ok=True)
         aside = Path(tempfile.mkdtemp(prefix=f"{date.today()}-", dir=parent))
         for package in hiding:
@@ -106,7 +106,7 @@ def _site_paths(store: Store, image: Image, python: str) -> list[str]:
     """Returns the paths in the image's site-packages, relative to it."""
     try:
         # The list leaves out the layer of Python itself, and with it conda's small packages.
-        listed = json.loads(carried_by(store, image).layer_list.read_bytes())["layers"]
+        listed = json.loads(embedded_files(store, image).layer_list.read_bytes())["layers"]
         known = {entry["diff_id"]: list(entry["listing"]) for entry in listed}
         known |= {entry["bytecode"]: [] for entry in listed}
     except (OSError, ValueError, LookupError, TypeError):

@@ -35,7 +35,7 @@ def inventory_of(folder: Path) -> Path:
     return folder.with_name(folder.name + SUFFIX)
 
 
-def is_whole(folder: Path) -> bool:
+def is_intact(folder: Path) -> bool:
     """Checks every listed file. Added ones, such as Python's bytecode, are no damage."""
     if not _matches(folder, lines=2):
         return False
@@ -44,12 +44,12 @@ def is_whole(folder: Path) -> bool:
     return True
 
 
-def seems_whole(folder: Path) -> bool:
+def seems_intact(folder: Path) -> bool:
     """Checks only a sample, if every file was checked in the last hour."""
     with suppress(OSError):
         if time.time() - inventory_of(folder).stat().st_mtime < _TRUSTED_SECONDS:
             return _matches(folder, lines=1)
-    return is_whole(folder)
+    return is_intact(folder)
 
 
 def is_unlisted(folder: Path) -> bool:
@@ -59,17 +59,17 @@ def is_unlisted(folder: Path) -> bool:
 
 def made_whole(home: Path, folder: Path, fill: Callable[[Path], None]) -> Path:
     """Returns `folder`, which `fill` makes if it is missing or damaged. `home` is the store."""
-    if not is_whole(folder):
+    if not is_intact(folder):
         with scratch(folder.parent) as draft:
             draft.mkdir()
             fill(draft)
-            install(home, draft, folder)
+            install_folder(home, draft, folder)
     return folder
 
 
 def side_folder(home: Path, folder: Path, fill: Callable[[Path], None]) -> Path:
     """As `made_whole`, for a caller that may not have the store in use, or the network."""
-    if is_whole(folder):
+    if is_intact(folder):
         return folder
     try:
         with in_use(home):
@@ -81,7 +81,7 @@ def side_folder(home: Path, folder: Path, fill: Callable[[Path], None]) -> Path:
         raise
 
 
-def install(home: Path, draft: Path, folder: Path) -> None:
+def install_folder(home: Path, draft: Path, folder: Path) -> None:
     """Moves the files of `draft` to `folder`, unless another worker got there first."""
     import filelock  # Slow to load, and most runs install nothing.
 
@@ -90,7 +90,7 @@ def install(home: Path, draft: Path, folder: Path) -> None:
     content = f"{json.dumps(sample)}\n{json.dumps(listed)}\n".encode()
     sync_file_system(draft)
     with filelock.FileLock(home / "unpacking.lock"):
-        if is_whole(folder):
+        if is_intact(folder):
             return
         inventory_of(folder).unlink(missing_ok=True)
         if _move_over(draft, folder):

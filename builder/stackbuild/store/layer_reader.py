@@ -11,7 +11,7 @@ from typing import IO, cast
 import zstandard
 from isal import igzip, isal_zlib
 
-from stackbuild.archives.safety import UnsafeArchiveError, bounded
+from stackbuild.archives.safety import UnsafeArchiveError, limit_expansion
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import CHUNK, sha256_of
 from stackbuild.model.image import Layer
@@ -40,7 +40,7 @@ def drop_blob(path: Path, fault: str) -> DamagedStoreError:
 def open_tar(path: Path, layer: Layer) -> Iterator[IO[bytes]]:
     try:
         with open_blob(path) as file, _decompressed(file, layer.media_type) as stream:
-            yield bounded(stream, os.fstat(file.fileno()).st_size)
+            yield limit_expansion(stream, os.fstat(file.fileno()).st_size)
     except UnsafeArchiveError as error:
         raise unsafe_layer(layer, error) from error
     except UNREADABLE as error:

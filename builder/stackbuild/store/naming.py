@@ -50,7 +50,7 @@ def name_for(recipe: Recipe, store: Store) -> str:
     return next(x for x in names if _is_free(store, x) and x not in catalogue.catalogue())
 
 
-def claim(recipe: Recipe, store: Store, reporter: Reporter) -> str:
+def reserve_name(recipe: Recipe, store: Store, reporter: Reporter) -> str:
     """Reserves the name of the recipe's image, and returns it."""
     with choosing_a_name(store):
         name = name_for(recipe, store)
@@ -58,13 +58,13 @@ def claim(recipe: Recipe, store: Store, reporter: Reporter) -> str:
         _record(recipe, name, store)
     if is_new and name != recipe.name:
         reporter.note(f"{_holder(store, recipe.name)}, so this project's image is named {name}.")
-        home = store.stack_folder(recipe.name) / "home"
+        home = store.stack_home(recipe.name)
         if home.exists() and not owner_of(store, recipe.name):
             reporter.note(f"If that was an earlier build of this project, its home is {home}")
     return name
 
 
-def follow(recipe: Recipe, store: Store) -> str:
+def track_project(recipe: Recipe, store: Store) -> str:
     """Returns the name of the recipe's image, and records the path if the project has moved."""
     name = name_for(recipe, store)
     owner = owner_of(store, name)
@@ -91,7 +91,7 @@ def mark_relocked(recipe: Recipe, lock: Lock, store: Store) -> None:
             set_owner(store, name, Owner(name, lock.recipe_fingerprint, superseded=superseded))
 
 
-def release(name: str, store: Store, *, has_distro: bool) -> None:
+def release_name(name: str, store: Store, *, has_distro: bool) -> None:
     """Frees a removed image's name, unless a project still has a home or a distro under it."""
     owner = owner_of(store, name)
     if owner and owner.recipe and (has_distro or store.stack_folder(name).exists()):
@@ -108,7 +108,7 @@ def is_catalogued(recipe: Recipe) -> bool:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class IncomingImage:
     """An image that is being pulled or imported."""
 
     image: Image
@@ -134,7 +134,9 @@ class Arrival:
         return bool(source and source == _source_of(self.image)) or self.was_in_repository(stored)
 
 
-def receive(arrival: Arrival, chosen: str | None, store: Store, reporter: Reporter) -> str:
+def name_incoming_image(
+    arrival: IncomingImage, chosen: str | None, store: Store, reporter: Reporter
+) -> str:
     """Records and returns the name for a pulled or imported image. `chosen` is from --name."""
     stack = arrival.lock.name
     with choosing_a_name(store):
@@ -169,7 +171,7 @@ def receive(arrival: Arrival, chosen: str | None, store: Store, reporter: Report
     return name
 
 
-def checked_name(text: str) -> str:
+def validate_name(text: str) -> str:
     """Returns `text` as an image's name. That becomes a folder's name, on Windows too."""
     if not is_name(text.lower()) or is_windows_device(text):
         raise InputError(
@@ -187,8 +189,8 @@ def _record(recipe: Recipe, name: str, store: Store) -> None:
         set_owner(store, name, replace(known, recipe=str(_place(recipe))))
 
 
-def _name_for_arrival(arrival: Arrival, store: Store) -> str:
-    stack = checked_name(arrival.lock.name)
+def _name_for_arrival(arrival: IncomingImage, store: Store) -> str:
+    stack = validate_name(arrival.lock.name)
     is_damaged = stack in set(store.names()) - {image.name for image in store.images()}
     if _is_free(store, stack) or (is_damaged and not owner_of(store, stack)):
         return stack

@@ -17,10 +17,10 @@ def change_since(image: Image, recipe: Recipe, store: Store, *, received: bool) 
         return str(recipe.path)
     wheels = recipe.wheels_folder
     if any(x.source == "local" for x in built.wheels) and any(x.local_path for x in recipe.pip):
-        from stackbuild.store.carried import carried_by
+        from stackbuild.store.embedded import embedded_files
 
         # The image's own copies, since `lock` may have replaced those beside the recipe.
-        carried = carried_by(store, image).wheels_folder
+        carried = embedded_files(store, image).wheels_folder
         wheels = carried if carried.exists() else wheels
     if not has_current_wheels(built, recipe, wheels):
         return f"The local code or a hash that {recipe.path} names"

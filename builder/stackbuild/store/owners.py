@@ -72,7 +72,7 @@ def choosing_a_name(store: Store) -> AbstractContextManager[object]:
 
 
 def _folder(store: Store) -> Path:
-    return store.home / "owners"
+    return store.owners
 
 
 def _record(store: Store, name: str) -> Path:

@@ -13,6 +13,7 @@ from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import Sink
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import scratch, write_atomically
+from stackbuild.base.folders import StoreFolders
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.image import CONFIG_TYPE, MANIFEST_TYPE, Descriptor, Image, Layer, chain_id
@@ -25,24 +26,15 @@ from stackbuild.store.inventory import side_folder
 from stackbuild.store.layer_reader import open_tar
 from stackbuild.store.layout import DamagedStoreError, Layout, as_json, entry_of, hex_of, name_of
 
-__all__ = ["Store", "chain_id", "hex_of"]
-
 FORMAT = 1
 
 
-class Store:
+class Store(StoreFolders):
     def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.home)
         self.settings = settings
-        self.home = settings.home
-        self.layout = self.home / "images"
-        self.layer_records = self.home / "layers"
-        self.unpacked = self.home / "unpacked"
-        self.roots = self.home / "roots"
-        self.arriving = self.home / "arriving"
-        self.sandboxes = self.home / "sandboxes"
         self._layout = Layout(self.layout)
         self.blobs = self._layout.blobs
-        self._format = self.home / "format"
         if self._stated_format() not in (b"", b"%d" % FORMAT):
             raise StackbuildError(
                 "store-too-new",
@@ -52,13 +44,16 @@ class Store:
 
     def _stated_format(self) -> bytes:
         """Returns nothing for a new store, or one whose file a power cut has left blank."""
-        return self._format.read_bytes().strip(b"\0 \r\n") if self._format.exists() else b""
+        return self.format_file.read_bytes().strip(b"\0 \r\n") if self.format_file.exists() else b""
 
     def blob_path(self, digest: str) -> Path:
         return self._layout.blob_path(digest)
 
     def unpacked_path(self, layer: Layer) -> Path:
         return self.unpacked / hex_of(layer.diff_id)
+
+    def root_path(self, layers: Sequence[Layer]) -> Path:
+        return self.roots / chain_id(layers)
 
     def sandbox_path(self, lock: Lock) -> Path:
         """Returns the folder for the lock's bubblewrap, which stacks with the same one share."""
@@ -68,10 +63,6 @@ class Store:
     def has_blob(self, blob: Descriptor) -> bool:
         path = self.blob_path(blob.digest)
         return path.is_file() and path.stat().st_size == blob.size
-
-    def stack_folder(self, name: str) -> Path:
-        """The user's own data for a stack. It outlives rebuilds."""
-        return self.home / "stacks" / name
 
     def names(self) -> list[str]:
         return sorted(filter(None, map(name_of, self._layout.entries())))
@@ -186,8 +177,8 @@ class Store:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             # There is no room even for the new index, so the image's files go before its name.
-            with self.alone() as is_alone:
-                staying = [image for image in self.every_image() if image.name != name]
+            with self.try_exclusive() as is_alone:
+                staying = [image for image in self.all_images() if image.name != name]
                 for path in unused(self, staying) if is_alone else ():
                     discard(path)
             self._point(name, None)
@@ -196,32 +187,32 @@ class Store:
         """Keeps `rm` and `prune` from freeing anything, in the store or in the caches."""
         return locking.in_use(self.home)
 
-    def alone(self) -> AbstractContextManager[bool]:
+    def try_exclusive(self) -> AbstractContextManager[bool]:
         """Whether the store is not in use. If so, its next user waits for the block's end."""
         return locking.alone(self.home)
 
-    def made_once(self, folder: Path, fill: Callable[[Path], None]) -> Path:
+    def ensure_folder(self, folder: Path, fill: Callable[[Path], None]) -> Path:
         """Returns a folder that `fill` makes, and makes again if its files get damaged."""
         return side_folder(self.home, folder, fill)
 
-    def every_image(self) -> list[Image]:
+    def all_images(self) -> list[Image]:
         """Those that other tools left nameless too. Raises if one is damaged."""
         return [self._layout.image(entry) for entry in self._layout.entries()]
 
     def collect_garbage(self) -> bool:
         """Free what no image needs. False if the store is in use, and nothing was freed."""
-        with self.alone() as is_alone:
+        with self.try_exclusive() as is_alone:
             if is_alone:
-                for path in [*unused(self, self.every_image()), *named(self.arriving, DRAFT)]:
+                for path in [*unused(self, self.all_images()), *named(self.incoming, DRAFT)]:
                     discard(path)
             return is_alone
 
     def _point(self, name: str, manifest: Descriptor | None) -> None:
         import filelock
 
-        with self.in_use(), filelock.FileLock(self.home / "index.lock"):
+        with self.in_use(), filelock.FileLock(self.index_lock):
             if not self._stated_format():
-                write_atomically(self._format, b"%d\n" % FORMAT)
+                write_atomically(self.format_file, b"%d\n" % FORMAT)
             self._layout.point(name, manifest)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.net import client
-from stackbuild.rootfs.roots import unpacked
+from stackbuild.rootfs.unpack import unpack_layer
 from support.registry import Answer
 
 SIZE = 400_000
@@ -92,7 +92,7 @@ def test_a_false_diff_id_cannot_reach_another_image(machine, stack, ref):
     laptop("pull", ref)
     laptop("pull", f"{ref}:false", "--name", "false")
     with pytest.raises(StackbuildError, match="does not hold the files that its diff_id names"):
-        unpacked(laptop.store, laptop.store.get("false").layers[0])
+        unpack_layer(laptop.store, laptop.store.get("false").layers[0])
     assert not list(laptop.store.unpacked.iterdir())
     assert laptop.store.get("tiny") == honest
     assert laptop.store.blob_path(false.digest).exists()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from stackbuild.archives.conda import conda_info
-from stackbuild.archives.safety import inside, whole
+from stackbuild.archives.safety import read_limited, safe_join
 from stackbuild.archives.tar import Member
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.build.packages.wheel import launcher
@@ -27,16 +27,18 @@ def add_conda_package(
     def place(name: str) -> str:
         top, _, rest = name.partition("/")
         if is_noarch_python and top == "site-packages":
-            return inside(places.site_packages(python), rest)
+            return safe_join(places.site_packages(python), rest)
         if is_noarch_python and top == "python-scripts":
-            return inside(f"{places.PREFIX}/bin", rest)
+            return safe_join(f"{places.PREFIX}/bin", rest)
         if top == "info":
-            return inside(f"{places.LICENSES}/{file.name}", rest.partition("licenses/")[2] or rest)
-        return inside(places.PREFIX, name)
+            return safe_join(
+                f"{places.LICENSES}/{file.name}", rest.partition("licenses/")[2] or rest
+            )
+        return safe_join(places.PREFIX, name)
 
     installed = []
     for member, content in members():
-        name = inside("", member.name)
+        name = safe_join("", member.name)
         if member.isdir() or not _is_wanted(name):
             continue
         mode = 0o755 if member.mode & 0o100 else 0o644
@@ -49,7 +51,7 @@ def add_conda_package(
         installed.append(place(name))
     for entry_point in info.entry_points if is_noarch_python else ():
         command, module, function = re.split(r"\s*[=:]\s*", entry_point.strip())
-        installed.append(inside(f"{places.PREFIX}/bin", command))
+        installed.append(safe_join(f"{places.PREFIX}/bin", command))
         writer.small_file(installed[-1], launcher(command, module, function, python), 0o755)
     _record(writer, file, info.index, installed)
 
@@ -67,7 +69,7 @@ def _relocate(
     """Put our prefix where the package was built with a placeholder."""
     placeholder = entry["prefix_placeholder"].encode()
     if entry.get("file_mode") != "binary":
-        text = whole(content).replace(placeholder, _PREFIX)
+        text = read_limited(content).replace(placeholder, _PREFIX)
         return len(text), [text]
     if len(placeholder) < len(_PREFIX):
         raise ValueError(f"{entry['_path']} has no room for the prefix {places.PREFIX}")

@@ -11,9 +11,10 @@ from typing import IO, cast
 
 from debian.arfile import ArFile
 
-from stackbuild.archives.safety import inside, whole
-from stackbuild.archives.tar import Member, decompressed, read_tar
-from stackbuild.archives.tar_writer import LayerWriter, followed, not_a_folder
+from stackbuild.archives.safety import read_limited, safe_join
+from stackbuild.archives.streams import decompress
+from stackbuild.archives.tar import Member, read_tar
+from stackbuild.archives.tar_writer import LayerWriter, follow_links, not_a_folder_error
 from stackbuild.build.packages.dpkg import Installed, alternatives, database
 from stackbuild.model import places
 
@@ -90,21 +91,21 @@ def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> Installed:
     go where the link points.
     """
     control = {
-        posixpath.basename(member.name): whole(content)
+        posixpath.basename(member.name): read_limited(content)
         for member, content in _members(deb, "control.tar")
         if member.isfile()
     }
     package = Installed(control)
     for member, content in _members(deb, "data.tar"):
-        listed = inside("/", member.name)
+        listed = safe_join("/", member.name)
         package.paths.append(listed)
         path = writer.real_path(_merged(listed))
         if member.isfile() and (listed in package.conffiles or _is_template(listed)):
-            package.kept[listed] = whole(content)
+            package.kept[listed] = read_limited(content)
             content = iter([package.kept[listed]])
         if member.isdir():
-            if (path := followed(path, writer.links_to_follow)) in base.listing:
-                raise not_a_folder(path)
+            if (path := follow_links(path, writer.links_to_follow)) in base.listing:
+                raise not_a_folder_error(path)
             writer.folder(path, member.mode, (member.uid, member.gid))
         elif _UNWANTED.match(path):
             continue
@@ -113,7 +114,7 @@ def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> Installed:
         elif (member.issym() or member.islnk()) and not (
             path in writer.folders or path in base.folders
         ):
-            writer.copy_link(member, path, lambda name: _merged(inside("/", name)))
+            writer.copy_link(member, path, lambda name: _merged(safe_join("/", name)))
             if (link := writer.listing.get(path)) and link.target:
                 writer.links_to_follow[path] = _merged(link.target)
     return package
@@ -135,4 +136,4 @@ def _members(deb: Path, part: str) -> Iterator[Member]:
     with deb.open("rb") as file:
         for packed in ArFile(fileobj=file):
             if packed.name.startswith(part):
-                yield from read_tar(decompressed(cast(IO[bytes], packed), packed.name, packed.size))
+                yield from read_tar(decompress(cast(IO[bytes], packed), packed.name, packed.size))

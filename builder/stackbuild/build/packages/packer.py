@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from stackbuild.archives.conda import bzip2_members, conda_members
-from stackbuild.archives.malformed import blaming
+from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES, result_of, stopping_together
@@ -84,7 +84,7 @@ class Packer:
 def _fill(plan: LayerPlan, paths: dict[LockedFile, Path], python: str, writer: LayerWriter) -> None:
     if plan.kind == "debian":
         debs = [paths[file] for file in plan.files]
-        with blaming("A Debian package"):
+        with translate_archive_errors("A Debian package"):
             if plan.beneath:
                 debian.add_to_base(writer, debs, [paths[file] for file in plan.beneath])
             else:
@@ -94,7 +94,7 @@ def _fill(plan: LayerPlan, paths: dict[LockedFile, Path], python: str, writer: L
     # Backwards, since the writer keeps a path's first entry and the later package should win.
     for file in reversed(plan.files):
         writer.owner = owner_name(file)
-        with blaming(file.filename):
+        with translate_archive_errors(file.filename):
             if plan.kind == "conda":
                 members = partial(conda_members, paths[file], file.filename)
                 add_conda_package(writer, file, members, python)

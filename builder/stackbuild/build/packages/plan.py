@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from stackbuild.archives.tar_writer import Listed, with_parents
+from stackbuild.archives.tar_writer import ListedFile, with_parents
 from stackbuild.base.errors import StackbuildError
 from stackbuild.model import places
 from stackbuild.model.image import Layer
@@ -41,8 +41,8 @@ class LayerPlan:
 @dataclass(frozen=True)
 class BuiltLayer:
     layer: Layer
-    listing: dict[str, Listed]
-    left_out: list[tuple[str, Listed]]
+    listing: dict[str, ListedFile]
+    left_out: list[tuple[str, ListedFile]]
 
 
 def plan_layers(lock: Lock) -> list[LayerPlan]:
@@ -84,7 +84,7 @@ def follow_links(lock: Lock, built: Mapping[LayerPlan, BuiltLayer]) -> list[Laye
     winners = dict(sorted(_entries(built), key=lambda entry: rank.get(entry[1].owner, -1)))
     folders = _folders(winners.items())
 
-    def leads_nowhere(link: Listed) -> bool:
+    def leads_nowhere(link: ListedFile) -> bool:
         is_there = link.target in folders or any(x in winners for x in with_parents(link.target))
         return bool(link.target) and not (is_there or _is_in_prefix(link.target))
 
@@ -111,7 +111,7 @@ def _is_in_prefix(path: str) -> bool:
 
 def check_room(paths: Iterable[str], built: Mapping[LayerPlan, BuiltLayer]) -> None:
     """Refuses packages that would lose files when stackbuild adds its own at `paths`."""
-    ours = [(path, Listed("stackbuild", 0)) for path in paths]
+    ours = [(path, ListedFile("stackbuild", 0)) for path in paths]
     theirs = _entries(built)
     for files, below in ((dict(theirs), ours), (dict(ours), theirs)):
         for folder, owner in _folders(below).items():
@@ -119,7 +119,7 @@ def check_room(paths: Iterable[str], built: Mapping[LayerPlan, BuiltLayer]) -> N
                 raise _clash(folder, files[folder], owner)
 
 
-def _entries(built: Mapping[LayerPlan, BuiltLayer]) -> list[tuple[str, Listed]]:
+def _entries(built: Mapping[LayerPlan, BuiltLayer]) -> list[tuple[str, ListedFile]]:
     return [
         (path, listed if listed.owner else listed._replace(owner=f"the {plan.label}"))
         for plan, layer in built.items()
@@ -128,13 +128,13 @@ def _entries(built: Mapping[LayerPlan, BuiltLayer]) -> list[tuple[str, Listed]]:
     ]
 
 
-def _folders(entries: Iterable[tuple[str, Listed]]) -> dict[str, str]:
+def _folders(entries: Iterable[tuple[str, ListedFile]]) -> dict[str, str]:
     """Maps each folder above `entries` to a package that has something in it."""
     nearest = {path.rpartition("/")[0]: listed.owner for path, listed in entries}
     return {folder: owner for path, owner in nearest.items() for folder in with_parents(path)}
 
 
-def _clash(path: str, other: Listed, folders_owner: str) -> StackbuildError:
+def _clash(path: str, other: ListedFile, folders_owner: str) -> StackbuildError:
     kind = f"a link to {other.target}" if other.target else "a file"
     return StackbuildError(
         "package-clash",
@@ -153,7 +153,7 @@ def settle_collisions(
 ) -> tuple[list[LayerPlan], list[str]]:
     """Plans in which the lock's later package wins every contested path, and what to warn of."""
     rank = _ranks(lock)
-    claims: defaultdict[str, list[tuple[Listed, int]]] = defaultdict(list)
+    claims: defaultdict[str, list[tuple[ListedFile, int]]] = defaultdict(list)
     for height, layer in enumerate(built):
         for path, listed in (*layer.listing.items(), *layer.left_out):
             if path.startswith(places.PREFIX) and listed.owner in rank:

@@ -18,8 +18,8 @@ from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 from isal import isal_zlib
 
-from stackbuild.archives.safety import inside
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.safety import safe_join
+from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.archives.zip import open_zip
 from stackbuild.model import places
@@ -57,7 +57,7 @@ class _LayerDestination(WheelDestination):
             "purelib": self._site,
             "platlib": self._site,
             "scripts": f"{places.PREFIX}/bin",
-            "headers": inside(f"{places.PREFIX}/include/python{python}", name),
+            "headers": safe_join(f"{places.PREFIX}/include/python{python}", name),
             "data": places.PREFIX,
         }
 
@@ -87,7 +87,7 @@ class _LayerDestination(WheelDestination):
         signature = b"stackbuild\n"
         signed = self._write(scheme, marker, len(signature), [signature], executable=False)
         record = construct_record_file([*records, (scheme, signed)], self._from_site_packages)
-        self._writer.small_file(inside(self._site, record_file_path), record.read())
+        self._writer.small_file(safe_join(self._site, record_file_path), record.read())
 
     def _from_site_packages(self, scheme: str) -> str | None:
         folder = self._folders[scheme]
@@ -104,6 +104,6 @@ class _LayerDestination(WheelDestination):
                 yield chunk
 
         mode = 0o755 if executable else 0o644
-        self._writer.file(inside(self._folders[scheme], name), size, hashed(), mode)
+        self._writer.file(safe_join(self._folders[scheme], name), size, hashed(), mode)
         encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
         return RecordEntry(name, Hash("sha256", encoded), size)

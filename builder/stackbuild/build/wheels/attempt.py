@@ -15,7 +15,7 @@ from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 from installer.utils import get_launcher_kind
 
-from stackbuild.archives.malformed import blaming
+from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.zip import open_zip
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import is_file, read_text
@@ -97,7 +97,7 @@ def _install(tools: Sequence[Path], runner: Runner, work: Path) -> None:
         overwrite_existing=True,
     )
     for wheel in tools:
-        with blaming(wheel.name), open_zip(wheel) as archive:
+        with translate_archive_errors(wheel.name), open_zip(wheel) as archive:
             installer.install(WheelFile(archive), destination, additional_metadata={})
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from stackbuild.archives.malformed import blaming
+from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.zip import open_zip
 from stackbuild.build.wheels.source import SourcePackage
 from stackbuild.resolve.wheel_builder import BuildFailedError
@@ -28,6 +28,6 @@ def check_wheel(wheel: Path, source: SourcePackage) -> None:
 
 def looks_incomplete(wheel: Path) -> bool:
     """Returns whether the wheel has no version or no files, which newer tools might find."""
-    with blaming(wheel.name), open_zip(wheel) as archive:
+    with translate_archive_errors(wheel.name), open_zip(wheel) as archive:
         is_empty = all(".dist-info/" in path for path in archive.namelist())
     return is_empty or parse_wheel_filename(wheel.name)[1] == Version("0")

@@ -15,7 +15,7 @@ from stackbuild.build.wheels.runner import WORK, run_process
 from stackbuild.build.wheels.system import as_lock, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
-from stackbuild.rootfs.roots import root_of
+from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.runtime.bubblewrap import image_options
 from stackbuild.store.store import Store
 
@@ -34,7 +34,7 @@ def open_sandbox(
             "Lock the recipe on a Linux machine with an Intel or AMD processor.",
         )
     bwrap = working_bwrap(store, as_lock(system()), reporter)
-    root = root_of(store, system_layers(system(), store, reporter))
+    root = unpack_root(store, system_layers(system(), store, reporter))
     yield SandboxRunner(system().python, bwrap, root)
 
 

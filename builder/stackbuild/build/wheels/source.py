@@ -7,9 +7,10 @@ from typing import Any
 
 from packaging.metadata import parse_email
 
-from stackbuild.archives.malformed import blaming
-from stackbuild.archives.safety import inside
-from stackbuild.archives.tar import decompressed, read_tar
+from stackbuild.archives.malformed import translate_archive_errors
+from stackbuild.archives.safety import safe_join
+from stackbuild.archives.streams import decompress
+from stackbuild.archives.tar import read_tar
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.archives.zip import open_zip
 from stackbuild.base import toml
@@ -49,7 +50,7 @@ def open_source(path: Path, label: str, subdirectory: str, scratch: Path) -> Sou
         root = path
         isolate_repository(root)
     else:
-        with blaming(path.name):
+        with translate_archive_errors(path.name):
             root = _unpack(path, scratch)
         if is_file(metadata := root / subdirectory / "PKG-INFO"):
             with metadata.open("rb") as file:
@@ -97,8 +98,8 @@ def _unpack(sdist: Path, folder: Path) -> Path:
 def _unpack_tar(sdist: Path, folder: Path) -> None:
     unpacker, seen = Unpacker(folder), set()
     with sdist.open("rb") as file:
-        for member, content in read_tar(decompressed(file, sdist.name, sdist.stat().st_size)):
-            name = inside("", member.name)
+        for member, content in read_tar(decompress(file, sdist.name, sdist.stat().st_size)):
+            name = safe_join("", member.name)
             if name in seen:  # Some old sdists list a file twice.
                 continue
             seen.add(name)
@@ -107,6 +108,6 @@ def _unpack_tar(sdist: Path, folder: Path) -> None:
             elif member.issym():
                 unpacker.symlink(name, member.linkname)
             elif member.islnk():
-                unpacker.hard_link(name, inside("", member.linkname))
+                unpacker.hard_link(name, safe_join("", member.linkname))
             elif member.isfile():
                 unpacker.file(name, content, member.mode | 0o200, member.mtime)

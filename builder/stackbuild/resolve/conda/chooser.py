@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.base.files import write_atomically
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.settings import bundled
 from stackbuild.compat.plan import plan
 from stackbuild.model.lock import Lock, LockedFile
@@ -84,4 +85,4 @@ def _catalogue_answers(name: str, request: CondaRequest, files: tuple[LockedFile
 
 def _note(request: CondaRequest, files: Sequence[LockedFile], cache: Path) -> Path:
     key = json.dumps([_FORMAT, request.specs, request.cuda, [file.sha256 for file in files]])
-    return cache / "conda-solved" / hashlib.sha256(key.encode()).hexdigest()
+    return CacheFolders(cache).conda_solved / hashlib.sha256(key.encode()).hexdigest()

@@ -14,9 +14,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.archives.conda import conda_info, conda_members
-from stackbuild.archives.malformed import blaming
-from stackbuild.archives.safety import whole
+from stackbuild.archives.malformed import translate_archive_errors
+from stackbuild.archives.safety import read_limited
 from stackbuild.base.files import write_atomically
+from stackbuild.base.folders import CacheFolders
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.downloads import Downloads
 
@@ -43,7 +44,7 @@ def distributions_in(
     package: LockedFile, downloads: Downloads, cache: Path, installed: ReadInstalled | None = None
 ) -> list[CondaDistribution]:
     """What was read is cached, since a framework's package takes a minute to decode."""
-    cached = cache / "conda-python" / f"{package.sha256}.json"
+    cached = CacheFolders(cache).conda_python / f"{package.sha256}.json"
     if (known := _recalled(cached)) is not None:
         folders = known
     elif installed and (lent := installed(package, _METADATA)):
@@ -78,13 +79,13 @@ def _recalled(cached: Path) -> dict[str, dict[str, str]] | None:
 def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, bytes]:
     path = downloads.get(package)
     files = {}
-    with blaming(package.filename):
+    with translate_archive_errors(package.filename):
         info = conda_info(conda_members(path, package.filename))
         paths = (entry["_path"] for entry in info.paths)
         unread = {name: match for name in paths if (match := _METADATA.fullmatch(name))}
         for member, content in conda_members(path, package.filename):
             if match := unread.pop(member.name.removeprefix("./"), None):
-                files[match[0]] = whole(content)
+                files[match[0]] = read_limited(content)
             if not unread:
                 break
     return files

@@ -8,6 +8,7 @@ from rattler import Channel, SparseRepoData
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import scratch
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings_file import named
@@ -78,7 +79,10 @@ def _open(
     client: Client, mirror: str, subdir: str, reporter: Reporter, cleanup: ExitStack, patient: bool
 ) -> SparseRepoData:
     url = f"{mirror}/{subdir}/repodata.json"
-    folder, label = client.settings.cache / "repodata", f"conda-forge {subdir} package list"
+    folder, label = (
+        CacheFolders(client.settings.cache).repodata,
+        f"conda-forge {subdir} package list",
+    )
     packed, plain = (CachedList(client, folder, address) for address in (f"{url}.zst", url))
 
     def read() -> SparseRepoData:

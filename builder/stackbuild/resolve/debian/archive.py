@@ -14,6 +14,7 @@ import requests
 from debian.deb822 import Release
 
 from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings_file import named
@@ -50,7 +51,7 @@ class _Release:
 
 def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter) -> Suite:
     """A mirror is waited for only when no other serves."""
-    with scratch(client.settings.cache / "debian") as draft:
+    with scratch(CacheFolders(client.settings.cache).debian) as draft:
         return client.outwait(
             lambda: _from_any_mirror(archive, client, mirrors, reporter, draft),
             lambda: draft.stat().st_size if draft.exists() else 0,
@@ -160,7 +161,7 @@ def _packages(
     client: Client, address: str, release: _Release, reporter: Reporter, draft: Path
 ) -> bytes:
     listing = release.listing
-    cached = client.settings.cache / "debian" / listing.sha256
+    cached = CacheFolders(client.settings.cache).debian / listing.sha256
     if not cached.is_file() or sha256_of(cached) != listing.sha256:
         label = f"Debian {_SUITES[listing.source]} package list"
         with reporter.task(label, listing.size) as advance:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import write_atomically
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings_file import named
 from stackbuild.model.lock import LockedFile
@@ -72,7 +73,7 @@ def _nothing_to_fix(files: DebianFiles, cache: Path) -> Path:
     That happens after a point release, and the lock then looks like one made without the suite.
     """
     hashes = " ".join(file.sha256 for file in (*files.base, *files.extra))
-    return cache / "debian" / f"{hashlib.sha256(hashes.encode()).hexdigest()}.no-updates"
+    return CacheFolders(cache).debian / f"{hashlib.sha256(hashes.encode()).hexdigest()}.no-updates"
 
 
 class _Selection:

@@ -13,6 +13,7 @@ import requests
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import CHUNK, write_atomically
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
@@ -39,7 +40,7 @@ class IndexFiles:
         self._client = client
         self._downloads = downloads
         self._reporter = reporter
-        self._metadata_cache = client.settings.cache / "wheel-metadata"
+        self._metadata_cache = CacheFolders(client.settings.cache).wheel_metadata
         self._measured = {(file.source, file.path): file for lock in keep for file in lock.wheels}
 
     def locked(self, file: IndexFile) -> LockedFile:

@@ -17,7 +17,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.masking import redact
 from stackbuild.compat.torch_index import is_pytorch_index
-from stackbuild.model.lock import Source
+from stackbuild.model.lock import FileSource
 from stackbuild.net.client import Client
 from stackbuild.net.failures import FetchError, StatusError
 from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, is_trusted, require_trusted
@@ -34,7 +34,7 @@ class IndexFile:
     """A file that a lock may take."""
 
     listed: ListedFile
-    source: Source
+    source: FileSource
     is_private: bool = False
     """The period limits only public files, which are those that PyPI has too."""
 
@@ -88,7 +88,7 @@ class Indexes:
         own = self._page(first, project)
         return self._from_mirrors(later, project) if own is None else self._from_mirror(own, later)
 
-    def _from_private_index(self, own: list[ListedFile], source: Source) -> list[IndexFile]:
+    def _from_private_index(self, own: list[ListedFile], source: FileSource) -> list[IndexFile]:
         """Many private indexes also relay PyPI, and those copies keep to the period."""
         public = self._public_copies(own, [*self._mirrors, *self._fallbacks])
         return [

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from stackbuild.archives.malformed import blaming
+from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.base.errors import InputError
 from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
@@ -209,7 +209,7 @@ def _given(
 def _needs_by_address(parent: Wanted, python: str, wheelhouse: Wheelhouse) -> list[Requirement]:
     if not parent.wheel:
         return []
-    with blaming(parent.wheel.filename):
+    with translate_archive_errors(parent.wheel.filename):
         fields, _ = parse_email(read_metadata(wheelhouse.path_of(parent.wheel)))
     needs = filter(None, map(parse_named, fields.get("requires_dist", ())))
     extras = ("", *parent.requirement.extras)

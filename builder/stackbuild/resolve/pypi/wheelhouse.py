@@ -9,7 +9,7 @@ from urllib.request import url2pathname
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from stackbuild.archives.malformed import blaming
+from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import move_into_place, scratch, sha256_of
@@ -64,7 +64,7 @@ class Wheelhouse:
         if origin in self._failed:
             raise self._failed[origin]
         sdist = shutil.copyfile(get(), self._new_folder() / filename)  # The name tells the format.
-        with blaming(filename):
+        with translate_archive_errors(filename):
             check_sdist(sdist)
         self._failed[origin] = BuildFailedError(name, "its build needs itself.")
         try:
@@ -154,7 +154,7 @@ class Wheelhouse:
         if not built.name.endswith("-none-any.whl"):
             raise BuildFailedError(name, f"its build gave {built.name}.")
         wheel = self._new_folder() / built.name
-        with blaming(built.name):
+        with translate_archive_errors(built.name):
             repack(built, wheel)
         return self._stage(wheel, origin)
 

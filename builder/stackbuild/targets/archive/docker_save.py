@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 import zstandard
 from isal import igzip
 
-from stackbuild.archives.safety import bounded
+from stackbuild.archives.safety import limit_expansion
 from stackbuild.archives.tar import Header, checked
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import CHUNK
@@ -28,9 +28,9 @@ DAMAGE = (*UNREADABLE, ValueError, LookupError, TypeError, RecursionError)
 """What `read_saved` raises for an archive that is cut short, altered or of another kind."""
 
 
-def store_saved(store: Store, name: str, chunks: Iterable[bytes]) -> Image:
+def import_docker_save(store: Store, name: str, chunks: Iterable[bytes]) -> Image:
     try:
-        config, layers = read_saved(store, chunks)
+        config, layers = read_docker_save(store, chunks)
     except DAMAGE as error:
         raise StackbuildError(
             "docker-failed",
@@ -40,7 +40,7 @@ def store_saved(store: Store, name: str, chunks: Iterable[bytes]) -> Image:
     return store.save(name, config, layers)
 
 
-def read_saved(store: Store, chunks: Iterable[bytes]) -> tuple[dict[str, Any], list[Layer]]:
+def read_docker_save(store: Store, chunks: Iterable[bytes]) -> tuple[dict[str, Any], list[Layer]]:
     """The image's configuration, and its layers, which are now in the store."""
     documents: dict[str, Any] = {}
     layers: dict[str, Layer] = {}
@@ -50,7 +50,7 @@ def read_saved(store: Store, chunks: Iterable[bytes]) -> tuple[dict[str, Any], l
             if member.size <= DOCUMENT_LIMIT and content.peek(2)[:2] in (b'{"', b"[{", b"{\n"):
                 documents[member.name] = json.load(content)
             elif member.name.startswith("blobs/") or member.name.endswith(".tar"):
-                tar = bounded(_decompressed(content), member.size)
+                tar = limit_expansion(_decompressed(content), member.size)
                 layer = store.add_layer(partial(shutil.copyfileobj, tar))
                 layers[layer.diff_id] = layer
     config = documents[documents["manifest.json"][0]["Config"]]

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from stackbuild.archives.safety import check_size
-from stackbuild.archives.tar import Header, checked, chunks_of
+from stackbuild.archives.streams import chunks_of
+from stackbuild.archives.tar import Header, checked
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
 from stackbuild.base.progress import Reporter, counted
@@ -21,10 +22,10 @@ from stackbuild.model.manifest import (
     read_manifest,
 )
 from stackbuild.recipe.read import is_name
-from stackbuild.store.home_packages import settle_home
-from stackbuild.store.naming import Arrival, checked_name, receive
+from stackbuild.store.home_packages import reconcile_home
+from stackbuild.store.naming import IncomingImage, name_incoming_image, validate_name
 from stackbuild.store.store import Store
-from stackbuild.targets.archive.docker_save import DAMAGE, read_saved
+from stackbuild.targets.archive.docker_save import DAMAGE, read_docker_save
 from stackbuild.targets.archive.writer import blob_name
 from stackbuild.targets.wsl.places import MARKER
 
@@ -35,30 +36,32 @@ _AGAIN = "Copy the file again, or export it again."
 
 def import_image(store: Store, path: Path, reporter: Reporter, name: str | None = None) -> Image:
     """Stores the file's image as `name`, or as its lock says. The caller keeps the store in use."""
-    chosen = name and checked_name(name)
+    chosen = name and validate_name(name)
     with _opened(path) as tar:
         archive = _Archive(tar, path)
         if "index.json" in archive.members:
             arrival, manifest = _from_layout(store, archive, reporter)
-            image = store.adopt(receive(arrival, chosen, store, reporter), manifest)
+            image = store.adopt(name_incoming_image(arrival, chosen, store, reporter), manifest)
         elif "manifest.json" in archive.members:
             arrival = _from_old_format(store, tar, path, reporter)
-            name = receive(arrival, chosen, store, reporter)
+            name = name_incoming_image(arrival, chosen, store, reporter)
             image = store.save(name, arrival.image.config, arrival.image.layers)
         else:
             raise _foreign(path, "it has neither index.json nor manifest.json")
-    settle_home(store, image, reporter)
+    reconcile_home(store, image, reporter)
     return image
 
 
-def _from_old_format(store: Store, tar: tarfile.TarFile, path: Path, reporter: Reporter) -> Arrival:
+def _from_old_format(
+    store: Store, tar: tarfile.TarFile, path: Path, reporter: Reporter
+) -> IncomingImage:
     reporter.warn(f"{path} is in Docker's old format, so the image gets a new digest.")
     tar.fileobj.seek(0)
     with reporter.task(f"Reading {path.name}", None) as advance:
         chunks = chunks_of(cast(IO[bytes], tar.fileobj))
-        config, layers = read_saved(store, counted(chunks, advance))
+        config, layers = read_docker_save(store, counted(chunks, advance))
     image = Image(path.name, "", "", config, tuple(layers))
-    return Arrival(image, _lock_among(store, reversed(layers), path))
+    return IncomingImage(image, _lock_among(store, reversed(layers), path))
 
 
 class _Archive:
@@ -84,7 +87,9 @@ class _Archive:
         return content
 
 
-def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> tuple[Arrival, bytes]:
+def _from_layout(
+    store: Store, archive: _Archive, reporter: Reporter
+) -> tuple[IncomingImage, bytes]:
     """Copies the blobs into the store, and returns the image with its manifest."""
     content = archive.open("index.json").read(DOCUMENT_LIMIT)
     while entry := entry_for_linux(content):
@@ -107,7 +112,7 @@ def _from_layout(store: Store, archive: _Archive, reporter: Reporter) -> tuple[A
         for layer in list(waiting):
             copy(layer)
     store.add_blob(manifest.config.digest, [config])
-    return Arrival(image, lock), content
+    return IncomingImage(image, lock), content
 
 
 def _lock_among(store: Store, layers: Iterable[Layer], path: Path) -> Lock:

@@ -10,13 +10,14 @@ import tarfile
 from collections.abc import Iterable, Iterator
 
 from stackbuild.archives.gzip_writer import END_OF_TAR
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Advance
 from stackbuild.model.image import INDEX_TYPE, NAME_ANNOTATION, Image
 from stackbuild.store.layer_reader import drop_blob, open_blob
-from stackbuild.store.store import Store, hex_of
+from stackbuild.store.layout import hex_of
+from stackbuild.store.store import Store
 
 
 def archive_chunks(

@@ -21,8 +21,9 @@ from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.net.proxy import Proxy, as_variables, load_proxy, trusted_authorities
-from stackbuild.store.store import Store, hex_of
-from stackbuild.targets.archive.docker_save import store_saved
+from stackbuild.store.layout import hex_of
+from stackbuild.store.store import Store
+from stackbuild.targets.archive.docker_save import import_docker_save
 from stackbuild.targets.docker import engine
 from stackbuild.targets.docker.dockerfile import CERTIFICATES, build_arguments, render
 from stackbuild.targets.rendering import INPUTS, write_files
@@ -80,7 +81,7 @@ def build_with_docker(
             follow_build(events, reporter)
         size = api.inspect_image(tag)["Size"]
         with reporter.stage("docker save"), reporter.task(f"Storing {tag}", size) as advance:
-            return store_saved(store, name, counted(api.get_image(tag), advance))
+            return import_docker_save(store, name, counted(api.get_image(tag), advance))
 
 
 def network_arguments(

@@ -16,6 +16,7 @@ from docker.types import LogConfig
 from docker.types import Mount as EngineMount
 
 from stackbuild.base.files import write_atomically
+from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
 from stackbuild.runtime.console import following_size, in_foreground, is_interactive, raw_mode
@@ -171,7 +172,7 @@ class Docker(Runtime):
         mounts = []
         for target in files.keys() - {mount.target for mount in launch.mounts}:
             name = hashlib.sha256(content := files[target]).hexdigest()
-            source = self.settings.cache / "container-files" / name
+            source = CacheFolders(self.settings.cache).container_files / name
             if not (source.is_file() and source.read_bytes() == content):
                 write_atomically(source, content)
             mounts.append(Mount(source, target))

@@ -32,7 +32,7 @@ def holders(store: Store, reference: Reference, digest: str) -> Iterator[str]:
 
 
 def _folder(store: Store, reference: Reference) -> Path:
-    return store.home / "registries" / _key(reference.host)
+    return store.registries / _key(reference.host)
 
 
 def _key(text: str) -> str:

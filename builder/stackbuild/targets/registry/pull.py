@@ -113,8 +113,8 @@ class Puller:
     def _fetch(self, blob: Descriptor, advance: Advance) -> None:
         if self._store.has_blob(blob):
             return
-        self._store.arriving.mkdir(parents=True, exist_ok=True)
-        draft = self._store.arriving / blob.sha256
+        self._store.incoming.mkdir(parents=True, exist_ok=True)
+        draft = self._store.incoming / blob.sha256
         with sole_use(draft, advance):
             if self._store.has_blob(blob):  # Whoever we waited for has fetched it.
                 return
@@ -136,7 +136,7 @@ class Puller:
         if self._store.has_blob(blob):
             return 0
         try:
-            return max(0, blob.size - (self._store.arriving / blob.sha256).stat().st_size)
+            return max(0, blob.size - (self._store.incoming / blob.sha256).stat().st_size)
         except FileNotFoundError:
             return blob.size
 

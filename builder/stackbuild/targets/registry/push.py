@@ -13,8 +13,8 @@ from stackbuild.base.workers import run_all
 from stackbuild.model.image import Descriptor, Image
 from stackbuild.model.manifest import read_manifest
 from stackbuild.recipe.catalogue import catalogue
-from stackbuild.store.layout import DamagedStoreError
-from stackbuild.store.store import Store, hex_of
+from stackbuild.store.layout import DamagedStoreError, hex_of
+from stackbuild.store.store import Store
 from stackbuild.targets.registry import blob_locations as sightings
 from stackbuild.targets.registry.connection import Connection
 from stackbuild.targets.registry.layers import STREAMS, labelled_layers

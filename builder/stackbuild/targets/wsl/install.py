@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.streams import chunks_of
 from stackbuild.base.progress import Reporter, counted
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock

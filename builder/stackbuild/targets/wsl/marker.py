@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from stackbuild.archives.gzip_writer import ENDING_SIZE, gzip_ending
-from stackbuild.archives.malformed import MALFORMED
-from stackbuild.archives.tar import decompressed, read_tar
+from stackbuild.archives.malformed import ARCHIVE_ERRORS
+from stackbuild.archives.streams import decompress
+from stackbuild.archives.tar import read_tar
 from stackbuild.base.errors import InputError
 from stackbuild.targets.wsl.places import MARKER
 
@@ -66,7 +67,7 @@ def marker_of_file(path: Path) -> Marker:
     """Reads only the two ends of a .wsl file."""
     try:
         with path.open("rb") as file:
-            members = read_tar(decompressed(file, ".gz", path.stat().st_size))
+            members = read_tar(decompress(file, ".gz", path.stat().st_size))
             member, content = next(members, (None, iter(())))
             if member is None or f"/{member.name}" != MARKER or member.size > _LIMIT:
                 raise tarfile.ReadError
@@ -75,7 +76,7 @@ def marker_of_file(path: Path) -> Marker:
             is_whole = file.read()[:-_CHECKSUMS] == gzip_ending(0, 0)[:-_CHECKSUMS]
     except EOFError:
         is_whole = False
-    except MALFORMED:
+    except ARCHIVE_ERRORS:
         message = f"{path} is not a .wsl file that stackbuild made."
         raise InputError("not-a-distro", message, _MAKE_ONE) from None
     except OSError as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import write_atomically
+from stackbuild.base.folders import StoreFolders
 from stackbuild.base.settings import Settings
 
 _FORMAT = 1
@@ -42,7 +43,7 @@ def forget(settings: Settings, name: str) -> None:
 
 
 def _folder(settings: Settings) -> Path:
-    return settings.home / "distros"
+    return StoreFolders(settings.home).distros
 
 
 def _record(settings: Settings, name: str) -> Path:

@@ -10,17 +10,18 @@ from functools import partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
-from stackbuild.archives.malformed import MALFORMED
-from stackbuild.archives.tar import Header, checked, chunks_of
+from stackbuild.archives.malformed import ARCHIVE_ERRORS
+from stackbuild.archives.streams import chunks_of
+from stackbuild.archives.tar import Header, checked
 from stackbuild.archives.zip import open_zip
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import CHUNK, is_file
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES, run_all
 from stackbuild.model.image import Image, Layer
-from stackbuild.rootfs.roots import OPAQUE, WHITEOUT
-from stackbuild.store.inventory import is_whole
-from stackbuild.store.store import Store, chain_id
+from stackbuild.rootfs.unpack import OPAQUE, WHITEOUT
+from stackbuild.store.inventory import is_intact
+from stackbuild.store.store import Store
 from stackbuild.verify.audit.elf import MAGIC, Binary, read_binary
 
 _BINARY = re.compile(r"(\.so(\.\d\w*)*|/bin/python[\d.]+)$")
@@ -88,8 +89,8 @@ class HostTree(Tree):
 
 def image_tree(store: Store, image: Image, reporter: Reporter) -> Tree:
     """From the unpacked root if a runtime has made one, as seeking beats decompressing."""
-    root = store.roots / chain_id(image.layers)
-    if is_whole(root):
+    root = store.root_path(image.layers)
+    if is_intact(root):
         return Tree(dict(_walk(str(root), "", strings=False)))
     jobs = [partial(_read_layer, store, layer, reporter) for layer in image.layers]
     entries: dict[str, Entry] = {}
@@ -128,7 +129,7 @@ def wheel_tree(path: Path, reporter: Reporter) -> Tree:
                         if entry := _read_stream(name, chunks_of(stream), strings=True):
                             tree.entries[name] = entry
                     advance(member.file_size)
-    except MALFORMED as error:
+    except ARCHIVE_ERRORS as error:
         raise InputError(
             "bad-archive", f"{path} is not a readable wheel: {error}.", "Download it again."
         ) from error

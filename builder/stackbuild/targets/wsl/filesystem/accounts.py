@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from stackbuild.rootfs.entries import Entry
+from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.targets.wsl.filesystem.entries import file, folder, text_of
 from stackbuild.targets.wsl.filesystem.pam import pam_files
 from stackbuild.targets.wsl.places import HOME, UID, USER
@@ -15,7 +15,7 @@ _SUDOERS = f"""\
 """
 
 
-def account_files(present: Mapping[str, Entry]) -> Iterator[Entry]:
+def account_files(present: Mapping[str, LayerEntry]) -> Iterator[LayerEntry]:
     users = _others(present.get("/etc/passwd")) or [["root", "", "0", "0", "", "/root", "/bin/sh"]]
     users.append([USER, "", str(UID), str(UID), "", HOME, "/bin/bash"])
     groups = [*_others(present.get("/etc/group")), [USER, "", str(UID), ""]]
@@ -38,7 +38,7 @@ def account_files(present: Mapping[str, Entry]) -> Iterator[Entry]:
             yield file(f"{HOME}/{path.removeprefix(_SKELETON)}", entry.content, ids=(UID, UID))
 
 
-def _others(table: Entry | None) -> list[list[str]]:
+def _others(table: LayerEntry | None) -> list[list[str]]:
     """The rows of passwd or group, less any that has the default user's name or number."""
     rows = [line.split(":") for line in text_of(table).splitlines()]
     return [row for row in rows if len(row) > 3 and row[0] != USER and row[2] != str(UID)]

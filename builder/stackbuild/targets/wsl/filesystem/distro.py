@@ -11,9 +11,9 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_from_json
 from stackbuild.model.places import LOCK, SYSTEM_LIBRARIES
-from stackbuild.rootfs.entries import Entry, Survey, survey_image
-from stackbuild.rootfs.flatten import parents, survivors
-from stackbuild.rootfs.splice import Part, spliced
+from stackbuild.rootfs.merge import parent_paths, visible_positions
+from stackbuild.rootfs.scan import LayerEntry, LayerScan, survey_image
+from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import places
 from stackbuild.targets.wsl.filesystem.entries import file, folder, text_of
@@ -33,9 +33,9 @@ _DISK_BLOCK = 4096
 class Contents:
     marker: Marker
     lock: Lock
-    parts: list[Part]
-    first_files: list[Entry]
-    stack_files: list[Entry]
+    parts: list[LayerPart]
+    first_files: list[LayerEntry]
+    stack_files: list[LayerEntry]
 
 
 def check_installable(lock: Lock) -> None:
@@ -58,10 +58,10 @@ def contents_chunks(store: Store, contents: Contents, reporter: Reporter) -> Ite
     ours = [*contents.first_files, *contents.stack_files]
     marker = file(places.MARKER, marker_to_json(contents.marker))
     there = {entry.path for part in contents.parts for entry in part.entries}
-    needed = {parent for entry in ours for parent in parents(entry.path)}
+    needed = {parent for entry in ours for parent in parent_paths(entry.path)}
     folders = map(folder, sorted(needed - there - {"/"} - {entry.path for entry in ours}))
-    pieces: list[Part | list[Entry]] = [[marker], *contents.parts, [*folders, *ours]]
-    yield from spliced(store, pieces, f"Writing {contents.marker.name}", reporter)
+    pieces: list[LayerPart | list[LayerEntry]] = [[marker], *contents.parts, [*folders, *ours]]
+    yield from splice(store, pieces, f"Writing {contents.marker.name}", reporter)
 
 
 def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
@@ -77,7 +77,7 @@ def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
     first = list(first_files(present, image.name))
     later = list(stack_files(image, lock))
     later += inventories(present.values(), later)
-    parts = _parts(surveys, [*first, *later, Entry(places.MARKER)])
+    parts = _parts(surveys, [*first, *later, LayerEntry(places.MARKER)])
     size = size_on_disk((*present.values(), *first, *later))
     whole = tuple(filter(None, map(holding, parts)))
     marker = Marker(
@@ -93,21 +93,21 @@ def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
     return Contents(marker, lock, parts, first, later)
 
 
-def size_on_disk(entries: Iterable[Entry]) -> int:
+def size_on_disk(entries: Iterable[LayerEntry]) -> int:
     return _DISK_BLOCK * sum(-(-entry.size // _DISK_BLOCK) or 1 for entry in entries)
 
 
-def holding(part: Part) -> str | None:
+def holding(part: LayerPart) -> str | None:
     """Names a part that lies wholly in the prefix. Equal names mean equal files."""
     if not part.is_whole or not all(e.is_folder or is_in_prefix(e) for e in part.entries):
         return None
     if any(entry.kind == tarfile.LNKTYPE for entry in part.entries):
         return None
-    return "-".join([part.survey.layer.diff_id, *map(str, sorted(part.overwritten))])
+    return "-".join([part.scan.layer.diff_id, *map(str, sorted(part.overwritten))])
 
 
-def _parts(surveys: Sequence[Survey], above: Sequence[Entry]) -> list[Part]:
-    *kept, _ = survivors([*(survey.entries for survey in surveys), above])
+def _parts(surveys: Sequence[LayerScan], above: Sequence[LayerEntry]) -> list[LayerPart]:
+    *kept, _ = visible_positions([*(survey.entries for survey in surveys), above])
     files = {
         survey.entries[position].path
         for survey, positions in zip(surveys, kept, strict=True)
@@ -115,14 +115,14 @@ def _parts(surveys: Sequence[Survey], above: Sequence[Entry]) -> list[Part]:
         if survey.entries[position].is_file
     }
 
-    def part(survey: Survey, positions: set[int]) -> Part:
+    def part(survey: LayerScan, positions: set[int]) -> LayerPart:
         entries = survey.entries
         wanted = frozenset(n for n in positions if not _UNWANTED.fullmatch(entries[n].path))
         if any(entry.kind == tarfile.LNKTYPE for entry in entries):
-            return Part(survey, wanted)
+            return LayerPart(survey, wanted)
         # TensorBoard replaces one script of TensorFlow's, which is no reason to pack all that anew.
         lost = ((n, entry) for n, entry in enumerate(entries) if n not in positions)
         overwritten = (n for n, e in lost if e.is_file and is_in_prefix(e) and e.path in files)
-        return Part(survey, wanted, frozenset(overwritten))
+        return LayerPart(survey, wanted, frozenset(overwritten))
 
     return list(map(part, surveys, kept))

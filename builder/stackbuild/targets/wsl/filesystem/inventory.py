@@ -4,12 +4,14 @@ import tarfile
 from collections.abc import Collection, Iterable
 
 from stackbuild.model.places import PREFIX
-from stackbuild.rootfs.entries import Entry
+from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.targets.wsl import places
 from stackbuild.targets.wsl.filesystem.entries import file
 
 
-def inventories(image_entries: Collection[Entry], stack_files: Iterable[Entry]) -> list[Entry]:
+def inventories(
+    image_entries: Collection[LayerEntry], stack_files: Iterable[LayerEntry]
+) -> list[LayerEntry]:
     """Returns the files that list everything that an update replaces."""
     by_path = {entry.path: entry for entry in image_entries}
     entries = [
@@ -25,10 +27,10 @@ def inventories(image_entries: Collection[Entry], stack_files: Iterable[Entry]) 
     ]
 
 
-def listing(entries: Iterable[Entry], below: str = PREFIX) -> str:
+def listing(entries: Iterable[LayerEntry], below: str = PREFIX) -> str:
     """Returns each entry's size, time and path, as `find -printf '%s %Ts %P\\0'` gives them."""
 
-    def facts(entry: Entry) -> str:
+    def facts(entry: LayerEntry) -> str:
         if entry.is_folder:
             return "- -"
         size = entry.size if entry.is_file else len(entry.target.encode(errors="surrogateescape"))
@@ -37,11 +39,11 @@ def listing(entries: Iterable[Entry], below: str = PREFIX) -> str:
     return "".join(f"{facts(e)} {e.path.removeprefix(f'{below}/')}\0" for e in entries)
 
 
-def is_in_prefix(entry: Entry) -> bool:
+def is_in_prefix(entry: LayerEntry) -> bool:
     return entry.path.startswith(f"{PREFIX}/")
 
 
-def is_updated(entry: Entry) -> bool:
+def is_updated(entry: LayerEntry) -> bool:
     """Returns whether an update carries this entry. The rest of an image is left to apt."""
     is_link_to_prefix = entry.target.startswith(f"{PREFIX}/")
     return is_link_to_prefix or f"{entry.path}/".startswith(("/opt/", "/usr/local/"))

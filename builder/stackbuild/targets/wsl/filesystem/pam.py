@@ -7,7 +7,7 @@ its own record of them: lacking that, the first `apt-get install` would ask abou
 from collections.abc import Iterator, Mapping
 from string import Template
 
-from stackbuild.rootfs.entries import Entry
+from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.targets.wsl.filesystem.entries import file, text_of
 
 _SESSION = ("null", "[default=1] pam_permit.so"), ("unix", "required pam_unix.so")
@@ -21,7 +21,7 @@ _MODULES = {
 """The primary module, and any additional one: its profile and its line."""
 
 
-def pam_files(present: Mapping[str, Entry]) -> Iterator[Entry]:
+def pam_files(present: Mapping[str, LayerEntry]) -> Iterator[LayerEntry]:
     if "/etc/pam.d/common-auth" in present or "/usr/share/pam/common-auth" not in present:
         return
     for name, modules in _MODULES.items():

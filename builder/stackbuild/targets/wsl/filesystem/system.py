@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from stackbuild.model import places as stack
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
-from stackbuild.rootfs.entries import Entry
+from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.targets.wsl import places
 from stackbuild.targets.wsl.filesystem.accounts import account_files
 from stackbuild.targets.wsl.filesystem.entries import INSIDE, file, link, script, text_of
@@ -33,7 +33,7 @@ _wsl_path=$PATH
 """
 
 
-def first_files(present: Mapping[str, Entry], name: str) -> Iterator[Entry]:
+def first_files(present: Mapping[str, LayerEntry], name: str) -> Iterator[LayerEntry]:
     """Written once, and the user's from then on. `present` is the image's files, by path."""
     yield from account_files(present)
     yield file("/etc/wsl.conf", _DEFAULT_USER)
@@ -48,7 +48,7 @@ def first_files(present: Mapping[str, Entry], name: str) -> Iterator[Entry]:
     yield file(places.ICON, (INSIDE / "stackbuild.ico").read_bytes())
 
 
-def stack_files(image: Image, lock: Lock) -> Iterator[Entry]:
+def stack_files(image: Image, lock: Lock) -> Iterator[LayerEntry]:
     """What goes with the stack, and so with each update."""
     yield file("/etc/profile.d/stackbuild.sh", _profile(image, lock))
     yield script(places.TEST_COMMAND, "smoke.py")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
-from stackbuild.rootfs.entries import Entry
-from stackbuild.rootfs.splice import Part, spliced
+from stackbuild.rootfs.scan import LayerEntry
+from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl.filesystem.distro import contents_of, holding, size_on_disk
 from stackbuild.targets.wsl.filesystem.entries import file, script
@@ -44,10 +44,10 @@ def update_to(store: Store, image: Image, installed: Marker, reporter: Reporter)
     contents = contents_of(store, image, reporter)
     lock = contents.lock
     staying = tuple(layer for layer in contents.marker.layers if layer in installed.layers)
-    pieces: list[Part | list[Entry]] = []
-    reused: list[Entry] = []
+    pieces: list[LayerPart | list[LayerEntry]] = []
+    reused: list[LayerEntry] = []
     for part in contents.parts:
-        entries = part.survey.entries
+        entries = part.scan.entries
         sent = replace(
             part, positions=frozenset(n for n in part.positions if is_updated(entries[n]))
         )
@@ -71,8 +71,8 @@ def update_to(store: Store, image: Image, installed: Marker, reporter: Reporter)
     pieces.append([file(f"/update/{name}", text) for name, text in instructions.items()])
     pieces.append([script("/update/apply", "update.sh")])
     pieces.append([script("/update/pip-installs.sh", "pip-installs.sh")])
-    size = sum(size_on_disk(x.entries if isinstance(x, Part) else x) for x in pieces)
-    return Update(size, spliced(store, pieces, f"Sending {image.name}", reporter))
+    size = sum(size_on_disk(x.entries if isinstance(x, LayerPart) else x) for x in pieces)
+    return Update(size, splice(store, pieces, f"Sending {image.name}", reporter))
 
 
 def check_script() -> bytes:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from stackbuild.archives.tar import chunks_of
+from stackbuild.archives.streams import chunks_of
 from stackbuild.base.errors import StackbuildError
 from stackbuild.model import places
 from stackbuild.model.image import Layer

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from stackbuild.archives.safety import inside
+from stackbuild.archives.safety import safe_join
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.base.files import delete
@@ -15,44 +15,44 @@ from stackbuild.base.holds import Hold
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES
 from stackbuild.model.image import Image, Layer
-from stackbuild.store.inventory import is_folder, is_unlisted, is_whole, made_whole, seems_whole
+from stackbuild.store.inventory import is_folder, is_intact, is_unlisted, made_whole, seems_intact
 from stackbuild.store.layer_reader import open_checked_tar, unsafe_layer
-from stackbuild.store.store import Store, chain_id
+from stackbuild.store.store import Store
 
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
 
 
-def root_of(store: Store, layers: Sequence[Layer]) -> Path:
+def unpack_root(store: Store, layers: Sequence[Layer]) -> Path:
     """The file system of `layers`. It shares its files with other roots: never write to it."""
 
     def compose(root: Path) -> None:
         with ThreadPoolExecutor(CORES) as pool:
-            for folder in pool.map(lambda layer: unpacked(store, layer), layers):
+            for folder in pool.map(lambda layer: unpack_layer(store, layer), layers):
                 _overlay(folder, root)
 
-    return made_whole(store.home, store.roots / chain_id(layers), compose)
+    return made_whole(store.home, store.root_path(layers), compose)
 
 
-def held_root(store: Store, layers: Sequence[Layer]) -> tuple[Path, Hold]:
+def hold_root(store: Store, layers: Sequence[Layer]) -> tuple[Path, Hold]:
     """`root_of`, safe from `rm` and with a quicker check. Only unpacking needs the whole store."""
-    root = store.roots / chain_id(layers)
-    if seems_whole(root) or _cannot_be_checked(root):
+    root = store.root_path(layers)
+    if seems_intact(root) or _cannot_be_checked(root):
         with suppress(FileNotFoundError):
             return root, Hold(root)
     with store.in_use():
-        return root, Hold(root_of(store, layers))
+        return root, Hold(unpack_root(store, layers))
 
 
-def mend_root(store: Store, image: Image, reporter: Reporter) -> bool:
+def repair_root(store: Store, image: Image, reporter: Reporter) -> bool:
     """Checks every file of the image, if it is unpacked. Returns whether it needed a repair."""
-    root = store.roots / chain_id(image.layers)
-    if not root.is_dir() or is_whole(root) or _cannot_be_checked(root):
+    root = store.root_path(image.layers)
+    if not root.is_dir() or is_intact(root) or _cannot_be_checked(root):
         return False
     state = "have never been checked" if is_unlisted(root) else "are damaged"
     reporter.note(f"The unpacked files of {image.name} {state}, so they are unpacked again.")
     with store.in_use():
-        root_of(store, image.layers)
+        unpack_root(store, image.layers)
     return True
 
 
@@ -61,24 +61,24 @@ def _cannot_be_checked(root: Path) -> bool:
     return is_unlisted(root) and not os.access(root.parent, os.W_OK)
 
 
-def unpacked(store: Store, layer: Layer) -> Path:
+def unpack_layer(store: Store, layer: Layer) -> Path:
     """One layer's files, with its whiteouts left as they are."""
-    return made_whole(store.home, store.unpacked_path(layer), partial(extract, store, layer))
+    return made_whole(store.home, store.unpacked_path(layer), partial(extract_layer, store, layer))
 
 
-def extract(store: Store, layer: Layer, destination: Path) -> None:
+def extract_layer(store: Store, layer: Layer, destination: Path) -> None:
     unpacker = Unpacker(destination)
     try:
         # Images share unpacked layers by diff_id, so a false one must not get this far.
         with open_checked_tar(store.blob_path(layer.digest), layer) as stream:
             for member, content in read_tar(stream):
-                name = inside("", member.name)
+                name = safe_join("", member.name)
                 if member.isdir():
                     unpacker.folder(name)
                 elif member.issym():
                     unpacker.symlink(name, member.linkname)
                 elif member.islnk():
-                    unpacker.hard_link(name, inside("", member.linkname))
+                    unpacker.hard_link(name, safe_join("", member.linkname))
                 elif member.isfile():
                     unpacker.file(name, content, member.mode, member.mtime)
     except FileExistsError as error:

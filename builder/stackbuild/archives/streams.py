@@ -1,13 +1,39 @@
 """A stream as the file that tarfile wants, for a reader that only goes forward."""
 
+import bz2
+import gzip
 import io
+import lzma
 import tarfile
 from collections.abc import Callable, Iterator
+from typing import IO, Any
 
+import zstandard
+
+from stackbuild.archives.safety import limit_expansion
 from stackbuild.base.files import CHUNK
 
 _LEAST = 1 << 16
 """Small, so that a reader of the first entry does not meet damage far beyond it."""
+
+
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gz": gzip.open,
+    "tgz": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zst": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
+}
+
+
+def decompress(file: IO[bytes], name: str, size: int) -> IO[bytes]:
+    """The ending of `name` tells the method."""
+    decompress = _DECOMPRESSORS.get(name.lower().rpartition(".")[2])
+    return limit_expansion(decompress(file), size) if decompress else file
+
+
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(CHUNK), b"")
 
 
 class Forward:

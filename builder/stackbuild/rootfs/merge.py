@@ -3,28 +3,28 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from stackbuild.rootfs.entries import Entry
-from stackbuild.rootfs.roots import OPAQUE, WHITEOUT
+from stackbuild.rootfs.scan import LayerEntry
+from stackbuild.rootfs.unpack import OPAQUE, WHITEOUT
 
 
-def survivors(layers: Sequence[Sequence[Entry]]) -> list[set[int]]:
+def visible_positions(layers: Sequence[Sequence[LayerEntry]]) -> list[set[int]]:
     """For each layer, from the bottom up, the positions of the entries that nothing hides.
 
     A folder survives in every layer that gives it the same mode and owner as the topmost does.
     """
-    winners: dict[str, Entry] = {}
+    winners: dict[str, LayerEntry] = {}
     folders: set[str] = set()
     deleted: set[str] = set()
     emptied: set[str] = set()
 
-    def survives(entry: Entry) -> bool:
+    def survives(entry: LayerEntry) -> bool:
         path = entry.path
-        if path in deleted or not emptied.isdisjoint(parents(path)):
+        if path in deleted or not emptied.isdisjoint(parent_paths(path)):
             return False
         if not entry.is_folder and path in folders:
             return False
         winner = winners.setdefault(path, entry)
-        folders.update(parents(path))
+        folders.update(parent_paths(path))
         return winner is entry or (entry.is_folder and winner[:4] == entry[:4])
 
     found = []
@@ -45,7 +45,7 @@ def survivors(layers: Sequence[Sequence[Entry]]) -> list[set[int]]:
     return found[::-1]
 
 
-def parents(path: str) -> Iterator[str]:
+def parent_paths(path: str) -> Iterator[str]:
     while path != "/":
         path = path.rpartition("/")[0] or "/"
         yield path

@@ -14,7 +14,7 @@ from stackbuild.store.store import Store
 
 
 @dataclass(frozen=True)
-class Carried:
+class EmbeddedFiles:
     """Images from before recipes were carried have the lock alone."""
 
     lock: Lock
@@ -24,7 +24,7 @@ class Carried:
     wheels_folder: Path
 
 
-def carried_by(store: Store, image: Image) -> Carried:
+def embedded_files(store: Store, image: Image) -> EmbeddedFiles:
     lock = store.lock_of(image)
     wheels_folder = f"{lock.name}.wheels"
     recipe, layer_list = map(posixpath.basename, (places.RECIPE, places.LAYER_LIST))
@@ -46,8 +46,8 @@ def carried_by(store: Store, image: Image) -> Carried:
         if names.keys() & wheels and places.RECIPE not in names and (lower := next(layers, None)):
             _copy(store, lower, names, folder)
 
-    folder = store.made_once(carried_folder(store, image), fill)
-    return Carried(lock, folder / recipe, folder / layer_list, folder / wheels_folder)
+    folder = store.ensure_folder(carried_folder(store, image), fill)
+    return EmbeddedFiles(lock, folder / recipe, folder / layer_list, folder / wheels_folder)
 
 
 def _copy(store: Store, layer: Layer, names: dict[str, str], folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple, cast
 from isal import isal_zlib
 
 from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE, GZIP_HEADER, gzip_ending
-from stackbuild.archives.safety import LARGEST_METADATA, inside, whole
+from stackbuild.archives.safety import LARGEST_METADATA, read_limited, safe_join
 from stackbuild.archives.tar import Header, checked
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.base.files import CHUNK
@@ -29,7 +29,7 @@ _TO_READ = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class LayerEntry(NamedTuple):
     path: str
     """Absolute."""
     kind: bytes = tarfile.REGTYPE
@@ -51,9 +51,9 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class LayerScan:
     layer: Layer
-    entries: tuple[Entry, ...]
+    entries: tuple[LayerEntry, ...]
     size: int
     """Of the tar, without its end marker."""
     crc: int
@@ -61,8 +61,8 @@ class Survey:
     """Whether the blob, less its header and ending, is exactly those bytes as deflate blocks."""
 
 
-def survey_image(store: Store, image: Image, reporter: Reporter) -> list[Survey]:
-    def job(layer: Layer) -> Survey:
+def survey_image(store: Store, image: Image, reporter: Reporter) -> list[LayerScan]:
+    def job(layer: Layer) -> LayerScan:
         survey = _survey(store, layer)
         advance(layer.size)
         return survey
@@ -71,8 +71,8 @@ def survey_image(store: Store, image: Image, reporter: Reporter) -> list[Survey]
         return run_all([partial(job, layer) for layer in image.layers], CORES)
 
 
-def _survey(store: Store, layer: Layer) -> Survey:
-    entries: list[Entry] = []
+def _survey(store: Store, layer: Layer) -> LayerScan:
+    entries: list[LayerEntry] = []
     size = crc = 0
     has_labels = False
     with store.open_layer(layer) as stream:
@@ -88,21 +88,24 @@ def _survey(store: Store, layer: Layer) -> Survey:
         blob.seek(max(blob.seek(0, os.SEEK_END) - ENDING_SIZE, 0))
         is_ours = header == GZIP_HEADER and blob.read() == gzip_ending(crc, size)
     is_joinable = is_ours and tally.position == size + len(END_OF_TAR) and not has_labels
-    return Survey(layer, tuple(entries), size, crc, is_joinable)
+    return LayerScan(layer, tuple(entries), size, crc, is_joinable)
 
 
-def _entries(tally: "_Tally") -> Iterator[tuple[tarfile.TarInfo, Entry]]:
+def _entries(tally: "_Tally") -> Iterator[tuple[tarfile.TarInfo, LayerEntry]]:
     """Each comes once `tally` has passed its last byte."""
     with tarfile.TarFile(fileobj=cast(IO[bytes], tally), encoding="utf-8", tarinfo=Header) as tar:
         for member in checked(tar):
-            path, content = inside("/", member.name), None
+            path, content = safe_join("/", member.name), None
             if member.isfile() and _TO_READ.fullmatch(path):
-                content = whole([tally.read(min(member.size, LARGEST_METADATA + 1))])
+                content = read_limited([tally.read(min(member.size, LARGEST_METADATA + 1))])
             tally.seek(tar.offset)
             kind = tarfile.REGTYPE if member.isfile() else member.type
-            target = inside("/", member.linkname) if member.islnk() else member.linkname
+            target = safe_join("/", member.linkname) if member.islnk() else member.linkname
             ids, mtime = (member.uid, member.gid), int(member.mtime)
-            yield member, Entry(path, kind, member.mode, ids, member.size, mtime, target, content)
+            yield (
+                member,
+                LayerEntry(path, kind, member.mode, ids, member.size, mtime, target, content),
+            )
 
 
 class _Tally:

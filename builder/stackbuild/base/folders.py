@@ -1,0 +1,64 @@
+"""Names every folder and file in the store and in the cache.
+
+Stores outlive releases, so these names are a stored format and cannot change.
+"""
+
+from pathlib import Path
+
+
+class StoreFolders:
+    """The paths in the store, which holds images and the user's own files for each stack."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.layout = home / "images"
+        self.incoming = home / "arriving"
+        self.layer_records = home / "layers"
+        self.unpacked = home / "unpacked"
+        self.roots = home / "roots"
+        self.sandboxes = home / "sandboxes"
+        self.jupyter = home / "jupyter"
+        self.stacks = home / "stacks"
+        self.owners = home / "owners"
+        self.locks = home / "locks"
+        self.distros = home / "distros"
+        self.registries = home / "registries"
+        self.format_file = home / "format"
+        self.users_lock = home / "users.lock"
+        self.index_lock = home / "index.lock"
+        self.unpacking_lock = home / "unpacking.lock"
+
+    def stack_folder(self, name: str) -> Path:
+        """Returns the folder for the user's own data for a stack, which outlives rebuilds."""
+        return self.stacks / name
+
+    def stack_home(self, name: str) -> Path:
+        return self.stacks / name / "home"
+
+    def stack_editor(self, name: str) -> Path:
+        """Returns the Python prefix that an editor on the host uses for a stack."""
+        return self.stacks / name / "editor"
+
+    def stack_kernels(self, name: str) -> Path:
+        return self.stacks / name / "kernels"
+
+    def stack_set_aside(self, name: str) -> Path:
+        """Returns where pip-installed packages are moved when they hide the image's."""
+        return self.stacks / name / "set-aside"
+
+
+class CacheFolders:
+    """The paths in the cache, which holds what can be downloaded or computed again."""
+
+    def __init__(self, cache: Path) -> None:
+        self.downloads = cache / "downloads"
+        self.unfinished = cache / "unfinished"
+        self.repodata = cache / "repodata"
+        self.debian = cache / "debian"
+        self.conda_python = cache / "conda-python"
+        self.conda_solved = cache / "conda-solved"
+        self.wheel_metadata = cache / "wheel-metadata"
+        self.file_hashes = cache / "file-hashes"
+        self.container_files = cache / "container-files"
+        self.cuda_jit = cache / "cuda-jit"
+        self.uv = cache / "uv"  # Only the first release writes this one, and `prune` deletes it.
