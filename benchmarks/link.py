@@ -8,7 +8,8 @@ from urllib.parse import quote, unquote
 
 from packaging.utils import canonicalize_name
 
-from stackbuild.net.mirrors import VARIABLES
+from stackbuild.base.settings import variable_for
+from stackbuild.net.mirrors import SOURCES
 
 _PACKET = 1 << 16
 
@@ -56,5 +57,6 @@ def slow_mirror(paths, bytes_per_second):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield dict.fromkeys(VARIABLES.values(), f"http://127.0.0.1:{server.server_port}")
+        address = f"http://127.0.0.1:{server.server_port}"
+        yield {variable_for(f"{source}-mirror"): address for source in SOURCES}
         server.shutdown()

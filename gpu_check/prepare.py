@@ -27,7 +27,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings, load_settings
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.build.assemble import Assembler
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
@@ -74,7 +74,7 @@ def main(kit: Path) -> None:
             shutil.rmtree(kit)
         shutil.copytree(Path(folder, "kit"), kit)
     size = sum(path.stat().st_size for path in kit.rglob("*") if path.is_file())
-    click.echo(f"Wrote {in_bytes(size)}. On the machine with the GPU, run: sh {kit / 'run'}")
+    click.echo(f"Wrote {format_size(size)}. On the machine with the GPU, run: sh {kit / 'run'}")
 
 
 def _write_kit(kit: Path, scratch: Path) -> None:

@@ -5,7 +5,13 @@ from pathlib import Path
 import pytest
 
 from stackbuild.base import files
-from stackbuild.base.files import can_read, can_write_in, made_once, scratch, write_atomically
+from stackbuild.base.files import (
+    can_read,
+    can_write_in,
+    ensure_folder,
+    scratch_path,
+    write_atomically,
+)
 from stackbuild.targets.rendering import write_files
 
 
@@ -32,7 +38,7 @@ def test_a_brief_refusal_to_move_is_outwaited(scanner, tmp_path):
     write_atomically(tmp_path / "file", b"new")
     assert (tmp_path / "file").read_bytes() == b"new"
     scanner(times=2)
-    folder = made_once(tmp_path / "folder", lambda draft: (draft / "inside").touch())
+    folder = ensure_folder(tmp_path / "folder", lambda draft: (draft / "inside").touch())
     assert (folder / "inside").exists()
 
 
@@ -61,7 +67,7 @@ def test_a_file_is_replaced_though_a_reader_had_it_open(tmp_path):
 
 
 def test_a_draft_that_is_still_open_does_not_hide_the_error(tmp_path):
-    with pytest.raises(EOFError), scratch(tmp_path) as draft:  # noqa: PT012
+    with pytest.raises(EOFError), scratch_path(tmp_path) as draft:  # noqa: PT012
         stream = draft.open("wb")
         raise EOFError
     stream.close()

@@ -1,6 +1,6 @@
 import pytest
 
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 
 
 @pytest.mark.parametrize(
@@ -8,4 +8,4 @@ from stackbuild.base.units import in_bytes
     [(0, "0 MB"), (1, "1 kB"), (999_500, "1 MB"), (999_500_000, "1.00 GB"), (2.5e9, "2.50 GB")],
 )
 def test_a_size_takes_the_unit_that_it_rounds_to(size, text):
-    assert in_bytes(size) == text
+    assert format_size(size) == text

@@ -10,7 +10,7 @@ from importlib import import_module
 import pytest
 
 import stackbuild.cli
-from stackbuild.base.settings import bundled
+from stackbuild.base.files import bundled_folder
 from stackbuild.cli.menu import MENU, MODULES
 from stackbuild.compat.selection import select
 from stackbuild.recipe import listing
@@ -49,7 +49,7 @@ def test_the_saved_listing_is_what_the_recipes_and_the_facts_give():
 
 
 def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):
-    recipes = shutil.copytree(bundled("recipes"), tmp_path / "recipes")
+    recipes = shutil.copytree(bundled_folder("recipes"), tmp_path / "recipes")
     monkeypatch.setattr("stackbuild.recipe.catalogue.bundled", lambda folder: recipes)
     (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.3\ncuda: none\n")
     rows = {row["name"]: (row["version"], row["locked"]) for row in listing.listing()}
@@ -57,7 +57,7 @@ def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):
 
 
 def test_the_saved_listing_selects_what_each_recipe_does(tmp_path, monkeypatch):
-    recipes = shutil.copytree(bundled("recipes"), tmp_path / "recipes")
+    recipes = shutil.copytree(bundled_folder("recipes"), tmp_path / "recipes")
     monkeypatch.setattr("stackbuild.recipe.catalogue.bundled", lambda folder: recipes)
     (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.*\nas-of: 2022-03-01\n")
     for recipe in recipes_in_brief.__wrapped__():

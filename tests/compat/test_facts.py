@@ -1,7 +1,7 @@
 import pytest
 from packaging.version import Version
 
-from stackbuild.base.versions import within
+from stackbuild.base.versions import in_ranges
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
 from stackbuild.compat.options import options_of
 from stackbuild.compat.tables import table
@@ -53,4 +53,4 @@ def test_each_name_leads_to_its_own_framework(framework):
     ],
 )
 def test_a_span_includes_both_ends(spans, inside, outside):
-    assert [v for v in f"{inside} {outside}".split() if within(v, spans)] == inside.split()
+    assert [v for v in f"{inside} {outside}".split() if in_ranges(v, spans)] == inside.split()

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from stackbuild.base.settings_file import setting
+from stackbuild.base.settings import read_setting
 from stackbuild.cli import main
 from stackbuild.project.reading.folder import read_project
 from stackbuild.recipe.read import read_recipe
@@ -43,7 +43,7 @@ def test_the_settings_file(save, tmp_path, monkeypatch):
     monkeypatch.setenv("STACKBUILD_HOME", str(tmp_path))
     monkeypatch.delenv("STACKBUILD_RETRY_SECONDS")
     save("settings.toml", 'retry-seconds = "7"\n')
-    assert setting("STACKBUILD_RETRY_SECONDS").value == "7"
+    assert read_setting("retry-seconds").value == "7"
 
 
 @pytest.mark.parametrize("piped", [False, True])

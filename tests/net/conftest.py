@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from stackbuild.base.settings import Settings
-from stackbuild.base.settings_file import KEYS, variable_of
+from stackbuild.base.settings import KEYS, Settings, variable_for
 from stackbuild.cli import main
 from stackbuild.net import client
 from support.mirror import Mirror, debian_base
@@ -37,7 +36,7 @@ def home(tmp_path, monkeypatch):
         is_about_the_link = re.search(
             r"_PROXY$|_CA_BUNDLE$|^(GIT_)?SSL_|^PIP_|^CONDA", name.upper()
         )
-        if is_about_the_link or name in map(variable_of, set(KEYS) - {"retry-seconds"}):
+        if is_about_the_link or name in map(variable_for, set(KEYS) - {"retry-seconds"}):
             monkeypatch.delenv(name)
     folder = tmp_path / "home"
     folder.mkdir()

@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 import requests
 
-from stackbuild.base.cancelling import Scope
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
+from stackbuild.base.workers import CancelScope
 from stackbuild.net import client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors
@@ -139,7 +139,7 @@ def test_the_next_run_carries_on_after_ctrl_c(mirror, downloads, first_served):
 def test_an_interruption_reaches_a_stalled_transfer(mirror, downloads, monkeypatch):
     monkeypatch.setattr(client, "SILENCE_SECONDS", 90)
     mirror.faults[PATH] = [("stall", 10)]
-    scope = Scope()
+    scope = CancelScope()
     with ThreadPoolExecutor(1, initializer=scope.adopt_thread) as pool:
         job = pool.submit(downloads().get, BIG.locked())
         while not mirror.requests:
@@ -224,7 +224,7 @@ def test_an_unwritable_cache_is_a_clear_error(downloads, settings):
 
 def test_a_queued_download_asks_for_nothing_after_an_interruption(mirror, tmp_path):
     (file,) = mirror.add(wheel("six"))
-    scope = Scope()
+    scope = CancelScope()
     scope.cancel()
     downloads = Downloads(Settings(tmp_path, tmp_path), mirror.mirrors, Reporter())
     with ThreadPoolExecutor(1, initializer=scope.adopt_thread) as pool:

@@ -7,7 +7,7 @@ import pytest
 
 from stackbuild.app.settings import in_effect
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.settings_file import from_file
+from stackbuild.base.settings import read_settings_file
 from stackbuild.cli import main
 from stackbuild.compat.plan import plan
 from stackbuild.net import proxy as link
@@ -73,7 +73,7 @@ def test_the_file_names_the_registry_the_snapshot_and_torchs_index(write, tmp_pa
 def test_a_bad_file_is_refused_with_the_cause(write, text, said):
     write(text)
     with pytest.raises(InputError) as refusal:
-        from_file()
+        read_settings_file()
     assert said in refusal.value.message + refusal.value.hint
     assert "secret" not in refusal.value.message
 

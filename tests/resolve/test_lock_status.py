@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.base.settings import Settings, bundled
+from stackbuild.base.files import bundled_folder
+from stackbuild.base.settings import Settings
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.lock_status import with_writable_lock
 
@@ -25,7 +26,7 @@ def test_a_new_lock_goes_to_the_store_if_its_folder_refuses_it(
         raise PermissionError(13, "Access is denied")
 
     for suffix in (".yaml", ".lock.json") if locked else (".yaml",):
-        shutil.copy(bundled("recipes") / f"tf-2.8-cpu{suffix}", tmp_path)
+        shutil.copy(bundled_folder("recipes") / f"tf-2.8-cpu{suffix}", tmp_path)
     if not writable:  # Under Program Files, only the attempt tells: the folder's mode does not.
         monkeypatch.setattr(Path, "touch", refuse)
     recipe = read_recipe(tmp_path / "tf-2.8-cpu.yaml")

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.files import CHUNK, decoded
+from stackbuild.base.files import CHUNK, decode_text
 from stackbuild.doctor.diagnosis.diagnose import Diagnosis, diagnose
 from stackbuild.doctor.diagnosis.stacks import avoiding_stack, explained_in_stack
 from stackbuild.doctor.diagnosis.text import check_length
@@ -24,7 +24,7 @@ def diagnose_log(file: str) -> tuple[Diagnosis, Replacement | None]:
     try:
         check_length(0 if file == "-" else Path(file).stat().st_size)
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as log:
-            diagnosis = diagnose(decoded(iter(partial(log.read, CHUNK), b""), "replace"))
+            diagnosis = diagnose(decode_text(iter(partial(log.read, CHUNK), b""), "replace"))
     except OSError as error:
         message = f"Cannot read {file[:200]}: {error.strerror}."
         raise InputError("file-unreadable", message, "Check the path, or paste with -.") from None

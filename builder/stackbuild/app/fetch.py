@@ -8,7 +8,7 @@ from pathlib import Path
 from stackbuild.app.lock import LockedStack, locked_stack
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
 from stackbuild.base.workers import run_all
 from stackbuild.model.lock import LockedFile
@@ -29,7 +29,7 @@ def fetch_stack(
         if not folder:
             downloads.get(file)
         elif not ((copy := folder / file.filename).is_file() and sha256_of(copy) == file.sha256):
-            with scratch(folder) as draft:
+            with scratch_path(folder) as draft:
                 shutil.copyfile(downloads.get(file), draft)
                 move_into_place(draft, copy)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.files import is_file, move_into_place, scratch
-from stackbuild.base.units import in_bytes
+from stackbuild.base.files import is_file, move_into_place, scratch_path
+from stackbuild.base.units import format_size
 
 Kind = Literal["exported stack", "SBOM", "JUnit report", "recipe"]
 
@@ -56,7 +56,7 @@ def write_output(path: Path, chunks: Iterable[bytes], expected_size: int) -> int
     if path.exists() and not path.is_file():
         raise InputError("unwritable", f"{path} is not an ordinary file.", "Give -o a file's name.")
     try:
-        with scratch(target.parent) as draft:
+        with scratch_path(target.parent) as draft:
             with draft.open("wb") as file:
                 file.writelines(chunks)
                 size = file.tell()
@@ -65,7 +65,9 @@ def write_output(path: Path, chunks: Iterable[bytes], expected_size: int) -> int
         if error.filename and not target.is_relative_to(Path(error.filename).parent):
             raise  # It came from reading the store.
         if error.errno in (errno.ENOSPC, errno.EFBIG):
-            message = f"There is no room for {path}, which takes about {in_bytes(expected_size)}."
+            message = (
+                f"There is no room for {path}, which takes about {format_size(expected_size)}."
+            )
             hint = "Free some space, or choose another disk. FAT32 holds no file over 4 GB."
             raise StackbuildError("disk-full", message, hint) from None
         message = f"Cannot write {path}: {error.strerror}."

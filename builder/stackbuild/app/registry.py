@@ -3,7 +3,7 @@
 from stackbuild.app.stacks import built_image
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.errors import InputError
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.doctor.readiness import docker_readiness, sandbox_readiness
 from stackbuild.model.image import Image
 from stackbuild.store.home_packages import reconcile_home
@@ -45,7 +45,7 @@ def pull_stack(
     offer = puller.offer()
     name = name_incoming_image(arrival_of(offer, reference, store), chosen, store, reporter)
     if lacking := puller.lacking(offer):
-        reporter.note(f"Downloading {in_bytes(lacking)} of {in_bytes(offer.image.size)}")
+        reporter.note(f"Downloading {format_size(lacking)} of {format_size(offer.image.size)}")
         _warn_if_no_runtime(workspace)
     earlier = next((image for image in store.images() if image.name == name), None)
     image = puller.complete(offer, name)

@@ -11,7 +11,7 @@ from functools import cache
 from typing import IO, cast
 
 from stackbuild.archives.streams import Forward, chunks_of
-from stackbuild.base.workers import in_order
+from stackbuild.base.workers import parallel_map
 
 _HEADER = b"BZh9"
 _BLOCK = 0x314159265359
@@ -48,7 +48,7 @@ def _decoded(file: IO[bytes]) -> Generator[bytes, None, None]:
 
 def decode_in_parallel(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
-    return in_order(_unwrapped, block_streams(file))
+    return parallel_map(_unwrapped, block_streams(file))
 
 
 def block_streams(file: IO[bytes]) -> Iterator[bytes]:

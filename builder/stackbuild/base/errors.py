@@ -1,6 +1,6 @@
 """The errors that users see."""
 
-from stackbuild.base.masking import masked
+from stackbuild.base.masking import mask_tokens
 
 FREE_SPACE = "Free some space (`stackbuild prune` may help), or move the store: STACKBUILD_HOME."
 
@@ -11,7 +11,7 @@ class StackbuildError(Exception):
     exit_code = 1
 
     def __init__(self, code: str, message: str, hint: str) -> None:
-        message, hint = masked(message), masked(hint)
+        message, hint = mask_tokens(message), mask_tokens(hint)
         super().__init__(message)
         self.code = code
         self.message = message

@@ -24,7 +24,7 @@ _CANNOT_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EN
 """What systems and network drives answer when they have no way to sync a path."""
 
 
-def decoded(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
+def decode_text(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
     """Decodes users' text: UTF-8, or the UTF-16 with a byte order mark that PowerShell writes."""
     import webencodings
 
@@ -44,7 +44,7 @@ def read_text(path: Path, *, limit: int) -> str:
                 f"{path} is over the limit of {limit // 1024} KiB.",
                 "Check that this is the file you meant.",
             )
-        return io.StringIO("".join(decoded([content], "strict")), newline=None).read()
+        return io.StringIO("".join(decode_text([content], "strict")), newline=None).read()
     except UnicodeDecodeError:
         raise InputError(
             "file-not-utf8", f"{path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
@@ -53,6 +53,12 @@ def read_text(path: Path, *, limit: int) -> str:
         raise InputError(
             "file-unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
         ) from None
+
+
+def bundled_folder(name: str) -> Path:
+    """Returns one of stackbuild's data folders, from the installed package or from a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / name if (package / name).is_dir() else package.parents[1] / name
 
 
 def is_file(path: Path | str) -> bool:
@@ -79,7 +85,7 @@ def sha256_of(path: Path) -> str:
 
 
 @contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
+def scratch_path(folder: Path) -> Iterator[Path]:
     """An unused path in `folder`. Whatever has not been moved away from it is removed."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f".{uuid.uuid4().hex}.tmp"
@@ -126,7 +132,7 @@ def can_read(path: Path) -> bool:
 def can_write_in(folder: Path) -> bool:
     """Found by trying, since `os.access` calls every folder on Windows writable."""
     try:
-        with scratch(folder) as trial:
+        with scratch_path(folder) as trial:
             trial.touch()
     except OSError:
         return False
@@ -185,15 +191,15 @@ def _flush(path: Path, call: Callable[[int], None], flags: int) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with scratch(path.parent) as draft:
+    with scratch_path(path.parent) as draft:
         draft.write_bytes(content)
         move_into_place(draft, path)
 
 
-def made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+def ensure_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
     """`folder`, which `fill` makes if it is not there. It appears whole or not at all."""
     if not folder.is_dir():
-        with scratch(folder.parent) as draft:
+        with scratch_path(folder.parent) as draft:
             draft.mkdir()
             fill(draft)
             try:

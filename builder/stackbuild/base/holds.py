@@ -47,7 +47,7 @@ class Hold:
     __del__ = release
 
 
-def held(make: Callable[[], Path]) -> tuple[Path, Hold]:
+def hold_folder(make: Callable[[], Path]) -> tuple[Path, Hold]:
     """The folder that `make` finds or makes. It is asked again if `prune` got there first."""
     while True:
         folder = make()
@@ -56,7 +56,7 @@ def held(make: Callable[[], Path]) -> tuple[Path, Hold]:
 
 
 @contextmanager
-def unless_held(folder: Path) -> Iterator[bool]:
+def lock_if_free(folder: Path) -> Iterator[bool]:
     """Whether nobody holds the folder. If so, whoever wants to must wait for the block's end."""
     if sys.platform == "win32":
         with suppress(PermissionError):
@@ -76,7 +76,7 @@ def unless_held(folder: Path) -> Iterator[bool]:
 
 
 def is_held(folder: Path) -> bool:
-    with unless_held(folder) as is_free:
+    with lock_if_free(folder) as is_free:
         return not is_free
 
 
@@ -86,7 +86,9 @@ def temporary_folder(parent: str | None = None) -> Iterator[Path]:
 
     It is deleted at the end, unless something else holds it by then.
     """
-    folder, hold = held(lambda: Path(tempfile.mkdtemp(TEMPORARY_SUFFIX, TEMPORARY_PREFIX, parent)))
+    folder, hold = hold_folder(
+        lambda: Path(tempfile.mkdtemp(TEMPORARY_SUFFIX, TEMPORARY_PREFIX, parent))
+    )
     try:
         yield folder
     finally:

@@ -38,7 +38,7 @@ def mask_in_messages(address: str) -> None:
     _private_parts.update(_uncommon_parts(address))
 
 
-def masked(text: str) -> str:
+def mask_tokens(text: str) -> str:
     """Returns `text` with `***` for each possible token, in the addresses of the token's server."""
 
     def hide(address: re.Match[str]) -> str:

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from stackbuild.base.cancelling import stop_if_cancelled
-
 Advance = Callable[[int], None]
 
 
-def counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
+def track_progress(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
     for chunk in chunks:
         advance(len(chunk))
         yield chunk
@@ -34,7 +32,10 @@ class Reporter:
 
     @contextmanager
     def task(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
-        """A long job. Advancing it is also where a worker thread learns that it should stop."""
+        """Shows a long job's progress. Advancing it raises if the thread has been cancelled."""
+        # Thread pools are slow to import, and `choose` needs none.
+        from stackbuild.base.workers import stop_if_cancelled
+
         with self.bar(label, total_bytes) as advance_bar:
 
             def advance(byte_count: int) -> None:

@@ -5,7 +5,7 @@ from functools import cache
 
 
 @cache
-def numbers(version: str) -> tuple[int, ...]:
+def version_key(version: str) -> tuple[int, ...]:
     """A sort key: (2, 15, 0) for `2.15.0`, and for `2.15.0.post1` too."""
     return tuple(int(part) for part in version.split(".") if part.isdecimal())
 
@@ -18,27 +18,27 @@ def minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
-def agree(asked: str, version: str) -> bool:
+def versions_match(asked: str, version: str) -> bool:
     """Whether two versions are the same as far as both go: `11` and `11.2.2` agree with `11.2`."""
     return all(a == b for a, b in zip(asked.split("."), version.split("."), strict=False))
 
 
 @cache
-def within(version: str, spans: str) -> bool:
+def in_ranges(version: str, spans: str) -> bool:
     """Whether one of the spans, such as `1.15 2.5..2.11 2.20..`, holds the version.
 
     Both ends count, and an end stands for everything that starts with it: `..2.11` holds 2.11.1.
     """
-    own = numbers(version)
+    own = version_key(version)
     for span in spans.split():
         ends = span.split("..")
-        first, last = numbers(ends[0]), numbers(ends[-1])
+        first, last = version_key(ends[0]), version_key(ends[-1])
         if first <= own and own[: len(last)] <= last:
             return True
     return False
 
 
-def listed(versions: Iterable[str]) -> str:
+def join_sorted(versions: Iterable[str]) -> str:
     """`3.7, 3.8 and 3.9`: in order, and each once."""
-    *others, last = sorted(set(versions), key=lambda version: (numbers(version), version))
+    *others, last = sorted(set(versions), key=lambda version: (version_key(version), version))
     return f"{', '.join(others)} and {last}" if others else last

@@ -1,34 +1,70 @@
-"""Worker threads: they stop together, and leave no memory behind."""
+"""Runs jobs on worker threads, and cancels them together after a failure or Ctrl-C."""
 
 import ctypes
 import gc
 import os
 import platform
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeVar
 
-from stackbuild.base.cancelling import Scope, current_scope, stop_if_cancelled
-
 CORES = min(os.cpu_count() or 1, 6)
-"""Capped, since each busy thread holds buffers and memory should not grow with the machine."""
-
+"""The number of threads to use. It is capped because each busy thread holds buffers."""
 POLL_SECONDS = 0.1
-
 _M_ARENA_MAX = -8
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _shared = ThreadPoolExecutor(CORES)
+_thread = threading.local()
+
+
+@dataclass
+class CancelScope:
+    """The cancellation state of one pool. Cancelling it also cancels pools that its jobs start."""
+
+    parent: "CancelScope | None" = None
+    _cancelled: bool = False
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._cancelled or bool(self.parent and self.parent.is_cancelled)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def adopt_thread(self) -> None:
+        _thread.scope = self
+
+
+def current_scope() -> CancelScope:
+    """Returns the calling thread's scope. A thread outside any pool is never cancelled."""
+    return getattr(_thread, "scope", None) or CancelScope()
+
+
+def stop_if_cancelled() -> None:
+    if current_scope().is_cancelled:
+        raise CancelledError
+
+
+def cancellable_sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    stop_if_cancelled()
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, POLL_SECONDS))
+        stop_if_cancelled()
 
 
 @contextmanager
-def stopping_together(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool whose jobs all stop when the block ends in an error, or in Ctrl-C."""
-    scope = Scope(current_scope())
+def cancellable_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Yields a pool whose jobs are all cancelled if the block ends in an error or Ctrl-C."""
+    scope = CancelScope(current_scope())
     pool = ThreadPoolExecutor(max(threads, 1), initializer=scope.adopt_thread)
     try:
         yield pool
@@ -40,29 +76,28 @@ def stopping_together(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def run_all(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
-    """The jobs' results, in order. The first failure, or Ctrl-C, stops the rest at once."""
-    with stopping_together(threads) as pool:
+    """Runs the jobs and returns their results in order. A failure or Ctrl-C cancels the rest."""
+    with cancellable_pool(threads) as pool:
         futures = [pool.submit(job) for job in jobs]
         pending = set(futures)
         while pending:
-            # With a timeout, as Windows delivers no Ctrl-C during an endless wait.
+            # Windows does not deliver Ctrl-C during a wait that has no timeout.
             done, pending = wait(pending, timeout=0.5, return_when=FIRST_EXCEPTION)
             for future in done:
                 future.result()
         return [future.result() for future in futures]
 
 
-def result_of(future: Future[T]) -> T:
+def wait_for(future: Future[T]) -> T:
     """Waits for work that runs outside the caller's pool, unless that pool is cancelled."""
     while not future.done():
         stop_if_cancelled()
-        with suppress(Exception):  # The time is up, or `result` below raises it again.
-            future.result(POLL_SECONDS)
+        wait([future], POLL_SECONDS)
     return future.result()
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
-    """`map` on every core, a few items ahead. All callers share one thread for each core."""
+def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+    """Yields the results in order, working a few items ahead on a pool that all callers share."""
     ahead: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -77,7 +112,7 @@ def in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, N
 
 
 def share_one_heap() -> None:
-    """glibc gives each thread a heap and never shrinks it, which holds 100 MB after a build."""
+    """Stops glibc from giving each thread its own heap. Those keep 100 MB after a build."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

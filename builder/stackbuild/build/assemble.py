@@ -9,7 +9,7 @@ from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar_writer import MTIME, LayerWriter
 from stackbuild.base.errors import InputError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.build.bytecode import Compiler
 from stackbuild.build.image_config import image_env, standard_labels
 from stackbuild.build.layer_cache import layer_key, recall, remember, write_layer
@@ -114,7 +114,7 @@ class Assembler:
             self._reporter.warn(warning)
         if names := sorted({loan.lender for loan in loans.values()}):
             size = sum(loan.built.layer.size for loan in loans.values())
-            self._reporter.note(f"Reusing {in_bytes(size)} of {' and '.join(names)}")
+            self._reporter.note(f"Reusing {format_size(size)} of {' and '.join(names)}")
         return built, loans
 
     def _made_or_lent(

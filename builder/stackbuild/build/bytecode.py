@@ -16,7 +16,7 @@ from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
-from stackbuild.base.workers import CORES, in_order, run_all
+from stackbuild.base.workers import CORES, parallel_map, run_all
 from stackbuild.build.layer_cache import layer_key, recall, remember, write_layer
 from stackbuild.build.packages.plan import BuiltLayer, LayerPlan
 from stackbuild.model import places
@@ -97,7 +97,7 @@ def _fill(
     """`layer`, `base` and `prefix` are the unpacked layers with the sources, libc and Python."""
     sources = [path for path in sources if not (layer / path[1:]).is_symlink()]
     batches = [sources[start : start + _BATCH] for start in range(0, len(sources), _BATCH)]
-    with closing(in_order(partial(_compile, python, layer, base, prefix), batches)) as results:
+    with closing(parallel_map(partial(_compile, python, layer, base, prefix), batches)) as results:
         for batch, answers in zip(batches, results, strict=True):
             for path in batch:
                 if compiled := answers.read(int.from_bytes(answers.read(4), "little")):

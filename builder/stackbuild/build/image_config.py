@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 
-from stackbuild.base.versions import major, numbers
+from stackbuild.base.versions import major, version_key
 from stackbuild.build.variables import known_values
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
@@ -45,7 +45,7 @@ def image_env(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str
         searched = [env.get(name), *(f"{_MOUNTED_DRIVER}/{folder}" for folder in folders)]
         env[name] = ":".join(filter(None, searched))
     # From CUDA 11, the first driver of a major version runs all its toolkits.
-    oldest = f"{major(lock.cuda)}.0" if numbers(lock.cuda) >= (11,) else lock.cuda
+    oldest = f"{major(lock.cuda)}.0" if version_key(lock.cuda) >= (11,) else lock.cuda
     container_toolkit = {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",

@@ -11,7 +11,7 @@ from typing import Any
 
 from stackbuild.archives.tar_writer import LayerWriter, ListedFile, Sink
 from stackbuild.archives.unpacker import Unpacker
-from stackbuild.base.files import scratch, sha256_of, write_atomically
+from stackbuild.base.files import scratch_path, sha256_of, write_atomically
 from stackbuild.base.progress import Advance
 from stackbuild.build.packages.plan import BuiltLayer
 from stackbuild.model.image import Layer
@@ -82,7 +82,7 @@ def write_layer(
     """With `unpack` the files also go to disk, which spares decoding the layer to run it."""
     if not unpack:
         return _write(store, fill, advance, omit, None)
-    with scratch(store.unpacked) as draft:
+    with scratch_path(store.unpacked) as draft:
         draft.mkdir()
         built = _write(store, fill, advance, omit, Unpacker(draft))
         install_folder(store.home, draft, store.unpacked_path(built.layer))

@@ -8,7 +8,7 @@ import click
 
 from stackbuild.app.build import BuildOptions
 from stackbuild.app.build import build as build_stack
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.build.image_config import LABEL_PREFIX
 from stackbuild.cli.checks import checks_json, exit_code, print_checks
 from stackbuild.cli.options import from_option, json_option
@@ -79,7 +79,7 @@ def build(
         verdict = "" if tested or no_test else ", but it was NOT tested"
         if exit_code(checks):
             verdict = ", but it FAILED its test"
-        click.echo(f"Built {image.name} ({in_bytes(image.size)}, {image.digest[:19]}){verdict}.")
+        click.echo(f"Built {image.name} ({format_size(image.size)}, {image.digest[:19]}){verdict}.")
     return exit_code(checks)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from stackbuild.app.disk import list_images, prune_store, reclaimable_space, remove_images
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.cli.options import json_option
 from stackbuild.cli.output import print_json, print_result, print_table
 from stackbuild.cli.terminal import open_workspace
@@ -31,7 +31,7 @@ def images(as_json: bool) -> None:
     if found:
         header = ("NAME", "DIGEST", "SIZE", "ON DISK", "SHARED", "RM FREES", "RECIPE")
         print_table(header, [[*_row(usage), recipe] for usage, recipe in found])
-        click.echo(f"\nImages take {in_bytes(total)} in {workspace.settings.home}")
+        click.echo(f"\nImages take {format_size(total)} in {workspace.settings.home}")
     else:
         click.echo("Nothing is built yet. `stackbuild list` shows the catalogue.")
     cheap, expensive = reclaimable_space(workspace, sizes)
@@ -48,13 +48,13 @@ def _as_json(usage: Usage) -> dict[str, object]:
 
 def _row(usage: Usage) -> list[str]:
     sizes = (usage.image.size, usage.disk, usage.shared, usage.frees)
-    return [usage.image.name, usage.image.digest[:19], *map(in_bytes, sizes)]
+    return [usage.image.name, usage.image.digest[:19], *map(format_size, sizes)]
 
 
 def _print_amounts(heading: str, amounts: Sequence[Amount]) -> None:
-    click.echo(heading.format(in_bytes(sum(amount.size for amount in amounts))))
+    click.echo(heading.format(format_size(sum(amount.size for amount in amounts))))
     for amount in amounts:
-        click.echo(f"{in_bytes(amount.size):>10}  {amount.what}")
+        click.echo(f"{format_size(amount.size):>10}  {amount.what}")
 
 
 @click.command()

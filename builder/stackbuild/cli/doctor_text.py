@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.model.finding import Finding
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def print_machine(machine: "Machine") -> None:
         if runtime.fix and not has_one and not is_told:
             _row("", *runtime.fix.splitlines())
     for disk in machine.disks:
-        _row("disk", f"{in_bytes(disk.free)} free for {disk.path}")
+        _row("disk", f"{format_size(disk.free)} free for {disk.path}")
 
 
 def print_stacks(machine: "Machine") -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from stackbuild.app.export import FORMATS, export_stack, format_for, import_file
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.cli.options import image_name_option, json_option
 from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
@@ -30,7 +30,7 @@ def export(stack: str, kind: str | None, output: Path, as_json: bool) -> None:
     exported = {"name": image.name, "digest": image.digest, "format": chosen.name}
     print_result(
         exported | {"path": str(output.absolute()), "size": size},
-        f"Wrote {output} ({in_bytes(size)}). {chosen.next_step}",
+        f"Wrote {output} ({format_size(size)}). {chosen.next_step}",
         as_json=as_json,
     )
 
@@ -44,7 +44,7 @@ def import_(file: Path, name: str | None, as_json: bool) -> None:
     image = import_file(open_workspace(), file, name)
     print_result(
         {"name": image.name, "digest": image.digest, "size": image.size},
-        f"Imported {image.name} ({in_bytes(image.size)}, {image.digest[:19]}).",
+        f"Imported {image.name} ({format_size(image.size)}, {image.digest[:19]}).",
         as_json=as_json,
     )
 

@@ -7,7 +7,7 @@ import click
 
 from stackbuild.app.fetch import fetch_stack, list_missing
 from stackbuild.app.workspace import Workspace
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.cli.options import from_option, json_option
 from stackbuild.cli.output import print_json, print_result
 from stackbuild.cli.terminal import open_workspace
@@ -49,7 +49,7 @@ def fetch(
     place, source = (folder, f" --from {folder}") if folder else ("the cache", "")
     print_result(
         {"name": name, "files": len(files), "size": size, "path": str(folder) if folder else None},
-        f"{len(files)} files of {name}, {in_bytes(size)}, are in {place}. "
+        f"{len(files)} files of {name}, {format_size(size)}, are in {place}. "
         f"Build with `stackbuild build {stack} --offline{source}`.",
         as_json=as_json,
     )
@@ -70,7 +70,7 @@ def _print_missing(
     for url in filter(None, missing.values()):
         click.echo(url)
     workspace.reporter.note(
-        f"Missing: {len(missing)} of {len(locked.files)} files, {in_bytes(size)}"
+        f"Missing: {len(missing)} of {len(locked.files)} files, {format_size(size)}"
     )
 
 

@@ -3,7 +3,7 @@
 import click
 
 from stackbuild.app.lock import lock_stack
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.cli.options import json_option
 from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
@@ -24,7 +24,7 @@ def lock(stack: str, security: bool, upgrade: bool, as_json: bool) -> None:
     count, size = len(locked.packages), sum(file.size for file in locked.packages)
     print_result(
         {"name": locked.name, "path": str(path), "files": count, "size": size},
-        f"Locked {count} files, {in_bytes(size)}, in {path}",
+        f"Locked {count} files, {format_size(size)}, in {path}",
         as_json=as_json,
     )
 

@@ -3,7 +3,7 @@
 import click
 
 from stackbuild.app.registry import pull_stack, push_stack
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.cli.options import image_name_option, json_option, plain_http_option
 from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
@@ -24,7 +24,7 @@ def push(stack: str, ref: str | None, plain_http: bool, as_json: bool) -> None:
     result = {"name": image.name, "digest": image.digest, "size": image.size}
     result |= {"reference": str(reference), "tags": pushed.tags, "moved": pushed.moved}
     sentence = (
-        f"Pushed {image.name} ({in_bytes(pushed.moved)} sent of {in_bytes(image.size)}) as\n"
+        f"Pushed {image.name} ({format_size(pushed.moved)} sent of {format_size(image.size)}) as\n"
         f"  {reference}\n  {reference.host}/{reference.repository}:{pushed.tags[1]}"
     )
     print_result(result, sentence, as_json=as_json)
@@ -43,7 +43,7 @@ def pull(ref: str, name: str | None, plain_http: bool, as_json: bool) -> None:
     image, moved = pull_stack(open_workspace(), ref, name, plain_http=plain_http)
     result = {"name": image.name, "digest": image.digest, "size": image.size, "moved": moved}
     sentence = (
-        f"Pulled {image.name} ({in_bytes(image.size)}, {image.digest[:19]}). "
+        f"Pulled {image.name} ({format_size(image.size)}, {image.digest[:19]}). "
         f"Try `stackbuild test {image.name}`."
     )
     print_result(result, sentence, as_json=as_json)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import click
 
 from stackbuild.app.settings import in_effect
-from stackbuild.base.settings_file import settings_path
+from stackbuild.base.settings import settings_path
 from stackbuild.cli.options import json_option
 from stackbuild.cli.output import print_json, print_table
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from stackbuild.app.workspace import Workspace
-from stackbuild.base.masking import masked
+from stackbuild.base.masking import mask_tokens
 from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.settings import load_settings
 
@@ -30,7 +30,7 @@ class Terminal(Reporter):
         self._answers: dict[str, bool] = {}
 
     def note(self, message: str) -> None:
-        message = masked(message)
+        message = mask_tokens(message)
         with self._lock:
             if self._bars:
                 from rich.text import Text

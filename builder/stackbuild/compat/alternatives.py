@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
-from stackbuild.base.versions import agree, minor, numbers
+from stackbuild.base.versions import minor, version_key, versions_match
 from stackbuild.compat import drivers
 from stackbuild.compat.frameworks import Release
 from stackbuild.compat.host import Host
@@ -81,9 +81,9 @@ def beside(
 
 
 def _is_better(other: Candidate, best: Candidate, python: str | None) -> bool:
-    if python and not agree(python, other.chosen.python):
+    if python and not versions_match(python, other.chosen.python):
         return False
-    versions = [numbers(candidate.chosen.option.release.version) for candidate in (other, best)]
+    versions = [version_key(candidate.chosen.option.release.version) for candidate in (other, best)]
     has_the_python = bool(python) and other.chosen.python != best.chosen.python
     return has_the_python or versions[0] > versions[1] or other.runs != best.runs
 
@@ -98,7 +98,7 @@ def _driver_to_install(best: Candidate, host: Host) -> Iterator[str]:
     if not (floor := host_floor(best.chosen, host)):
         return
     ends = [drivers.last_branch(own) for gpu in host.gpus if (own := gpu.capabilities[-1])]
-    last = min(filter(None, ends), key=numbers, default=None)
+    last = min(filter(None, ends), key=version_key, default=None)
     up_to = f", up to branch {last}," if last else ","
     yield f"Install {driver_from(floor, host)}{up_to} and keep {release_of(best.chosen)}."
 

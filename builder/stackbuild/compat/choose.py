@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import agree, listed, minor, numbers
+from stackbuild.base.versions import join_sorted, minor, version_key, versions_match
 from stackbuild.compat import alternatives, reasons, refusals
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs
@@ -95,7 +95,7 @@ def _for_several(
     candidates = ranked(spec, options, host, python)
     if len(host.gpus) < 2:
         return host, candidates
-    gpus = sorted(host.gpus, key=lambda gpu: numbers(gpu.capabilities[-1] or ""), reverse=True)
+    gpus = sorted(host.gpus, key=lambda gpu: version_key(gpu.capabilities[-1] or ""), reverse=True)
     alone = {gpu: replace(host, gpus=(gpu,)) for gpu in gpus}
     if candidates[0].runs == "no":
         host = alone[gpus[0]]
@@ -103,13 +103,13 @@ def _for_several(
         unused = [g.name for g in gpus if runs_on_host(candidates[0].chosen, alone[g]) == "no"]
         note = (
             f"No build serves every GPU, so the newest, {the_gpu(gpus[0])}, decided. "
-            f"This one does not run on the {listed(unused)}."
+            f"This one does not run on the {join_sorted(unused)}."
         )
     else:
         chosen = candidates[0].chosen
         same = (g for g in gpus if ranked(spec, options, alone[g], python)[0].chosen == chosen)
         decider = next(map(the_gpu, same), "the need to serve them all")
-        note = f"Of the {listed(gpu.name for gpu in gpus)}, {decider} decided."
+        note = f"Of the {join_sorted(gpu.name for gpu in gpus)}, {decider} decided."
     return replace(host, notes=(*host.notes, note)), candidates
 
 
@@ -135,7 +135,9 @@ def _reasons(
 def _passed_over(chosen: Selection, candidates: Sequence[Candidate], host: Host) -> Iterator[str]:
     """Why it is not the newest release, nor the build or the cuDNN that pip would bring."""
     release, option = chosen.option.release, chosen.option
-    newest = max((c.chosen for c in candidates), key=lambda c: numbers(c.option.release.version))
+    newest = max(
+        (c.chosen for c in candidates), key=lambda c: version_key(c.option.release.version)
+    )
     usual = _usual(newest, candidates)
     if newest.option.release != release and (why := reasons.obstacle(usual, host)):
         yield f"{release_of(newest)} is newer, but {why}."
@@ -160,7 +162,7 @@ def _same_release(candidate: Candidate, like: Selection) -> bool:
 
 def _about_python(best: Candidate, candidates: Sequence[Candidate], python: str | None) -> str:
     chosen = best.chosen
-    pythons = listed(chosen.option.pythons)
+    pythons = join_sorted(chosen.option.pythons)
     if not python:
         if pythons == chosen.python:
             return f"This build exists for Python {pythons} alone."
@@ -168,11 +170,11 @@ def _about_python(best: Candidate, candidates: Sequence[Candidate], python: str 
             entry = f"The catalogue's {best.catalogue}"
             return f"It is built for Python {pythons}. {entry} has {chosen.python}."
         return f"It is built for Python {pythons}. Packages of its time suit {chosen.python} best."
-    if agree(python, chosen.python):
+    if versions_match(python, chosen.python):
         return f"It has a build for Python {chosen.python}, as asked."
     if is_before_stacks(python):
         return f"No stack has a Python as old as {python}, so it is the nearest: {chosen.python}."
-    has_it = (c for c in candidates if agree(python, c.chosen.python))
+    has_it = (c for c in candidates if versions_match(python, c.chosen.python))
     kind = " that runs here" if best.runs != "no" and any(c.runs == "no" for c in has_it) else ""
     return (
         f"For Python {minor(python)}, {source_of(chosen)} has no such build{kind}. "

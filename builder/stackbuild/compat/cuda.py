@@ -3,7 +3,7 @@
 from datetime import date
 from functools import cache
 
-from stackbuild.base.versions import major, numbers, within
+from stackbuild.base.versions import in_ranges, major, version_key
 from stackbuild.compat.frameworks import Build
 from stackbuild.compat.tables import table
 
@@ -18,7 +18,7 @@ def known_toolkit(cuda: str) -> bool:
 @cache
 def soname(library: str, cuda: str) -> str:
     suffixes = table("cuda")["sonames"][library]
-    suffix = next(suffix for spans, suffix in suffixes.items() if within(cuda, spans))
+    suffix = next(suffix for spans, suffix in suffixes.items() if in_ranges(cuda, spans))
     return f"lib{library}.so.{suffix.format(major=major(cuda), version=cuda)}"
 
 
@@ -46,7 +46,7 @@ def _file_names(library: str, cuda: str) -> tuple[str, str]:
 
 def has_soname(library: str, cuda: str) -> bool:
     """Some libraries are numbered in a way that a later toolkit's version does not foretell."""
-    return library == "cudnn" or any(within(cuda, s) for s in table("cuda")["sonames"][library])
+    return library == "cudnn" or any(in_ranges(cuda, s) for s in table("cuda")["sonames"][library])
 
 
 def missing_sonames(build: Build, cuda: str) -> list[str]:
@@ -69,7 +69,7 @@ def cuda_choices(build: Build, day: date) -> list[str]:
     if build.cuda_from == "itself" or build.source == "conda-forge":
         return [build.cuda]
     toolkits = [c for c in table("cuda")["conda-forge"]["cuda"] if not missing_sonames(build, c)]
-    older = [cuda for cuda in toolkits if numbers(cuda) < numbers(build.cuda)]
+    older = [cuda for cuda in toolkits if version_key(cuda) < version_key(build.cuda)]
     return toolkits[len(older) :] + older[::-1]
 
 
@@ -82,7 +82,7 @@ def cudnn_choices(build: Build, cuda: str, day: date) -> list[str]:
     if build.cuda_from == "wheels":
         return _of_the_period(table("cuda")["wheels"]["cudnn"][major(cuda)], build.cudnn, day)
     offered = table("cuda")["conda-forge"]["cudnn"]
-    return [c for c, spans in offered.items() if within(cuda, spans) and _serves(c, build.cudnn)]
+    return [c for c, spans in offered.items() if in_ranges(cuda, spans) and _serves(c, build.cudnn)]
 
 
 def wheel_requirements(cuda: str, cudnn: str) -> tuple[str, ...]:
@@ -117,7 +117,7 @@ def _unmet(build: Build, cuda: str) -> dict[str, str]:
 
 @cache
 def _serves(version: str, least: str) -> bool:
-    return major(version) == major(least) and numbers(version) >= numbers(least)
+    return major(version) == major(least) and version_key(version) >= version_key(least)
 
 
 def _of_the_period(released: dict[str, date], least: str, day: date) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import major, numbers, within
+from stackbuild.base.versions import in_ranges, major, version_key
 from stackbuild.compat.tables import table
 
 _NUMBER = re.compile(r"[rv]?(\d{3}(?:\.\d{1,3}){0,2})", re.ASCII)
@@ -21,8 +21,8 @@ class Driver:
 
     def meets(self, floor: "Floor") -> bool:
         """A number that is given in part, such as 525, stands for the whole branch."""
-        own = numbers(self.version)
-        return own >= numbers(floor.on(self))[: len(own)]
+        own = version_key(self.version)
+        return own >= version_key(floor.on(self))[: len(own)]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Floor:
 
     def raised_to(self, other: "Floor") -> "Floor":
         return Floor(
-            max(self.linux, other.linux, key=numbers), max(self.windows, other.windows, key=numbers)
+            max(self.linux, other.linux, key=version_key),
+            max(self.windows, other.windows, key=version_key),
         )
 
 
@@ -64,7 +65,7 @@ def required_driver_cuda(cuda: str, *, jit: bool = False) -> str:
     From CUDA 11 on, the first driver of a major version runs all its toolkits (minor-version
     compatibility), unless it has to compile their PTX (`jit`).
     """
-    first, second = (*numbers(cuda), 0)[:2]  # JAX names only the major version.
+    first, second = (*version_key(cuda), 0)[:2]  # JAX names only the major version.
     return f"{first}.{0 if first >= 11 and not jit else second}"
 
 
@@ -73,7 +74,7 @@ def driver_runs_cuda(driver_cuda: str, cuda: str, *, jit: bool = False) -> bool:
 
     With forward compatibility, what a driver reports can be newer than its number suggests.
     """
-    return numbers(driver_cuda) >= numbers(required_driver_cuda(cuda, jit=jit))
+    return version_key(driver_cuda) >= version_key(required_driver_cuda(cuda, jit=jit))
 
 
 @cache
@@ -88,7 +89,7 @@ def native_floor(cuda: str) -> Floor | None:
     """Lower than the toolkit's own from CUDA 11 on, through minor-version compatibility."""
     pair = table("drivers")["major"].get(major(cuda))
     floors = filter(None, (toolkit_floor(cuda), Floor(*pair) if pair else None))
-    return min(floors, key=lambda floor: numbers(floor.linux), default=None)
+    return min(floors, key=lambda floor: version_key(floor.linux), default=None)
 
 
 def newest_toolkit(driver: Driver) -> str | None:
@@ -100,21 +101,23 @@ def newest_toolkit(driver: Driver) -> str | None:
 @cache
 def gpu_floor(capability: str) -> Floor | None:
     rows = table("drivers")["first"].items()
-    return next((Floor(first, first) for spans, first in rows if within(capability, spans)), None)
+    return next(
+        (Floor(first, first) for spans, first in rows if in_ranges(capability, spans)), None
+    )
 
 
 @cache
 def last_branch(capability: str) -> str | None:
     """For a GPU that NVIDIA's drivers no longer support."""
     rows = table("drivers")["last"].items()
-    return next((last for spans, last in rows if within(capability, spans)), None)
+    return next((last for spans, last in rows if in_ranges(capability, spans)), None)
 
 
 def has_dropped(driver: Driver, capability: str | None) -> bool:
     if not (last := capability and last_branch(capability)):
         return False
     following = next(b for b in table("drivers")["linux_branches"] if b > int(last))
-    return bool(numbers(driver.version)[0] >= following)
+    return bool(version_key(driver.version)[0] >= following)
 
 
 def wsl2_floor(cuda: str | None = None) -> Floor:
@@ -124,11 +127,11 @@ def wsl2_floor(cuda: str | None = None) -> Floor:
 
 
 def wsl2_serves(capability: str) -> bool:
-    return numbers(capability) >= numbers(table("drivers")["wsl2"]["capability"])
+    return version_key(capability) >= version_key(table("drivers")["wsl2"]["capability"])
 
 
 def _is_for_windows(version: str) -> bool:
-    facts, parts = table("drivers"), numbers(version)
+    facts, parts = table("drivers"), version_key(version)
     is_off_branch = len(parts) < 3 and parts[0] not in facts["linux_branches"]
     # A branch after the last one here may be either system's, and meets every floor anyway.
     return version in facts["windows_in_branch"] or (

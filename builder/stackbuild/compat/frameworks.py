@@ -10,7 +10,7 @@ from datetime import date
 from functools import cache
 from typing import Literal
 
-from stackbuild.base.versions import within
+from stackbuild.base.versions import in_ranges
 from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.tables import FACTS, table
 
@@ -110,10 +110,10 @@ class Framework:
     def builds_of(self, release: Release) -> list[Build]:
         if release.own_builds:
             return list(release.own_builds)
-        return [build for build in self.builds if within(release.version, build.releases)]
+        return [build for build in self.builds if in_ranges(release.version, build.releases)]
 
     def breaks_of(self, release: Release) -> list[Break]:
-        return [known for known in self.breaks if within(release.version, known.releases)]
+        return [known for known in self.breaks if in_ranges(release.version, known.releases)]
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.compat.tables import table
 
 _LONGEST = 200
@@ -71,7 +71,7 @@ def find_gpu(text: str) -> Gpu | None:
         return Gpu(f"GPU of capability {capability}", capability)
     is_cut = name.endswith("...")
     fitting = _starting_with(name.removesuffix("...")) if is_cut else _named(name)
-    capabilities = sorted({model.capability for model in fitting}, key=numbers)
+    capabilities = sorted({model.capability for model in fitting}, key=version_key)
     if len(capabilities) != 1:
         return Gpu(name, None, tuple(capabilities))
     return Gpu(fitting[0].name if len(fitting) == 1 and not is_cut else name, capabilities[0])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Literal
 
-from stackbuild.base.versions import numbers, within
+from stackbuild.base.versions import in_ranges, version_key
 from stackbuild.compat.tables import table
 
 Runs = Literal["native", "jit", "no", "unknown"]
@@ -15,7 +15,7 @@ def runs_on(sass: Collection[str], ptx: Collection[str], capability: str) -> Run
     """Architectures are written as `80`, `90a` or `100f`. With none at all, nothing is known."""
     if not sass and not ptx:
         return "unknown"
-    gpu = numbers(capability)
+    gpu = version_key(capability)
     if any(_serves(architecture, gpu, portable=False) for architecture in sass):
         return "native"
     if any(_serves(architecture, gpu, portable=True) for architecture in ptx):
@@ -42,15 +42,15 @@ def libraries_support(cuda: str, cudnn: str | None, capability: str) -> bool:
 def library_runs(library: Literal["cuda", "cudnn"], version: str, capability: str) -> Runs:
     """For a toolkit's libraries or for cuDNN, by the range of GPUs that NVIDIA gives them."""
     ranges = table("cuda")["gpus"][library]
-    gpus = next((gpus for spans, gpus in ranges.items() if within(version, spans)), None)
+    gpus = next((gpus for spans, gpus in ranges.items() if in_ranges(version, spans)), None)
     if gpus is None:
         return "unknown"
-    if within(capability, gpus):
+    if in_ranges(capability, gpus):
         return "native"
-    if numbers(capability) < numbers(gpus.partition("..")[0]):
+    if version_key(capability) < version_key(gpus.partition("..")[0]):
         return "no"
     # Its PTX does load on Ampere, after half an hour, and then gives NaN or wrong results.
-    return "no" if library == "cudnn" and within(version, "..7") else "jit"
+    return "no" if library == "cudnn" and in_ranges(version, "..7") else "jit"
 
 
 def capability_of(architecture: str) -> str:
@@ -60,7 +60,7 @@ def capability_of(architecture: str) -> str:
 
 
 def _serves(architecture: str, gpu: tuple[int, ...], *, portable: bool) -> bool:
-    target = numbers(capability_of(architecture))
+    target = version_key(capability_of(architecture))
     if architecture.endswith("a"):
         return gpu == target
     if portable and not architecture.endswith("f"):

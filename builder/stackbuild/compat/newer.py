@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from stackbuild.base.versions import major, minor, numbers
+from stackbuild.base.versions import major, minor, version_key
 from stackbuild.compat.cuda import has_soname
 from stackbuild.compat.frameworks import Build, Framework, Release
 from stackbuild.compat.spec import Spec
@@ -47,7 +47,7 @@ def worked_out(spec: Spec, find: Find) -> Release | None:
     found = [one for build in on_pypi if (one := find(build.package, spec.versions))]
     if not found:
         return None
-    newest = max(found, key=lambda published: numbers(published.version))
+    newest = max(found, key=lambda published: version_key(published.version))
     exactly = SpecifierSet(f"=={newest.version}")
 
     builds: dict[tuple[str, tuple[str, ...]], Build] = {}
@@ -120,7 +120,7 @@ def _can_be_held(cuda: str, cudnn: str, *wheels: Requirement | None) -> bool:
     if any(clause.operator == "==" for wheel in wheels if wheel for clause in wheel.specifier):
         return False
     return cuda in known["cuda"] and any(
-        major(own) == major(cudnn) and numbers(own) >= numbers(cudnn)
+        major(own) == major(cudnn) and version_key(own) >= version_key(cudnn)
         for own in known["cudnn"][major(cuda)]
     )
 
@@ -141,4 +141,4 @@ def _named(pattern: str, needs: Sequence[Requirement]) -> Requirement | None:
 
 def _least(need: Requirement) -> str | None:
     floors = [c.version for c in need.specifier if c.operator in ("==", ">=", "~=", ">")]
-    return minor(f"{max(floors, key=numbers).removesuffix('.*')}.0") if floors else None
+    return minor(f"{max(floors, key=version_key).removesuffix('.*')}.0") if floors else None

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stackbuild.base.settings_file import named
-from stackbuild.base.versions import listed, numbers
+from stackbuild.base.settings import describe_setting
+from stackbuild.base.versions import join_sorted, version_key
 from stackbuild.compat.alternatives import by_distance
 from stackbuild.compat.frameworks import Framework, load_framework
 from stackbuild.compat.gpus import UNNAMED, Gpu, generations
@@ -12,7 +12,6 @@ from stackbuild.compat.options import options_of
 from stackbuild.compat.ranking import Candidate, ranked
 from stackbuild.compat.selection import Selection
 from stackbuild.compat.spec import parse_spec
-from stackbuild.compat.torch_index import TORCH_INDEX_VARIABLE
 from stackbuild.compat.verdict import facts_verdict
 from stackbuild.compat.wording import described
 from stackbuild.model.recipe import NO_CUDA, Recipe
@@ -24,7 +23,7 @@ def other_sources_hint(recipe: Recipe, stack: Stack) -> str:
     if recipe.index:
         lines = ["Check the network, or name a mirror of that index in the recipe's `index:`."]
     else:
-        lines = [f"Check the network, or name a mirror in {named(TORCH_INDEX_VARIABLE)}."]
+        lines = [f"Check the network, or name a mirror in {describe_setting('torch-index')}."]
     if not any("+" in requirement for requirement in stack.pip):
         return f"{lines[0]}\nThe framework does not come from there, so try without `index:`."
     found = list(_elsewhere(load_framework(stack.framework), stack))
@@ -42,7 +41,9 @@ def _elsewhere(framework: Framework, stack: Stack) -> Iterator[Candidate]:
     """Yields the builds that need no index and serve the stack's newest GPU, nearest first."""
     spec = parse_spec(framework.name)
     host = Host((_newest_gpu(framework, stack),)) if stack.cuda else Host()
-    start = [r for r in framework.releases if numbers(r.version) <= numbers(stack.version)][-1]
+    start = [r for r in framework.releases if version_key(r.version) <= version_key(stack.version)][
+        -1
+    ]
     for releases in by_distance(start, framework.releases):
         options = [o for o in options_of(framework, releases) if o.build.source != "index"]
         like = [option for option in options if bool(option.cuda) == bool(stack.cuda)]
@@ -72,12 +73,12 @@ def _edits(recipe: Recipe, chosen: Selection) -> str:
         f" `python: {chosen.python}` and `cuda: {option.cuda or NO_CUDA}`"
     ]
     if keys := [f"`{key}:`" for key in ("cudnn", "index") if getattr(recipe, key)]:
-        edits.append(f"remove {listed(keys)}")
+        edits.append(f"remove {join_sorted(keys)}")
     companions = {x.name for x in recipe.pip if x.name and x.name in framework.companions}
     # conda-forge has torchvision for each of its builds, and the others only for some.
     lacking = companions - {"torchvision"} if option.build.source == "conda-forge" else set()
     if companions - lacking:
-        edits.append(f"list {listed(companions - lacking)} without a version")
+        edits.append(f"list {join_sorted(companions - lacking)} without a version")
     if lacking:
-        edits.append(f"remove {listed(lacking)}")
+        edits.append(f"remove {join_sorted(lacking)}")
     return "; ".join(edits)

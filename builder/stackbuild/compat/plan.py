@@ -1,6 +1,6 @@
 """Turn a recipe into a stack. Nothing here looks at the network, the date or this machine's GPU."""
 
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
 from stackbuild.compat.releases import LookUp
 from stackbuild.compat.selection import Selection, select
@@ -15,7 +15,7 @@ def plan(recipe: Recipe, look_up: LookUp | None = None) -> Stack:
     build, cuda = option.build, option.cuda
 
     # A recipe may name Python's patch level, which only the conda solver needs to know.
-    python = max(chosen.python, recipe.python or "", key=numbers)
+    python = max(chosen.python, recipe.python or "", key=version_key)
     conda = [f"python {python}.*", "pip"]
     pip: list[str] = []
     limits: list[str] = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cache
 
-from stackbuild.base.versions import agree, numbers, within
+from stackbuild.base.versions import in_ranges, version_key, versions_match
 from stackbuild.compat.tables import table
 
 # By this age nearly every package has wheels for a Python, and none has dropped it yet.
@@ -14,7 +14,7 @@ _SETTLED = timedelta(days=2 * 365)
 @cache
 def pythons_in(spans: str) -> tuple[str, ...]:
     """Oldest first."""
-    return tuple(python for python in table("python")["released"] if within(python, spans))
+    return tuple(python for python in table("python")["released"] if in_ranges(python, spans))
 
 
 def default_python(offered: Sequence[str], day: date) -> str:
@@ -27,12 +27,14 @@ def default_python(offered: Sequence[str], day: date) -> str:
 
 def is_before_stacks(python: str) -> bool:
     """A framework may well have had a build for it, but the facts leave those out."""
-    return numbers(python) < min(map(numbers, table("python")["released"]))
+    return version_key(python) < min(map(version_key, table("python")["released"]))
 
 
 def pythons_apart(asked: str, offered: str) -> int:
     """In minor versions. Python 2 is further from each Python 3 the newer that is."""
-    if agree(asked, offered):
+    if versions_match(asked, offered):
         return 0
-    first, second = (100 * parts[0] + sum(parts[1:2]) for parts in map(numbers, (asked, offered)))
+    first, second = (
+        100 * parts[0] + sum(parts[1:2]) for parts in map(version_key, (asked, offered))
+    )
     return abs(first - second)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
-from stackbuild.base.versions import agree
+from stackbuild.base.versions import versions_match
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs, cudnn_allows, worst
@@ -38,7 +38,7 @@ def ranked(
 
     def merit(candidate: Candidate) -> tuple[object, ...]:
         chosen, runs = candidate.chosen, candidate.runs
-        lacks_python = bool(python and not agree(python, chosen.python))
+        lacks_python = bool(python and not versions_match(python, chosen.python))
         return (
             runs == "no",
             runs == "no" and runs_on_host(chosen, Host(host.gpus)) == "no",
@@ -66,7 +66,7 @@ def ranked(
 
 
 def _is_flawless(candidate: Candidate, python: str | None) -> bool:
-    has_the_python = not python or agree(python, candidate.chosen.python)
+    has_the_python = not python or versions_match(python, candidate.chosen.python)
     return candidate.runs in ("native", "jit") and has_the_python and not candidate.on_public_index
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stackbuild.base.versions import listed, major, numbers
+from stackbuild.base.versions import join_sorted, major, version_key
 from stackbuild.compat import drivers
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
@@ -35,7 +35,7 @@ def about_source(chosen: Selection) -> Iterator[str]:
 
 def about_gpu(chosen: Selection, gpu: Gpu) -> Iterator[str]:
     if gpu.could_be:
-        yield f"The name `{gpu.name}` fits GPUs of capability {listed(gpu.could_be)}."
+        yield f"The name `{gpu.name}` fits GPUs of capability {join_sorted(gpu.could_be)}."
     if gpu.capability:
         yield _about_kernels(chosen, gpu, gpu.capability)
     elif len(verdicts := {facts_verdict(chosen, own) for own in gpu.could_be}) == 1:
@@ -64,7 +64,7 @@ def obstacle(chosen: Selection, host: Host) -> str | None:
 def host_floor(chosen: Selection, host: Host) -> drivers.Floor | None:
     """An ambiguous name counts as the oldest model that it fits."""
     floors = (driver_floor(chosen, gpu.capabilities[0]) for gpu in host.gpus)
-    return max(filter(None, floors), key=lambda floor: numbers(floor.linux), default=None)
+    return max(filter(None, floors), key=lambda floor: version_key(floor.linux), default=None)
 
 
 def about_driver(chosen: Selection, host: Host) -> Iterator[str]:
@@ -143,7 +143,7 @@ def _without_kernels(chosen: Selection, gpu: Gpu, capability: str) -> str:
     if parts.cuda == "no":
         return f"CUDA {cuda} no longer supports {name}"
     if parts.own == "no":
-        built_for = listed(map(capability_of, kernels_of(chosen).sass))
+        built_for = join_sorted(map(capability_of, kernels_of(chosen).sass))
         return f"the CUDA {cuda} build has no kernels for {name}, only for {built_for}"
     if parts.cuda == "jit":
         return (

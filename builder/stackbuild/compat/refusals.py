@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import agree, listed, major, minor, numbers
+from stackbuild.base.versions import join_sorted, major, minor, version_key, versions_match
 from stackbuild.compat.cuda import known_toolkit, missing_sonames
 from stackbuild.compat.frameworks import Framework
 from stackbuild.compat.options import Option
@@ -40,11 +40,11 @@ def no_cuda(framework: Framework, options: Sequence[Option], cuda: str | None) -
             )
         elif build.cuda_from == "conda-forge":
             message += " No such toolkit with a suitable cuDNN is known on conda-forge."
-        elif numbers(cuda) > numbers(cudas[0]):
+        elif version_key(cuda) > version_key(cudas[0]):
             message += f" Its wheels were not out by as-of {options[0].as_of}."
     return InputError(
         "incompatible-cuda",
-        f"{message} It can have CUDA {listed(cudas)}.",
+        f"{message} It can have CUDA {join_sorted(cudas)}.",
         "Set cuda to one of those, or leave it out to have it chosen.",
     )
 
@@ -56,14 +56,14 @@ def no_python(framework: Framework, options: Sequence[Option], python: str) -> I
         release.version
         for release in framework.releases
         for build in framework.builds_of(release)
-        if any(agree(python, own) for own in build.pythons(release))
+        if any(versions_match(python, own) for own in build.pythons(release))
     ]
     if others and not {option.release.version for option in options} & set(others):
         hint += f" Python {python} goes with {framework.title} {others[0]} to {others[-1]}."
     return InputError(
         "incompatible-python",
         f"{_subject(framework, options)}{_on(options)} is not available for Python {python}. "
-        f"It can have Python {listed(pythons)}.",
+        f"It can have Python {join_sorted(pythons)}.",
         hint,
     )
 
@@ -77,7 +77,7 @@ def no_cudnn(framework: Framework, options: Sequence[Option], cudnn: str) -> Inp
         why = ""
     elif build.cuda_from == "itself":
         why = ": it brings its own"
-    elif major(cudnn) != major(build.cudnn) or numbers(cudnn) < numbers(build.cudnn):
+    elif major(cudnn) != major(build.cudnn) or version_key(cudnn) < version_key(build.cudnn):
         why = f": it needs {build.cudnn} or a later {major(build.cudnn)}.x"
     elif build.cuda_from == "wheels":
         why = f": PyPI had none by as-of {options[0].as_of}"
@@ -87,7 +87,7 @@ def no_cudnn(framework: Framework, options: Sequence[Option], cudnn: str) -> Inp
     return InputError(
         "incompatible-cudnn",
         f"{_subject(framework, options)}{_on(options)} cannot have cuDNN {cudnn}{why}. "
-        f"It can have cuDNN {listed(cudnns)}.",
+        f"It can have cuDNN {join_sorted(cudnns)}.",
         "Set cudnn to one of those, or leave it out to have it chosen.",
     )
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from packaging.version import Version
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import listed, minor, numbers
+from stackbuild.base.versions import join_sorted, minor, version_key
 from stackbuild.compat.frameworks import Release
 from stackbuild.compat.spec import Spec
 
@@ -76,22 +76,22 @@ def _no_such_release(spec: Spec) -> InputError:
     oldest, newest = known[0], known[-1]
     floors = [clause.version for clause in spec.versions if clause.operator not in _NO_FLOOR]
     ceilings = [clause.version for clause in spec.versions if clause.operator in ("<", "<=")]
-    asked = max(floors, key=numbers) if floors else min(ceilings, key=numbers, default="")
+    asked = max(floors, key=version_key) if floors else min(ceilings, key=version_key, default="")
 
     above = (1,) if any(clause.operator == ">" for clause in spec.versions) else ()
-    is_next = _is_just_after(numbers(asked) + above, numbers(newest))
+    is_next = _is_just_after(version_key(asked) + above, version_key(newest))
     if floors and (is_next or _is_next_patch(asked, spec.framework.releases)):
         return NewerReleaseError(
             "newer-release",
             f"{spec.text} is newer than stackbuild's facts, which end at {title} {newest}.",
             "`stackbuild choose` and `stackbuild lock` look it up in the package index.",
         )
-    if numbers(asked) and numbers(asked) <= numbers(oldest):
+    if version_key(asked) and version_key(asked) <= version_key(oldest):
         return OldReleaseError(spec, asked.removesuffix(".*") if floors else f"<{asked}")
     if same_minor := [version for version in known if minor(version) == minor(asked)]:
-        existing = f"{title} {minor(asked)} has the releases {listed(same_minor)}"
+        existing = f"{title} {minor(asked)} has the releases {join_sorted(same_minor)}"
     else:
-        existing = f"{title} has the releases {listed(map(minor, known))}"
+        existing = f"{title} has the releases {join_sorted(map(minor, known))}"
     return InputError(
         "no-such-release", f"No release matches {spec.text}. {existing}.", "Ask for one of those."
     )
@@ -107,6 +107,6 @@ def _is_next_patch(asked: str, releases: Sequence[Release]) -> bool:
     series = [release for release in releases if minor(release.version) == minor(asked)]
     return (
         bool(series)
-        and numbers(asked) >= numbers(series[-1].version)
+        and version_key(asked) >= version_key(series[-1].version)
         and series[-1].day + _PATCHED_FOR > releases[-1].day
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import listed
+from stackbuild.base.versions import join_sorted
 from stackbuild.compat.frameworks import Framework, find_framework, framework_names
 from stackbuild.model.recipe import NO_CUDA
 
@@ -58,7 +58,7 @@ def _framework(name: str) -> Framework:
     if framework := find_framework(name):
         return framework
     near = difflib.get_close_matches(name, framework_names(), n=1)
-    known = f"The frameworks are {listed(framework_names())}; other packages go under pip:."
+    known = f"The frameworks are {join_sorted(framework_names())}; other packages go under pip:."
     raise InputError(
         "bad-framework",
         f"{name!r} is not a framework that stackbuild knows.",

@@ -2,15 +2,14 @@
 
 from urllib.parse import urlsplit
 
-from stackbuild.base.settings_file import Setting, setting
+from stackbuild.base.settings import Setting, read_setting
 
 PUBLIC_INDEX = "https://download.pytorch.org/whl"
-TORCH_INDEX_VARIABLE = "STACKBUILD_TORCH_INDEX"
 
 
 def torch_index() -> Setting:
     """Returns the `torch-index` setting, or the public address where that is not set."""
-    return setting(TORCH_INDEX_VARIABLE) or Setting(PUBLIC_INDEX, "the default")
+    return read_setting("torch-index") or Setting(PUBLIC_INDEX)
 
 
 def is_pytorch_index(url: str) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from stackbuild.base.versions import numbers, within
+from stackbuild.base.versions import in_ranges, version_key
 from stackbuild.compat import drivers
 from stackbuild.compat.drivers import Driver, Floor
 from stackbuild.compat.kernels import Runs, library_runs, runs_on, worst
@@ -53,7 +53,7 @@ def driver_floor(chosen: Selection, capability: str | None) -> Floor | None:
         return None
     if capability and facts_verdict(chosen, capability) == "jit":
         # A driver compiles no PTX that is newer than itself.
-        floor = drivers.toolkit_floor(max(cuda, built_with, key=numbers))
+        floor = drivers.toolkit_floor(max(cuda, built_with, key=version_key))
     else:
         floor = drivers.native_floor(cuda)
     first = drivers.gpu_floor(capability) if capability else None
@@ -92,7 +92,7 @@ def _own_runs(kernels: Kernels, capability: str) -> Runs:
 @cache
 def listed_kernels(framework: str, version: str, source: str, cuda: str) -> Kernels:
     for row in table("kernels").get(framework, ()):
-        fits = within(version, row["releases"]) and within(cuda, row.get("cuda", ".."))
+        fits = in_ranges(version, row["releases"]) and in_ranges(cuda, row.get("cuda", ".."))
         if fits and row.get("source", source) == source:
             return Kernels(tuple(row["sass"].split()), tuple(row.get("ptx", "").split()))
     return Kernels()

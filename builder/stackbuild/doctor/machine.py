@@ -11,7 +11,7 @@ from pathlib import Path
 from stackbuild.base.errors import FREE_SPACE
 from stackbuild.base.files import nearest_existing
 from stackbuild.base.settings import Settings
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs
@@ -156,6 +156,6 @@ def _of_disks(disks: Sequence[Disk]) -> Iterator[Finding]:
             yield Finding(
                 "disk-low",
                 "There may be too little room for a CUDA stack.",
-                f"{disk.path} has {in_bytes(disk.free)} free, and one takes about 10 GB.",
+                f"{disk.path} has {format_size(disk.free)} free, and one takes about 10 GB.",
                 FREE_SPACE,
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import major, minor, numbers
+from stackbuild.base.versions import major, minor, version_key
 from stackbuild.compat.alternatives import nearest_candidates
 from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.frameworks import Framework, load_framework
@@ -72,7 +72,7 @@ def replacement(
 def _spec(framework: Framework, version: str | None) -> str:
     if not version:
         return framework.name
-    release = ".".join(map(str, numbers(version.partition("+")[0])[:3]))
+    release = ".".join(map(str, version_key(version.partition("+")[0])[:3]))
     # Before 1.0 the third number is what changes, as in JAX 0.4.
     return f"{framework.name}=={release if major(version) == '0' else minor(release) + '.*'}"
 
@@ -85,7 +85,7 @@ def _choice(spec: str, host: Host, python: str | None) -> Choice:
 
 def _nearest(framework: Framework, version: str | None, host: Host) -> str | None:
     releases = framework.releases
-    earlier = [r for r in releases if not version or numbers(r.version) <= numbers(version)]
+    earlier = [r for r in releases if not version or version_key(r.version) <= version_key(version)]
     start = earlier[-1] if earlier else releases[0]
     found = list(nearest_candidates(start, parse_spec(framework.name), host, None))
     best = min(found, key=lambda candidate: candidate.on_public_index, default=None)

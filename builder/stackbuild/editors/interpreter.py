@@ -14,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.files import made_once, scratch
+from stackbuild.base.files import ensure_folder, scratch_path
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.image import Image
@@ -44,7 +44,7 @@ def link_library(store: Store, image: Image) -> None:
     with store.in_use():
         library = unpack_root(store, image.layers) / places.PREFIX[1:] / "lib"
     if link.resolve() != library.resolve():
-        with scratch(link.parent) as draft:
+        with scratch_path(link.parent) as draft:
             draft.symlink_to(library)
             draft.replace(link)
 
@@ -56,7 +56,7 @@ def with_python(
         # pip writes sys.executable into scripts, which must work under `stackbuild run` too.
         return replace(request, command=(f"{places.PREFIX}/bin/python", *arguments))
     prefix, home = prefix_of(store, name), store.stack_home(name)
-    links = made_once(prefix / "inside", _link_prefix)
+    links = ensure_folder(prefix / "inside", _link_prefix)
     both_sides = (Mount(links, str(prefix)), Mount(home, str(home), writable=True))
     return replace(
         request,

@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import scratch, write_atomically
+from stackbuild.base.files import scratch_path, write_atomically
 from stackbuild.base.settings import Settings
 from stackbuild.editors.interpreter import prefix_of
 from stackbuild.editors.kernel import kernelspec
@@ -69,7 +69,7 @@ def register(entry: Registration, options: Sequence[str], settings: Settings) ->
             *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
             f'exec {shlex.join(command)} "$@"\n',
         )
-        with scratch(launcher.parent) as draft:
+        with scratch_path(launcher.parent) as draft:
             draft.touch(0o700)  # The options may hold a password.
             draft.write_bytes(os.fsencode("\n".join(lines)))
             draft.replace(launcher)

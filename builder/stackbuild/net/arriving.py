@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stackbuild.base.progress import Advance
-from stackbuild.base.workers import POLL_SECONDS, result_of
+from stackbuild.base.workers import POLL_SECONDS, wait_for
 
 
 class Arriving:
@@ -34,7 +34,7 @@ class Arriving:
 
     def confirm(self) -> None:
         """Waits for the whole file, and raises unless it holds all that was read."""
-        path = result_of(self._arrival)
+        path = wait_for(self._arrival)
         for start, size, digest in self._unchecked:
             if hashlib.sha256(_span(path, start, size)).digest() != digest:
                 raise ValueError("what was read ahead of the hash is not the file's")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from stackbuild.base.files import move_into_place, scratch, write_atomically
+from stackbuild.base.files import move_into_place, scratch_path, write_atomically
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.net.client import Client, require_trusted_route
@@ -73,7 +73,7 @@ class CachedList:
                 headers.clear()
                 self._client.read(self._url, save, headers)
 
-        with scratch(self.path.parent) as draft:
+        with scratch_path(self.path.parent) as draft:
             if patient:
                 self._client.outwait(read, held)
             else:

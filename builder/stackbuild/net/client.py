@@ -12,11 +12,10 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from stackbuild.base.cancelling import current_scope
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
-from stackbuild.base.settings_file import Setting, setting
+from stackbuild.base.settings import Setting, Settings, read_setting
+from stackbuild.base.workers import current_scope
 from stackbuild.net import proxy as link
 from stackbuild.net import waiting
 from stackbuild.net.failures import (
@@ -42,7 +41,7 @@ SILENCE_SECONDS = 30.0
 RETRY_PAUSES = (0.25, 1.0, 3.0)
 OUTAGE_PAUSE = 5.0
 
-_RETRY_SECONDS = Setting("300", "the default")
+_RETRY_SECONDS = Setting("300")
 _NOTICE_SECONDS = 20
 
 
@@ -205,7 +204,7 @@ def _server_of(url: str) -> str:
 
 
 def retry_seconds() -> Setting:
-    found = setting("STACKBUILD_RETRY_SECONDS") or _RETRY_SECONDS
+    found = read_setting("retry-seconds") or _RETRY_SECONDS
     if not (found.value.isdecimal() and len(found.value) < 10):
         message = f"{found.origin} is not a whole number of seconds."
         raise InputError("bad-settings", message, "Write it like 300.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from stackbuild.base.errors import FREE_SPACE, StackbuildError
 from stackbuild.base.files import nearest_existing
 from stackbuild.base.progress import Reporter
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.downloads import Downloads
 
@@ -37,7 +37,7 @@ def announce_download(
     need = (downloads.settings.cache, size)
     require_room(need, *besides)
     if size and not downloads.settings.offline:
-        reporter.note(f"Downloading {in_bytes(size)}")
+        reporter.note(f"Downloading {format_size(size)}")
     return need
 
 
@@ -57,7 +57,7 @@ def _shortage(needs: Sequence[Need]) -> str | None:
     for folder, size in drives.values():
         if size > (free := shutil.disk_usage(folder).free):
             return (
-                f"the drive of {folder} needs about {in_bytes(size)},"
-                f" and has {in_bytes(free)} free."
+                f"the drive of {folder} needs about {format_size(size)},"
+                f" and has {format_size(free)} free."
             )
     return None

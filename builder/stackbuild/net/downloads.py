@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import filelock
 
 from stackbuild.base.errors import FREE_SPACE, InputError, StackbuildError
-from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.settings import Settings
@@ -82,7 +82,7 @@ class Downloads:
     def take(self, file: LockedFile, source: Path) -> None:
         """Copies `source` into the cache, unless it turns out not to be the file."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        with scratch(self._unfinished) as copy:
+        with scratch_path(self._unfinished) as copy:
             shutil.copyfile(source, copy)
             if sha256_of(copy) == file.sha256:
                 self._keep(copy, file)

@@ -8,8 +8,8 @@ import urllib3
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.masking import redact
-from stackbuild.base.settings_file import named
-from stackbuild.net.proxy import CHECK_NETWORK, NAME_AUTHORITY, PROXY
+from stackbuild.base.settings import describe_setting
+from stackbuild.net.proxy import CHECK_NETWORK, NAME_AUTHORITY
 
 BUSY = {408, 429, 500, 502, 503, 504}
 LONGEST_PAUSE = 60.0
@@ -54,7 +54,7 @@ class TrickleError(FetchError):
 class StatusError(FetchError):
     def __init__(self, url: str, status: int, asked: float = 0) -> None:
         if status == 407:
-            code, hint = "access-denied", f"Give the proxy's login in {named(PROXY)}."
+            code, hint = "access-denied", f"Give the proxy's login in {describe_setting('proxy')}."
         elif status in (401, 403):
             code, hint = "access-denied", "Check your credentials, in the address or in ~/.netrc."
         elif status == 511:

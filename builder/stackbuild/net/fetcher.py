@@ -8,12 +8,11 @@ from urllib.parse import quote
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.progress import Advance, Reporter
-from stackbuild.base.settings import Settings
-from stackbuild.base.settings_file import named
+from stackbuild.base.settings import Settings, describe_setting
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.failures import FetchError, every_mirror_failed
-from stackbuild.net.mirrors import SNAPSHOT_VARIABLE, VARIABLES, Mirrors, checked_address
+from stackbuild.net.mirrors import Mirrors, checked_address
 from stackbuild.net.simple_index import find_file
 from stackbuild.net.transfer import Transfer
 
@@ -78,8 +77,9 @@ def _hint_when_missing(file: LockedFile) -> str:
     if file.source == "index":
         return "Check the recipe's `index:`, or lock the recipe again."
     hint = (
-        f"Lock the recipe again, or name a mirror that has it in {named(VARIABLES[file.source])}."
+        "Lock the recipe again, or name a mirror that has it in"
+        f" {describe_setting(file.source + '-mirror')}."
     )
     if file.source.startswith("debian"):
-        hint += f"\nFiles that Debian has replaced stay on a snapshot: {named(SNAPSHOT_VARIABLE)}."
+        hint += f"\nReplaced files stay on a snapshot: {describe_setting('debian-snapshot')}."
     return hint

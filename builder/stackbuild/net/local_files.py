@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stackbuild.base.files import sha256_of
 from stackbuild.base.progress import Reporter
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.disk_space import require_room
 from stackbuild.net.downloads import Downloads
@@ -41,7 +41,7 @@ def take_brought(
         for file, path in found.items():
             downloads.take(file, path)
             advance(file.size)
-    reporter.note(f"Took {len(found)} of the stack's files from --from, {in_bytes(size)}")
+    reporter.note(f"Took {len(found)} of the stack's files from --from, {format_size(size)}")
     return list(found)
 
 

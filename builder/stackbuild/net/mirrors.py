@@ -14,19 +14,13 @@ from urllib.parse import urlsplit
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.masking import mask_in_messages, redact
-from stackbuild.base.settings_file import Setting, from_file
+from stackbuild.base.settings import Setting, read_settings_file, read_variable, variable_for
 from stackbuild.net import tool_config as machine
 from stackbuild.net.apt_sources import apt_archives
 
 Archive = Literal["debian", "debian-security"]
 
-VARIABLES = {
-    "pypi": "STACKBUILD_PYPI_MIRROR",
-    "conda": "STACKBUILD_CONDA_MIRROR",
-    "debian": "STACKBUILD_DEBIAN_MIRROR",
-    "debian-security": "STACKBUILD_DEBIAN_SECURITY_MIRROR",
-}
-SNAPSHOT_VARIABLE = "STACKBUILD_DEBIAN_SNAPSHOT"
+SOURCES = ("pypi", "conda", "debian", "debian-security")
 SNAPSHOT_STAMP = "%Y%m%dT%H%M%SZ"
 SNAPSHOT_SERVICE = "https://snapshot.debian.org/archive"
 
@@ -74,13 +68,13 @@ class Mirrors:
         def from_machine() -> list[str]:
             beside = [f"{root}-security" for root in self.debian if root.endswith("/debian")]
             in_apt = list(apt_archives(self.etc, security=True))
-            return [*beside, *in_apt] if self.setting(VARIABLES["debian"]) else in_apt or beside
+            return [*beside, *in_apt] if self.setting("debian-mirror") else in_apt or beside
 
         return self._choose("debian-security", from_machine)
 
     def snapshot(self, archive: Archive, stamp: str) -> str | None:
         """Returns the address of the archive as it was at `stamp`, unless the setting is `none`."""
-        service = self.setting(SNAPSHOT_VARIABLE) or Setting(SNAPSHOT_SERVICE, "The default")
+        service = self.setting("debian-snapshot") or Setting(SNAPSHOT_SERVICE)
         if service.value.lower() == _NO_SNAPSHOT:
             return None
         return f"{checked_address(service.value, service.origin)}/{archive}/{stamp}"
@@ -95,20 +89,19 @@ class Mirrors:
 
         The public snapshot service does not stand in for a mirror that the user has named.
         """
-        is_named = self.setting(VARIABLES[archive]) and not self.setting(SNAPSHOT_VARIABLE)
+        is_named = self.setting(f"{archive}-mirror") and not self.setting("debian-snapshot")
         snapshot = None if is_named else self.snapshot(archive, now.strftime(SNAPSHOT_STAMP))
         return (*self._debian_mirrors(archive), *filter(None, [snapshot]))
 
     def _debian_mirrors(self, archive: Archive) -> tuple[str, ...]:
         return self.debian if archive == "debian" else self.debian_security
 
-    def setting(self, variable: str) -> Setting | None:
-        value = self.environ.get(variable, "").strip()
-        return Setting(value, variable) if value else self.filed.get(variable)
+    def setting(self, key: str) -> Setting | None:
+        return read_variable(key, self.environ) or self.filed.get(key)
 
     def _choose(self, source: str, from_machine: Callable[[], Iterable[str]]) -> tuple[str, ...]:
-        variable = VARIABLES[source]
-        if found := self.setting(variable):
+        variable = variable_for(f"{source}-mirror")
+        if found := self.setting(f"{source}-mirror"):
             urls, origin = _BETWEEN_ADDRESSES.split(found.value), found.origin
         else:
             urls = list(from_machine())
@@ -124,7 +117,7 @@ def _moments(stamp: str) -> Iterator[str]:
 
 
 def load_mirrors() -> Mirrors:
-    return Mirrors(dict(os.environ), filed=from_file())
+    return Mirrors(dict(os.environ), filed=read_settings_file())
 
 
 def checked_address(url: str, origin: str) -> str:

@@ -9,13 +9,10 @@ from urllib.parse import urlsplit
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import can_read
-from stackbuild.base.settings_file import Setting, named, setting
+from stackbuild.base.settings import Setting, describe_setting, read_setting
 from stackbuild.net import tool_config as machine
 from stackbuild.net.mirrors import checked_address
 
-PROXY = "STACKBUILD_PROXY"
-NO_PROXY = "STACKBUILD_NO_PROXY"
-CERTIFICATES = "STACKBUILD_CERTIFICATES"
 DIRECT = "none"
 
 _CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----[^-]+-----END [A-Z0-9 ]+-----")
@@ -70,7 +67,7 @@ def usual_proxies() -> dict[str, str]:
 
 
 def load_proxy() -> Proxy:
-    address = setting(PROXY)
+    address = read_setting("proxy")
     if not address and not usual_proxies().keys() & {"http", "https", "all"}:
         address = machine.proxy(os.environ, machine.ETC)
     if address and address.value.lower() == DIRECT:
@@ -78,7 +75,7 @@ def load_proxy() -> Proxy:
     elif address:
         url = address.value if "://" in address.value else f"http://{address.value}"
         address = Setting(checked_address(url, address.origin), address.origin)
-    if exempt := setting(NO_PROXY):
+    if exempt := read_setting("no-proxy"):
         exempt = Setting(",".join(re.findall(r"[^\s,;]+", exempt.value)), exempt.origin)
     return Proxy(address, exempt)
 
@@ -96,7 +93,7 @@ def certificates() -> Setting | None:
 
 
 def _named_certificates() -> Iterator[Setting | None]:
-    yield setting(CERTIFICATES)
+    yield read_setting("certificates")
     yield from (Setting(os.environ[v], v) for v in _BUNDLE_VARIABLES if os.environ.get(v))
     yield machine.certificates(os.environ, machine.ETC)
 
@@ -148,7 +145,10 @@ def environment_for_programs(work: Path) -> dict[str, str]:
     return environment | dict.fromkeys(("SSL_CERT_FILE", "GIT_SSL_CAINFO"), str(bundle))
 
 
-CHECK_NETWORK = f"Check the network, and {named(PROXY)} if you need a proxy, then run this again."
+CHECK_NETWORK = (
+    f"Check the network, and {describe_setting('proxy')} if you need a proxy, then run this again."
+)
 NAME_AUTHORITY = (
-    f"Name a PEM file with its authority's certificate in {named(CERTIFICATES)} or SSL_CERT_FILE."
+    "Name a PEM file with its authority's certificate in"
+    f" {describe_setting('certificates')} or SSL_CERT_FILE."
 )

@@ -11,7 +11,7 @@ import truststore
 from requests.adapters import HTTPAdapter
 
 from stackbuild import __version__
-from stackbuild.base.settings_file import Setting
+from stackbuild.base.settings import Setting
 from stackbuild.net.failures import malformed
 from stackbuild.net.pace import PacedResponse
 from stackbuild.net.proxy import Proxy, not_certificates

@@ -12,7 +12,7 @@ import platformdirs
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import can_read, read_text
-from stackbuild.base.settings_file import Setting
+from stackbuild.base.settings import Setting
 
 ETC = platformdirs.site_config_path() if sys.platform == "win32" else Path("/etc")
 """Settings for all users. On Windows that is ProgramData, where conda looks too."""

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import requests
 
-from stackbuild.base.files import CHUNK, move_into_place, scratch
+from stackbuild.base.files import CHUNK, move_into_place, scratch_path
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Advance
 from stackbuild.net import client as http
@@ -147,7 +147,7 @@ class Transfer:
 
     def _discard(self) -> None:
         # A move outwaits a reader of the draft, which on Windows would stop a deletion.
-        with scratch(self._draft.parent) as rubbish, suppress(FileNotFoundError):
+        with scratch_path(self._draft.parent) as rubbish, suppress(FileNotFoundError):
             move_into_place(self._draft, rubbish, durable=False)
         self._digest = hashlib.sha256()
         self._held = 0

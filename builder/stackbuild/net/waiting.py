@@ -9,8 +9,13 @@ from contextlib import suppress
 
 import requests
 
-from stackbuild.base.cancelling import Scope, current_scope, stop_if_cancelled
-from stackbuild.base.workers import POLL_SECONDS, result_of
+from stackbuild.base.workers import (
+    POLL_SECONDS,
+    CancelScope,
+    current_scope,
+    stop_if_cancelled,
+    wait_for,
+)
 
 
 def sleep(seconds: float) -> None:
@@ -26,11 +31,13 @@ def response_to(send: Callable[[], requests.Response]) -> requests.Response:
     stop_if_cancelled()
     outcome: Future[requests.Response] = Future()
     threading.Thread(target=_attend, args=(send, [outcome], current_scope()), daemon=True).start()
-    return result_of(outcome)
+    return wait_for(outcome)
 
 
 def _attend(
-    send: Callable[[], requests.Response], outcome: list[Future[requests.Response]], scope: Scope
+    send: Callable[[], requests.Response],
+    outcome: list[Future[requests.Response]],
+    scope: CancelScope,
 ) -> None:
     """Stays while the body is read, to wake its reader. It must not keep the response alive."""
     scope.adopt_thread()  # An upload's body is read on this thread.

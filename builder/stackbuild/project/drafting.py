@@ -7,7 +7,7 @@ from pathlib import Path
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.base.versions import listed
+from stackbuild.base.versions import join_sorted
 from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
@@ -138,7 +138,8 @@ def _nothing_runs(choice: Choice, options: DraftOptions) -> StackbuildError:
 def _private_index(project: Project) -> str | None:
     if len(project.indexes) > 1:
         raise unusable_source(
-            f"The project names the indexes {listed(project.indexes)}, and a recipe takes one.",
+            f"The project names the indexes {join_sorted(project.indexes)},"
+            " and a recipe takes one.",
             "Keep one, and give the packages of the others by their wheels' addresses.",
         )
     return next(iter(project.indexes), None)
@@ -166,7 +167,8 @@ def _note_lost_hashes(hashed: list[Need], draft: Draft, notes: Notes) -> None:
     lost = {x.name for x in hashed if x.name not in kept and not omitted & {x.name, str(x)}}
     if lost:
         notes.warnings.append(
-            f"The project's hashes for {listed(lost)} are left out, as the stack gets other files."
+            f"The project's hashes for {join_sorted(lost)} are left out,"
+            " as the stack gets other files."
         )
 
 

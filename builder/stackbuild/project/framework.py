@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import listed, minor, numbers
+from stackbuild.base.versions import join_sorted, minor, version_key
 from stackbuild.compat.choose import Choice
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.compat.gpus import Gpu
@@ -68,7 +68,7 @@ def _only_framework(needs: Sequence[Need], notes: Notes) -> str:
     if len(candidates) > 1:
         raise InputError(
             "several-frameworks",
-            f"The project needs {listed(candidates)}, and a stack has one framework.",
+            f"The project needs {join_sorted(candidates)}, and a stack has one framework.",
             f"Name the one that should use the GPU: stackbuild new {min(candidates)} --from ...",
         )
     if not candidates:
@@ -157,7 +157,7 @@ def _must_match(need: Need, stack: Stack, is_as_asked: bool) -> bool:
     series = package_facts()["companions"].get(need.name, {}).get(minor(stack.version))
     if need.hashes and is_as_asked and _is_from_pypi(stack) and minor(str(need.pin)) == series:
         return False
-    if need.name == "keras" and numbers(stack.version) < (2, 6):
+    if need.name == "keras" and version_key(stack.version) < (2, 6):
         return False
     if pairs := package_facts()["companions"].get(need.name):
         if need.pin and not is_tied_to_build(need):

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.files import is_file
-from stackbuild.base.settings import bundled
+from stackbuild.base.files import bundled_folder, is_file
 
 
 def catalogue() -> dict[str, Path]:
     """By name, with 2.7 before 2.10."""
-    paths = sorted(bundled("recipes").glob("*.yaml"), key=lambda path: _natural(path.stem))
+    paths = sorted(bundled_folder("recipes").glob("*.yaml"), key=lambda path: _natural(path.stem))
     return {path.stem: path for path in paths}
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import can_write_in, write_atomically
+from stackbuild.base.files import bundled_folder, can_write_in, write_atomically
 from stackbuild.base.folders import StoreFolders
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings, bundled
+from stackbuild.base.settings import Settings
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import read_fingerprint, read_lock
 from stackbuild.model.recipe import Recipe
@@ -97,7 +97,7 @@ def _has_fingerprint(recipe: Recipe) -> bool:
 
 def _in_store(recipe: Recipe, home: Path) -> Recipe:
     folder = StoreFolders(home).locks
-    if recipe.path.parent != bundled("recipes"):
+    if recipe.path.parent != bundled_folder("recipes"):
         folder /= hashlib.sha256(os.fsencode(recipe.path.resolve())).hexdigest()[:16]
     return replace(recipe, path=folder / recipe.path.name, lock_stem=None)
 

@@ -8,13 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.folders import CacheFolders
-from stackbuild.base.holds import Hold, held
-from stackbuild.base.settings import Settings
-from stackbuild.base.settings_file import setting
+from stackbuild.base.holds import Hold, hold_folder
+from stackbuild.base.settings import Settings, read_setting
 from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.net import proxy as link
-from stackbuild.net.mirrors import VARIABLES, load_mirrors
+from stackbuild.net.mirrors import load_mirrors
 from stackbuild.net.tool_config import configured_pip_index
 from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.host_files import BUNDLE_VARIABLES
@@ -80,7 +79,7 @@ def plan_launch(
         mounts += protect_store(Mount(cwd, workdir, writable=True), settings)
     mounts += request.mounts
     if request.gpus != NONE:
-        jit, hold = held(lambda: _made(CacheFolders(settings.cache).cuda_jit))
+        jit, hold = hold_folder(lambda: _made(CacheFolders(settings.cache).cuda_jit))
         mounts.append(Mount(jit, JIT_CACHE, writable=True, hold=hold))
         env = GPU_VARIABLES | env
     if request.gpus == ALL:  # Otherwise the user's indexes would count within the chosen few.
@@ -106,7 +105,7 @@ def pip_variables() -> dict[str, str]:
     with suppress(InputError):  # A broken pip.conf is no reason not to run.
         if index := configured_pip_index(os.environ, Path("/etc")):
             variables.setdefault("PIP_INDEX_URL", index)
-        if setting(VARIABLES["pypi"]):
+        if read_setting("pypi-mirror"):
             variables["PIP_INDEX_URL"] = load_mirrors().pypi[0]
     return variables
 
@@ -114,7 +113,7 @@ def pip_variables() -> dict[str, str]:
 def proxy_variables() -> dict[str, str]:
     """stackbuild's proxy settings, which override the usual variables in a stack too."""
     with suppress(InputError):
-        if setting(link.PROXY) or setting(link.NO_PROXY):
+        if read_setting("proxy") or read_setting("no-proxy"):
             return dict.fromkeys(host_variables(_PROXY_NAMES), "") | link.load_proxy().variables()
     return {}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from stackbuild.base.holds import Hold, held
+from stackbuild.base.holds import Hold, hold_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image, Layer
@@ -79,7 +79,7 @@ class Runtime(ABC):
             if layer := make_layer():
                 extract_layer(self.store, layer, folder)
 
-        folder, hold = held(lambda: self.store.ensure_folder(self.store.home / name, fill))
+        folder, hold = hold_folder(lambda: self.store.ensure_folder(self.store.home / name, fill))
         return Mount(folder, target, hold=hold)
 
     @abstractmethod

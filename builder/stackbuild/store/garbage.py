@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stackbuild.base.files import SCRATCH_NAME, delete, scratch
-from stackbuild.base.holds import unless_held
+from stackbuild.base.files import SCRATCH_NAME, delete, scratch_path
+from stackbuild.base.holds import lock_if_free
 from stackbuild.model.image import Image
 from stackbuild.store.inventory import SUFFIX, inventory_of
 from stackbuild.store.layout import hex_of
@@ -70,8 +70,8 @@ def discard(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         return delete(path)
     # Moved aside first: a half-deleted folder must never pass for a whole one.
-    with scratch(path.parent) as doomed:
-        with unless_held(path) as is_free:
+    with scratch_path(path.parent) as doomed:
+        with lock_if_free(path) as is_free:
             if is_free:
                 path.replace(doomed)
                 delete(inventory_of(path))

@@ -16,7 +16,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import (
     delete,
     move_into_place,
-    scratch,
+    scratch_path,
     sync_file_system,
     write_atomically,
 )
@@ -60,7 +60,7 @@ def is_unlisted(folder: Path) -> bool:
 def made_whole(home: Path, folder: Path, fill: Callable[[Path], None]) -> Path:
     """Returns `folder`, which `fill` makes if it is missing or damaged. `home` is the store."""
     if not is_intact(folder):
-        with scratch(folder.parent) as draft:
+        with scratch_path(folder.parent) as draft:
             draft.mkdir()
             fill(draft)
             install_folder(home, draft, folder)

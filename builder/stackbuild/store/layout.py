@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import move_into_place, scratch, sync, write_atomically
+from stackbuild.base.files import move_into_place, scratch_path, sync, write_atomically
 from stackbuild.model.image import INDEX_TYPE, NAME_ANNOTATION, Descriptor, Image
 from stackbuild.model.manifest import DIGEST, digest_of, image_of, read_manifest
 
@@ -50,7 +50,7 @@ class Layout:
                 move_into_place(draft, self.blob_path(digest))
 
     def add(self, content: bytes, media_type: str) -> Descriptor:
-        with scratch(self.blobs) as draft:
+        with scratch_path(self.blobs) as draft:
             draft.write_bytes(content)
             self.keep(draft, digest := digest_of(content))
         return Descriptor(digest, len(content), media_type)

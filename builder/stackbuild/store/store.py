@@ -12,7 +12,7 @@ from stackbuild.archives.gzip_writer import GzipSink
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import Sink
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.files import scratch, write_atomically
+from stackbuild.base.files import scratch_path, write_atomically
 from stackbuild.base.folders import StoreFolders
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
@@ -113,7 +113,7 @@ class Store(StoreFolders):
 
     def add_layer(self, write: Callable[[Sink], None]) -> Layer:
         """Compress and keep the tar that `write` produces."""
-        with scratch(self.blobs) as draft:
+        with scratch_path(self.blobs) as draft:
             with draft.open("wb") as file, closing(GzipSink(file)) as sink:
                 write(sink)
                 layer = sink.finish()
@@ -123,7 +123,7 @@ class Store(StoreFolders):
     def add_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
         """Keep bytes from elsewhere as they are, if they have this digest."""
         found = hashlib.sha256()
-        with scratch(self.blobs) as draft:
+        with scratch_path(self.blobs) as draft:
             with draft.open("wb") as file:
                 for chunk in chunks:
                     found.update(chunk)

@@ -12,7 +12,7 @@ from pathlib import Path
 import jinja2
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import move_into_place, scratch
+from stackbuild.base.files import move_into_place, scratch_path
 from stackbuild.model import places
 
 INPUTS = "stack-files"
@@ -59,7 +59,7 @@ def write_files(folder: Path, contents: Mapping[str, bytes | Path]) -> list[Path
 
 
 def _write(path: Path, content: bytes | Path) -> Path:
-    with scratch(path.parent) as temporary:
+    with scratch_path(path.parent) as temporary:
         if isinstance(content, Path):
             shutil.copyfile(content, temporary)
         else:

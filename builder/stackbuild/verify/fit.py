@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.compat.choose import choose
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.frameworks import load_framework
@@ -37,7 +37,7 @@ def misfit(prober: Prober, offer: Offer, verdict: Verdict) -> str | None:
     needed = subject.cuda and _driver_level(subject.cuda, verdict)
     if verdict.runs == "no":
         reason = f"The {offer.name} cannot run this {prober.noun}, because of {verdict.limited_by}."
-    elif needed and numbers(offer.cuda) < numbers(needed):
+    elif needed and version_key(offer.cuda) < version_key(needed):
         reason = f"The driver is too old: it runs CUDA up to {offer.cuda}, and {needed} is needed."
     else:
         return None
@@ -50,7 +50,7 @@ def misfit(prober: Prober, offer: Offer, verdict: Verdict) -> str | None:
 
 def _driver_level(cuda: str, verdict: Verdict) -> str:
     """By the driver's own word and not its number, which forward compatibility makes moot."""
-    major, minor = (*numbers(cuda), 0)[:2]  # JAX names only the major version.
+    major, minor = (*version_key(cuda), 0)[:2]  # JAX names only the major version.
     any_minor = major >= _MINORS_COMPATIBLE_FROM and verdict.runs != "jit"
     return f"{major}.{0 if any_minor else minor}"
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from stackbuild.base.progress import Reporter
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.base.workers import release_memory
 from stackbuild.model.check import Check, GpuWishes
 from stackbuild.model.lock import Lock
@@ -40,4 +40,4 @@ def framework_checks(
 
 
 def _imports_only_with_driver(subject: Subject) -> bool:
-    return subject.framework == "tensorflow" and numbers(subject.version)[:2] == (1, 13)
+    return subject.framework == "tensorflow" and version_key(subject.version)[:2] == (1, 13)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.settings import bundled
+from stackbuild.base.files import bundled_folder
 from stackbuild.model.lock_json import read_lock
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.targets.docker.dockerfile import render
@@ -16,7 +16,7 @@ from stackbuild.targets.docker.quoting import LINE_LIMIT, run_instruction
 from support.packages import wheel
 from support.tools import needs, posix_only
 
-LOCK = read_lock(bundled("recipes") / "tf-2.7-cu112.lock.json")
+LOCK = read_lock(bundled_folder("recipes") / "tf-2.7-cu112.lock.json")
 ADDRESSES = {
     "STACKBUILD_PYPI_MIRROR": "https://me:hunter2@example.org/simple",
     "STACKBUILD_CONDA_MIRROR": "https://example.org/t/hunter2/conda-forge",

@@ -10,8 +10,9 @@ from dataclasses import replace
 import pytest
 
 from stackbuild.archives.tar_writer import LayerWriter
+from stackbuild.base.files import bundled_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings, bundled
+from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.lock_json import lock_to_json, read_lock
 from stackbuild.net.mirrors import Mirrors
@@ -26,7 +27,7 @@ from support.wsl import Windows, needs_stand_in, programs
 
 pytestmark = [needs("pwsh", "ldd"), needs_stand_in]
 
-LOCK = replace(read_lock(bundled("recipes") / "tf-2.7-cu112.lock.json"), name="tiny")
+LOCK = replace(read_lock(bundled_folder("recipes") / "tf-2.7-cu112.lock.json"), name="tiny")
 TOOLS = "sh bash test"
 GPU = "NVIDIA GeForce RTX 3060, 560.94, 8.6"
 AWKWARD = 'a "b c" \'d\' \u2019 $(exit) `n 中 \\" e\\'

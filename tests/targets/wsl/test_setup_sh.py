@@ -11,8 +11,9 @@ from dataclasses import replace
 
 import pytest
 
+from stackbuild.base.files import bundled_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import bundled, load_settings
+from stackbuild.base.settings import load_settings
 from stackbuild.model.lock_json import read_lock
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import Mirrors, load_mirrors
@@ -26,7 +27,7 @@ from support.tools import needs
 fcntl = pytest.importorskip("fcntl")
 pytestmark = needs("apt-get", "curl")
 
-LOCK = read_lock(bundled("recipes") / "tf-2.8-cpu.lock.json")
+LOCK = read_lock(bundled_folder("recipes") / "tf-2.8-cpu.lock.json")
 AWKWARD = "a \"b\" 'c' $(touch${IFS}ran) `touch ran` $HOME \\n é 中 \\"
 AWKWARD_URL = "/$(touch${IFS}ran)'`id`\";x"
 LOGIN = "Basic " + base64.b64encode(b"me:hunter2").decode()

@@ -12,7 +12,7 @@ from stackbuild.archives.conda import bzip2_members, conda_members
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.progress import Reporter
-from stackbuild.base.workers import CORES, result_of, stopping_together
+from stackbuild.base.workers import CORES, cancellable_pool, wait_for
 from stackbuild.build.layer_cache import write_layer
 from stackbuild.build.packages import debian
 from stackbuild.build.packages.conda import add_conda_package
@@ -44,7 +44,7 @@ class Packer:
     @contextmanager
     def downloading(self, files: Iterable[LockedFile]) -> Iterator[None]:
         """Around every `make`, with the files that they need. The longest start first."""
-        with stopping_together(_CONNECTIONS) as network:
+        with cancellable_pool(_CONNECTIONS) as network:
             for file in sorted(files, key=lambda file: -file.size):
                 self._arrivals[file] = network.submit(self._downloads.get, file)
             yield
@@ -53,7 +53,7 @@ class Packer:
         return self._as_it_arrives(plan) or self._once_here(plan)
 
     def _once_here(self, plan: LayerPlan) -> BuiltLayer:
-        paths = {file: result_of(self._arrivals[file]) for file in (*plan.files, *plan.beneath)}
+        paths = {file: wait_for(self._arrivals[file]) for file in (*plan.files, *plan.beneath)}
         with self._turns, self._reporter.task(f"packing {plan.label}", None) as advance:
             return self._write(partial(_fill, plan, paths, self._python), advance, plan.omit)
 

@@ -8,10 +8,10 @@ from typing import IO
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings_file import named, setting, variable_of
+from stackbuild.base.settings import describe_setting, read_setting
 from stackbuild.build.wheels.runner import run_process
 
-VARIABLE = variable_of("build-on-host")
+_SETTING = "build-on-host"
 _ANSWERS = {"true": True, "1": True, "false": False, "0": False}
 # Programs need these to start, and git must be found.
 _PASSED_VARIABLES = ("PATH", "PATHEXT", "SYSTEMROOT", "COMSPEC", "LD_LIBRARY_PATH")
@@ -48,7 +48,7 @@ def open_host(
             *(refusal.hint for refusal in refusals),
             "Or use a release that has a wheel, or take the package from conda-forge (`conda:`).",
             "Or, if you trust the package, let its code run directly on this machine: answer "
-            f"the question in a terminal, or set {named(VARIABLE)} to true.",
+            f"the question in a terminal, or set {describe_setting(_SETTING)} to true.",
         ]
         raise StackbuildError("no-build-sandbox", problem, "\n".join(ways))
     reporter.warn(f"Building {package} outside the sandbox, on Python {HostRunner.python}.")
@@ -56,7 +56,7 @@ def open_host(
 
 
 def _allowed_by_setting() -> bool | None:
-    if not (given := setting(VARIABLE)):
+    if not (given := read_setting(_SETTING)):
         return None
     if given.value.lower() not in _ANSWERS:
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from stackbuild.base.versions import listed, major, minor, numbers, within
+from stackbuild.base.versions import in_ranges, join_sorted, major, minor, version_key
 from stackbuild.compat.cuda import known_toolkit, soname, toolkits_with
 from stackbuild.compat.frameworks import Build, Release, load_framework
 from stackbuild.compat.tables import table
@@ -55,7 +55,7 @@ class Advice:
 
     @property
     def libraries(self) -> str:
-        return listed(self.names) if self.names else "a library that it needs"
+        return join_sorted(self.names) if self.names else "a library that it needs"
 
     @property
     def pin(self) -> str:
@@ -66,7 +66,7 @@ class Advice:
         breaks = load_framework(self.setting.framework).breaks_of(self.release)
         start = own.partition("<")[0] + "<"
         pins = [pin for known in breaks for pin in known.pip if pin.startswith(start)]
-        return min([own, *pins], key=lambda pin: numbers(pin.removeprefix(start)))
+        return min([own, *pins], key=lambda pin: version_key(pin.removeprefix(start)))
 
     @property
     def install_pin(self) -> str:
@@ -98,7 +98,7 @@ class Advice:
         if toolkit in table("cuda")["conda-forge"]["cuda"]:
             cudnn = f" cudnn={cudnn}" if (cudnn := repairs.cudnn_for(build)) else ""
             return repairs.from_conda(self.setting, f"cudatoolkit={toolkit}{cudnn}")
-        if self.setting.framework == "tensorflow" and within(toolkit, "12.."):
+        if self.setting.framework == "tensorflow" and in_ranges(toolkit, "12.."):
             return repairs.install_gpu_build(self.setting)
         return f"Install CUDA {toolkit}, and put its {folder}."
 
@@ -115,7 +115,7 @@ class Advice:
         folder = repairs.folder(self.setting)
         if not version:
             return f"Install the right cuDNN, and put its {folder}."
-        if self._is_before(min(table("cuda")["conda-forge"]["cudnn"], key=numbers)):
+        if self._is_before(min(table("cuda")["conda-forge"]["cudnn"], key=version_key)):
             return f"Install cuDNN {version} from NVIDIA's archive, and put its {folder}."
         return repairs.from_conda(self.setting, f'"cudnn>={version},<{int(major(version)) + 1}"')
 
@@ -128,12 +128,12 @@ class Advice:
         if not ((build := deductions.gpu_build(self.setting, first)) and build.cuda):
             return False
         wanted = deductions.toolkits_having(self.names)
-        is_earlier = bool(wanted) and numbers(wanted[-1]) < numbers(build.cuda)
+        is_earlier = bool(wanted) and version_key(wanted[-1]) < version_key(build.cuda)
         return is_earlier or self._is_before(build.cudnn or "0")
 
     def _is_before(self, cudnn: str) -> bool:
-        own = numbers(self._needed_cudnn or self._named_cudnn or "")
-        return bool(own) and own < numbers(cudnn)[: len(own)]
+        own = version_key(self._needed_cudnn or self._named_cudnn or "")
+        return bool(own) and own < version_key(cudnn)[: len(own)]
 
     @property
     def _named_cudnn(self) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from stackbuild.base.versions import agree, major, minor, numbers, within
+from stackbuild.base.versions import in_ranges, major, minor, version_key, versions_match
 from stackbuild.compat import cuda, drivers
 from stackbuild.compat.frameworks import Build, Framework, Release, load_framework
 from stackbuild.compat.kernels import library_runs
@@ -25,7 +25,7 @@ def deduced(setting: Setting) -> Iterator[tuple[str, str]]:
     yield from _of_gpu(setting)
     built = built_for(setting)
     allowed = setting.cuda_allowed or (setting.driver and drivers.newest_toolkit(setting.driver))
-    if built and allowed and numbers(built)[: _parts_that_count(built)] > numbers(allowed):
+    if built and allowed and version_key(built)[: _parts_that_count(built)] > version_key(allowed):
         yield "driver-older", f"The build is for CUDA {built}, and the driver runs up to {allowed}."
     if not setting.framework:
         return
@@ -38,7 +38,7 @@ def deduced(setting: Setting) -> Iterator[tuple[str, str]]:
     release = stated_release(setting)
     if _loads_another_toolkit(setting, release):
         yield "toolkit-other", f"{title} is for CUDA {built}, and the log shows {setting.toolkit}."
-    if release and setting.python and not within(setting.python, release.python):
+    if release and setting.python and not in_ranges(setting.python, release.python):
         yield "python-unfit", f"{title} has no build for Python {setting.python}."
 
 
@@ -47,7 +47,7 @@ def stated_release(setting: Setting) -> Release | None:
         return None
     version = setting.version.partition("+")[0]
     releases = load_framework(setting.framework).releases
-    return next((release for release in releases if agree(version, release.version)), None)
+    return next((release for release in releases if versions_match(version, release.version)), None)
 
 
 def likely_release(
@@ -59,7 +59,7 @@ def likely_release(
     known = load_framework(setting.framework)
     asked = {name for name in libraries if cuda.toolkits_with(name) or "cudnn" in name}
     for release in reversed(known.releases):
-        if setting.python and not within(setting.python, release.python):
+        if setting.python and not in_ranges(setting.python, release.python):
             continue
         as_run = replace(setting, version=release.version)
         if (asked or cudnn) and setting.system == "Windows" and _lacks_windows_gpu(known, as_run):
@@ -99,10 +99,10 @@ def _lacks_windows_gpu(framework: Framework, setting: Setting) -> bool:
     if (last := framework.last_windows_gpu) in (None, "none"):
         return last == "none"
     if setting.version:
-        return not within(minor(setting.version), f"..{last}")
-    early = [release for release in framework.releases if within(release.version, f"..{last}")]
+        return not in_ranges(minor(setting.version), f"..{last}")
+    early = [release for release in framework.releases if in_ranges(release.version, f"..{last}")]
     newest = pythons_in(early[-1].python)[-1]
-    return numbers(setting.python or "") > numbers(newest)
+    return version_key(setting.python or "") > version_key(newest)
 
 
 def _loads_another_toolkit(setting: Setting, release: Release | None) -> bool:
@@ -111,7 +111,7 @@ def _loads_another_toolkit(setting: Setting, release: Release | None) -> bool:
     if not (setting.toolkit and build and build.cuda and build.cuda_from == "conda-forge"):
         return False
     parts = _parts_that_count(build.cuda)
-    return numbers(build.cuda)[:parts] != numbers(setting.toolkit)[:parts]
+    return version_key(build.cuda)[:parts] != version_key(setting.toolkit)[:parts]
 
 
 def _parts_that_count(toolkit: str) -> int:
@@ -127,13 +127,13 @@ def _files(build: Build | None) -> set[str]:
 def _of_gpu(setting: Setting) -> Iterator[tuple[str, str]]:
     if not (setting.gpu and (capability := setting.gpu.capabilities[-1])):
         return
-    own, built = numbers(capability), built_for(setting)
+    own, built = version_key(capability), built_for(setting)
     has = f"The GPU has capability {' or '.join(setting.gpu.could_be) or capability}"
-    if kernels := sorted(setting.kernels, key=numbers):
+    if kernels := sorted(setting.kernels, key=version_key):
         told = f"{has}, and the build has kernels for {kernels[0]} to {kernels[-1]}."
-        if own < numbers(kernels[0]):
+        if own < version_key(kernels[0]):
             yield "gpu-older", told
-        elif own[0] > numbers(kernels[-1])[0]:
+        elif own[0] > version_key(kernels[-1])[0]:
             yield "gpu-newer", told
             yield "gpu-beyond-build", told
         else:
@@ -142,7 +142,7 @@ def _of_gpu(setting: Setting) -> Iterator[tuple[str, str]]:
     if built and own >= (7, 0) and library_runs("cuda", built, capability) == "jit":
         yield "gpu-beyond-build", f"{has}, which came after CUDA {built}."
         yield "gpu-newer", f"{has}, which came after CUDA {built}."
-    elif not within(capability, _LONG_SERVED):
+    elif not in_ranges(capability, _LONG_SERVED):
         yield "gpu-older" if own < (5, 0) else "gpu-newer", f"{has}."
-    elif own < (7, 5) and (not built or within(built, _DROPPING)):
+    elif own < (7, 5) and (not built or in_ranges(built, _DROPPING)):
         yield "gpu-older", f"{has}."

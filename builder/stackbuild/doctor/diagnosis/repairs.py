@@ -1,6 +1,6 @@
 """Repairs in place that depend only on the versions in a log."""
 
-from stackbuild.base.versions import listed, major, within
+from stackbuild.base.versions import in_ranges, join_sorted, major
 from stackbuild.compat import drivers
 from stackbuild.compat.frameworks import Build, load_framework
 from stackbuild.compat.kernels import library_runs
@@ -72,7 +72,7 @@ def other_python(setting: Setting) -> str:
             "64-bit, and upgrade pip:\npython -m pip install --upgrade pip"
         )
     return (
-        f"Release {release.version} has builds for 64-bit Python {listed(pythons)}. Make an "
+        f"Release {release.version} has builds for 64-bit Python {join_sorted(pythons)}. Make an "
         f"environment with one, and upgrade its pip:\nconda create -n ml python={pythons[-1]}"
         "\nconda activate ml"
     )
@@ -116,7 +116,7 @@ def cudnn_for(build: Build | None) -> str | None:
     if not (build and build.cudnn):
         return None
     own, offered = build.cudnn, table("cuda")["conda-forge"]["cudnn"]
-    return next((c for c in offered if within(c, f"{own}..{major(own)}")), own)
+    return next((c for c in offered if in_ranges(c, f"{own}..{major(own)}")), own)
 
 
 BY_NAME = {

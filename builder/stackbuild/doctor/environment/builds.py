@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
-from stackbuild.base.versions import listed, minor, numbers, within
+from stackbuild.base.versions import in_ranges, join_sorted, minor, version_key
 from stackbuild.compat.host import Host
 from stackbuild.doctor.environment.install import Install, is_of
 from stackbuild.doctor.environment.packages import Packages
@@ -32,7 +32,7 @@ def wrong_build(
     """`signs` are packages of CUDA that no other framework here accounts for."""
     shadow = _over_conda(install, packages) or _over_pip(install, packages)
     wanted = [f"This machine has the {gpu.name}." for gpu in host.gpus[:1]]
-    wanted += [f"The environment has {listed(signs)}."] if signs else []
+    wanted += [f"The environment has {join_sorted(signs)}."] if signs else []
     if install.for_gpu or not (wanted or (shadow and shadow.over_cuda)):
         if shadow:
             summary = f"One copy of {install.framework.title} shadows another."
@@ -60,7 +60,7 @@ def _over_conda(install: Install, packages: Packages) -> _Shadow | None:
         return None
     has_cuda = any(word in record.build for word in ("cuda", "gpu"))
     is_inside = install.folder.is_relative_to(packages.python.prefix)
-    is_same = numbers(install.release or "") == numbers(record.version)
+    is_same = version_key(install.release or "") == version_key(record.version)
     # Conda's builds of PyTorch have versions such as 1.7.0a0, so only pip's record tells.
     by_pip = any(owner.installer in ("pip", "uv") for owner in install.owners)
     if is_inside and (not by_pip or (is_same and install.for_gpu >= has_cuda)):
@@ -94,7 +94,8 @@ def _over_pip(install: Install, packages: Packages) -> _Shadow | None:
         return None
     keep = for_gpu or min(rivals, key=lambda package: package.name)
     return _Shadow(
-        f"{listed(f'{p.name} {p.version}' for p in rivals)} have written over each other's files.",
+        f"{join_sorted(f'{p.name} {p.version}' for p in rivals)}"
+        " have written over each other's files.",
         f"Remove them all, and install one:\n{_uninstall(install, packages)}\n"
         f"{packages.pip('install', f'{keep.name}=={keep.version}')}",
         over_cuda=for_gpu is not None,
@@ -107,7 +108,7 @@ def _uninstall(install: Install, packages: Packages) -> str:
 
 
 def _is_up_to(install: Install, last: str) -> bool:
-    return last != "none" and within(install.release or "0", f"..{last}")
+    return last != "none" and in_ranges(install.release or "0", f"..{last}")
 
 
 def _not_on_windows(install: Install, last: str, packages: Packages, evidence: str) -> Finding:
@@ -116,7 +117,7 @@ def _not_on_windows(install: Install, last: str, packages: Packages, evidence: s
     if last != "none":
         summary += f" after {last}"
         final = [r for r in install.framework.releases if minor(r.version) == last][-1]
-        if within(packages.python.version, final.python):
+        if in_ranges(packages.python.version, final.python):
             back = packages.pip("install", f"{name}=={final.version}")
             fix += f" Or go back, and then install NVIDIA's toolkit and cuDNN:\n{back}"
     return Finding("windows-gpu-unsupported", f"{summary}.", evidence, fix)
@@ -124,7 +125,7 @@ def _not_on_windows(install: Install, last: str, packages: Packages, evidence: s
 
 def _cuda_build(install: Install, packages: Packages) -> str:
     framework, release = install.framework, install.release
-    builds = [b for b in framework.builds if b.cuda and within(release or "0", b.releases)]
+    builds = [b for b in framework.builds if b.cuda and in_ranges(release or "0", b.releases)]
     build = next((build for build in builds if build.source == "pypi"), None)
     # Of PyTorch, PyPI has CUDA builds for Linux alone.
     if not build or (packages.python.windows and framework.index_setting):

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from stackbuild.base.versions import listed, numbers, within
+from stackbuild.base.versions import in_ranges, join_sorted, version_key
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.interpreter import Attempt
 from stackbuild.doctor.environment.packages import Package, Packages
@@ -60,14 +60,14 @@ def absent(install: Install, packages: Packages, attempt: Attempt) -> Iterator[F
         yield Finding(
             "dependency-missing",
             f"{install.title} needs packages that are not installed.",
-            f"Its metadata asks for {listed(limit.name for limit in limits)}.",
+            f"Its metadata asks for {join_sorted(limit.name for limit in limits)}.",
             f"Install them:\n{packages.pip('install', *wanted)}",
         )
 
 
 def _known(install: Install) -> Iterator[_Limit]:
     for known in install.framework.breaks:
-        if install.release and within(install.release, known.releases):
+        if install.release and in_ranges(install.release, known.releases):
             for wanted in map(Requirement, (*known.pip, *known.conda)):
                 yield _Limit(canonicalize_name(wanted.name), wanted.specifier, known.why)
 
@@ -92,4 +92,4 @@ def _meets(package: Package, versions: SpecifierSet) -> bool:
 
 def _too(package: Package, limit: _Limit) -> str:
     unmet = next(one for one in limit.versions if not _meets(package, SpecifierSet(str(one))))
-    return "old" if numbers(package.version) < numbers(unmet.version) else "new"
+    return "old" if version_key(package.version) < version_key(unmet.version) else "new"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stackbuild.base.versions import listed, numbers
+from stackbuild.base.versions import join_sorted, version_key
 from stackbuild.compat import drivers
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
@@ -38,8 +38,8 @@ def _misfit(
     for kernels in _kernels(install, binaries):
         if runs_on(kernels.sass, kernels.ptx, capability) == "no":
             served = [capability_of(name) for name in (*kernels.sass, *kernels.ptx)]
-            is_old = numbers(capability) < max(map(numbers, served))
-            evidence = f"The CUDA {cuda} build has kernels only for {listed(served)}."
+            is_old = version_key(capability) < max(map(version_key, served))
+            evidence = f"The CUDA {cuda} build has kernels only for {join_sorted(served)}."
             return "gpu-too-old" if is_old else "gpu-too-new", evidence
     if library_runs("cuda", cuda, capability) == "no":
         return "gpu-too-old", f"CUDA {cuda} no longer supports capability {capability}."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stackbuild.base.versions import agree, major, within
+from stackbuild.base.versions import in_ranges, major, versions_match
 from stackbuild.compat.frameworks import Build, Framework
 from stackbuild.doctor.environment.packages import Package, Packages
 
@@ -66,8 +66,8 @@ def read_install(framework: Framework, packages: Packages) -> Install:
         return Install(framework, folder, version, owners, False, None, None, None)
 
     release = (version or "").partition("+")[0]
-    builds = [b for b in framework.builds if b.cuda and release and within(release, b.releases)]
-    build = next((b for b in builds if not cuda or agree(cuda, b.cuda or "")), None)
+    builds = [b for b in framework.builds if b.cuda and release and in_ranges(release, b.releases)]
+    build = next((b for b in builds if not cuda or versions_match(cuda, b.cuda or "")), None)
     cudnn = found[1] if (found := _CUDNN.search(notes)) else None
     if build:
         cuda = build.cuda

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from stackbuild.base.versions import listed, numbers
+from stackbuild.base.versions import join_sorted, version_key
 from stackbuild.compat.cuda import cuda_choices, cudnn_choices, toolkits_with
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.needs import VISUAL_CPP
@@ -17,7 +17,7 @@ def visual_cpp_missing(install: Install, libraries: Sequence[Library]) -> Iterat
         yield Finding(
             "msvc-runtime-missing",
             f"{install.title} needs Microsoft's Visual C++ runtime, which is not installed.",
-            f"It links {listed(names)}, and neither Windows nor PATH has that.",
+            f"It links {join_sorted(names)}, and neither Windows nor PATH has that.",
             "Install the Visual C++ Redistributable for x64:\n"
             "winget install Microsoft.VCRedist.2015+.x64",
         )
@@ -37,7 +37,7 @@ def cuda_missing(
     strays = [one.elsewhere[0] for one in missing if one.elsewhere]
     folders = [*dict.fromkeys(file.parent for file in strays)]
     for folder in folders:
-        names = listed(file.name for file in strays if file.parent == folder)
+        names = join_sorted(file.name for file in strays if file.parent == folder)
         evidence.append(f"{folder} has {names}, but is not on {_variable(packages)}.")
     if len(strays) == len(missing):
         fix = _put_first(folders, packages)
@@ -64,7 +64,7 @@ def wrong_copies(
         elif own := _own_copy_behind(one.found, one.hidden, packages):
             hiding.append((one.found, own))
     if hiding:
-        folders = listed(str(found.parent) for found, _ in hiding)
+        folders = join_sorted(str(found.parent) for found, _ in hiding)
         yield Finding(
             "cuda-library-hidden",
             f"{install.title} loads other copies of CUDA's libraries than this environment's.",
@@ -99,7 +99,7 @@ def _own_copy_behind(found: Path, hidden: Sequence[Path], packages: Packages) ->
 
 def _is_before(library: Path, least: str | None) -> bool:
     version = version_of(library)
-    return bool(version and least and numbers(version) < numbers(least))
+    return bool(version and least and version_key(version) < version_key(least))
 
 
 def _shown(library: Path) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stackbuild.base.versions import within
+from stackbuild.base.versions import in_ranges
 from stackbuild.compat.cuda import dll_name, known_toolkit, sonames
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.interpreter import Interpreter
@@ -48,7 +48,7 @@ def read_needs(install: Install, python: Interpreter) -> Needs:
     site, name = install.folder.parent, install.framework.name
     files = sorted(f for pattern in _BINARIES[name] for f in site.glob(pattern) if f.is_file())
     needs = (_on_windows if python.windows else _on_linux)(install, python, files)
-    preloads = install.release and within(install.release, _PRELOADING.get(name, ""))
+    preloads = install.release and in_ranges(install.release, _PRELOADING.get(name, ""))
     return replace(
         needs,
         names=[*dict.fromkeys(needs.names)],
@@ -104,7 +104,7 @@ def _opened(install: Install) -> Iterator[str]:
     """TensorFlow and JAX put these names together as they run, so no header lists them."""
     cuda, framework = install.cuda, install.framework
     if framework.name in ("tensorflow", "jax") and cuda and install.cudnn and known_toolkit(cuda):
-        earlier = [b for b in framework.builds if b.cuda and within(cuda, f"{b.cuda}..")]
+        earlier = [b for b in framework.builds if b.cuda and in_ranges(cuda, f"{b.cuda}..")]
         if like := install.build or next(reversed(earlier), None):
             asked = sonames(replace(like, cuda=cuda, cudnn=install.cudnn), cuda)
             yield from (name for name in asked if is_listed(name, "opened"))

@@ -15,7 +15,7 @@ from pathlib import Path
 from stackbuild.base.errors import InputError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.base.versions import listed
+from stackbuild.base.versions import join_sorted
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
 from stackbuild.doctor.environment.install import Install, read_install
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
@@ -59,7 +59,7 @@ def smoke_test_environment(
     if absent := [name for name in wanted if name not in python.modules]:
         raise InputError(
             "no-framework",
-            f"{python.executable} does not have {listed(absent)}.",
+            f"{python.executable} does not have {join_sorted(absent)}.",
             "Leave out --framework to test whichever frameworks it has.",
         )
     packages = read_packages(python)
@@ -68,7 +68,7 @@ def smoke_test_environment(
     result = _run_probe(python, "unlocked", {"installed": installed}, NONE, {}, probing.TIMEOUT)
     checks = probing.read_checks("unlocked", result, probing.TIMEOUT)
     if not installs:
-        reason = f"none of {listed(framework_names())} is installed"
+        reason = f"none of {join_sorted(framework_names())} is installed"
         checks.append(Check("framework", "failed" if gpu.required else "skipped", reason))
     for install in installs:
         name, audit = install.framework.name, partial(_audit, install, python)
@@ -122,7 +122,7 @@ class EnvironmentProber(probing.Prober):
 def _framework_name(given: str) -> str:
     if framework := find_framework(given.lower()):
         return framework.name
-    hint = f"The frameworks are {listed(framework_names())}."
+    hint = f"The frameworks are {join_sorted(framework_names())}."
     raise InputError("unknown-framework", f"There is no test for the framework '{given}'.", hint)
 
 

@@ -10,9 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stackbuild.base.files import write_atomically
+from stackbuild.base.files import bundled_folder, write_atomically
 from stackbuild.base.folders import CacheFolders
-from stackbuild.base.settings import bundled
 from stackbuild.compat.plan import plan
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.lock_json import read_lock
@@ -75,7 +74,7 @@ def is_built_for_python(file: LockedFile) -> bool:
 
 
 def _catalogue_answers(name: str, request: CondaRequest, files: tuple[LockedFile, ...]) -> bool:
-    if not (path := bundled("recipes") / f"{name}.yaml").is_file():
+    if not (path := bundled_folder("recipes") / f"{name}.yaml").is_file():
         return False
     recipe = read_recipe(path)
     if not recipe.lock_path.is_file() or read_lock(recipe.lock_path).conda != files:

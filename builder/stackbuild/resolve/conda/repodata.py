@@ -7,11 +7,11 @@ import zstandard
 from rattler import Channel, SparseRepoData
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import scratch
+from stackbuild.base.files import scratch_path
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings_file import named
+from stackbuild.base.settings import describe_setting
 from stackbuild.net.cached_list import CachedList
 from stackbuild.net.client import Client
 from stackbuild.net.failures import (
@@ -21,7 +21,7 @@ from stackbuild.net.failures import (
     every_mirror_failed,
     of_one_mirror,
 )
-from stackbuild.net.mirrors import VARIABLES, Mirrors, require_trusted
+from stackbuild.net.mirrors import Mirrors, require_trusted
 from stackbuild.net.pages import LARGEST_LIST, check_length
 
 _SUBDIRS = ("linux-64", "noarch")
@@ -71,7 +71,7 @@ def _of_each(
             failures.pop(mirror, None)
             yield lists
     if len(failures) == len(mirrors):
-        hint = f"Name a full mirror in {named(VARIABLES['conda'])}."
+        hint = f"Name a full mirror in {describe_setting('conda-mirror')}."
         raise every_mirror_failed("conda-forge's package list", [*failures.values()], hint)
 
 
@@ -92,7 +92,7 @@ def _open(
             path = plain.refresh(label, reporter, patient=patient)
         else:
             # The solver maps this copy into memory, so each run has its own.
-            path = cleanup.enter_context(scratch(folder))
+            path = cleanup.enter_context(scratch_path(folder))
             with packed.path.open("rb") as source, path.open("wb") as target:
                 for chunk in zstandard.ZstdDecompressor().read_to_iter(source):
                     target.write(chunk)

@@ -13,20 +13,19 @@ from pathlib import Path
 import requests
 from debian.deb822 import Release
 
-from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings_file import named
+from stackbuild.base.settings import describe_setting
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.failures import SIGN_IN, FetchError, StatusError, every_mirror_failed
-from stackbuild.net.mirrors import VARIABLES, Archive, Mirrors
+from stackbuild.net.mirrors import Archive, Mirrors
 from stackbuild.net.pages import LARGEST_PAGE, check_length, in_memory
 from stackbuild.net.transfer import Transfer
 
 RELEASE = "bookworm"
-KEYRING_VARIABLE = "STACKBUILD_DEBIAN_KEYRING"
 
 _SUITES = {"debian": RELEASE, "debian-security": f"{RELEASE}-security"}
 _FOLDER = "main/binary-amd64"
@@ -51,7 +50,7 @@ class _Release:
 
 def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter) -> Suite:
     """A mirror is waited for only when no other serves."""
-    with scratch(CacheFolders(client.settings.cache).debian) as draft:
+    with scratch_path(CacheFolders(client.settings.cache).debian) as draft:
         return client.outwait(
             lambda: _from_any_mirror(archive, client, mirrors, reporter, draft),
             lambda: draft.stat().st_size if draft.exists() else 0,
@@ -62,7 +61,7 @@ def _from_any_mirror(
     archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter, draft: Path
 ) -> Suite:
     now = datetime.now(timezone.utc)
-    chosen = mirrors.setting(KEYRING_VARIABLE)
+    chosen = mirrors.setting("debian-keyring")
     keyring = Path(chosen.value if chosen else _SYSTEM_KEYRING)
     failures = []
     for root in mirrors.debian_list_roots(archive, now):
@@ -81,7 +80,7 @@ def _from_any_mirror(
                     " so this lock may lack newer fixes."
                 )
             return Suite(archive, release.signed, packages)
-    hint = f"Name a mirror that has it in {named(VARIABLES[archive])}."
+    hint = f"Name a mirror that has it in {describe_setting(archive + '-mirror')}."
     if archive == "debian":
         raise every_mirror_failed(f"the package list of Debian {RELEASE}", failures, hint)
     error = every_mirror_failed(f"Debian's security updates ({_SUITES[archive]})", failures, hint)
@@ -132,8 +131,8 @@ def _unverified(address: str, reason: str) -> FetchError:
     return FetchError(
         "unverified-archive",
         f"{redact(address)} came over plain HTTP, and {reason}.",
-        f"Name an https:// mirror in {named(VARIABLES['debian'])}, or install gpgv and"
-        f" debian-archive-keyring ({KEYRING_VARIABLE} names another keyring).",
+        f"Name an https:// mirror in {describe_setting('debian-mirror')}, or install gpgv and"
+        f" debian-archive-keyring (STACKBUILD_DEBIAN_KEYRING names another keyring).",
     )
 
 
@@ -153,7 +152,7 @@ def _parse(text: bytes, archive: Archive, address: str) -> _Release:
     raise FetchError(
         "bad-archive",
         f"{redact(address)} is not Debian's {_SUITES[archive]} suite with amd64 packages.",
-        f"Name a Debian mirror in {named(VARIABLES[archive])}. {SIGN_IN}",
+        f"Name a Debian mirror in {describe_setting(archive + '-mirror')}. {SIGN_IN}",
     )
 
 

@@ -12,10 +12,10 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings_file import named
+from stackbuild.base.settings import describe_setting
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import Client
-from stackbuild.net.mirrors import SNAPSHOT_STAMP, VARIABLES, Archive, Mirrors
+from stackbuild.net.mirrors import SNAPSHOT_STAMP, Archive, Mirrors
 from stackbuild.resolve.debian.archive import RELEASE, fetch_suite
 from stackbuild.resolve.debian.index import Alternatives, DebianIndex, DebianPackage, Relation
 
@@ -142,7 +142,7 @@ def _base_package(index: DebianIndex, name: str) -> DebianPackage:
         raise StackbuildError(
             "bad-archive",
             f"The Debian mirror has no {name}, which every stack needs.",
-            f"Name a full mirror in {named(VARIABLES['debian'])}.",
+            f"Name a full mirror in {describe_setting('debian-mirror')}.",
         )
     return index.versions(name)[0]
 

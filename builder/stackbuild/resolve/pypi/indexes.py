@@ -20,7 +20,7 @@ from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.model.lock import FileSource
 from stackbuild.net.client import Client
 from stackbuild.net.failures import FetchError, StatusError
-from stackbuild.net.mirrors import VARIABLES, Mirrors, checked_address, is_trusted, require_trusted
+from stackbuild.net.mirrors import Mirrors, checked_address, is_trusted, require_trusted
 from stackbuild.net.simple_index import ListedFile, list_files, list_versions
 
 _Page = TypeVar("_Page")
@@ -49,7 +49,7 @@ class Indexes:
         # PyPI itself holds nothing private, and which PyTorch to take is the recipe's choice.
         self._extras = [x for x in mirrors.pip_extras if not (_is_pypi(x) or is_pytorch_index(x))]
         self._fallbacks = [x for x in mirrors.pip_extras if _is_pypi(x) and x not in self._mirrors]
-        self._pip_has_no_order = not mirrors.setting(VARIABLES["pypi"])
+        self._pip_has_no_order = not mirrors.setting("pypi-mirror")
         self._pages: dict[tuple[str, str], list[ListedFile] | None] = {}
         self._files: dict[str, list[IndexFile]] = {}
 

@@ -24,9 +24,8 @@ from uv import find_uv_bin
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.masking import redact
-from stackbuild.base.settings_file import named
-from stackbuild.base.workers import stopping_together
-from stackbuild.net.mirrors import VARIABLES
+from stackbuild.base.settings import describe_setting
+from stackbuild.base.workers import cancellable_pool
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
 from stackbuild.resolve.pypi.problem import EVERY_PROJECT, Chosen, ConflictError, Problem, Solution
@@ -47,7 +46,7 @@ _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 @contextmanager
 def open_uv(indexes: Indexes, files: IndexFiles, work: Path) -> Iterator["Uv"]:
-    with stopping_together(_CONNECTIONS) as network:
+    with cancellable_pool(_CONNECTIONS) as network:
         yield Uv(SolverIndex(indexes, files, network), work)
 
 
@@ -236,6 +235,6 @@ def _no_upload_dates(problem: Problem) -> StackbuildError:
         "no-upload-dates",
         "The Python package mirror gives no upload dates, so dependencies cannot be held to the"
         f" framework's period, which ends on {problem.as_of}.",
-        f"List a mirror that has them after it in {named(VARIABLES['pypi'])}, or set `as-of:` to"
-        " today to take the newest versions. Existing locks still build.",
+        f"List a mirror that has them after it in {describe_setting('pypi-mirror')}, or set"
+        " `as-of:` to today to take the newest versions. Existing locks still build.",
     )

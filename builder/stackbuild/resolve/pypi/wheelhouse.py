@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.sdist import check_sdist
 from stackbuild.base.errors import InputError
-from stackbuild.base.files import move_into_place, scratch, sha256_of
+from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
@@ -115,7 +115,7 @@ class Wheelhouse:
         local = {file.filename: file for file in wheels if file.source == "local"}
         for filename, file in local.items():
             if not _holds(folder, file):
-                with scratch(folder) as draft:
+                with scratch_path(folder) as draft:
                     shutil.copyfile(self._staged[file], draft)
                     move_into_place(draft, folder / filename)
         for file in self._own:

@@ -11,7 +11,7 @@ from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar import Header, checked
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
-from stackbuild.base.progress import Reporter, counted
+from stackbuild.base.progress import Reporter, track_progress
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
 from stackbuild.model.manifest import (
@@ -59,7 +59,7 @@ def _from_old_format(
     tar.fileobj.seek(0)
     with reporter.task(f"Reading {path.name}", None) as advance:
         chunks = chunks_of(cast(IO[bytes], tar.fileobj))
-        config, layers = read_docker_save(store, counted(chunks, advance))
+        config, layers = read_docker_save(store, track_progress(chunks, advance))
     image = Image(path.name, "", "", config, tuple(layers))
     return IncomingImage(image, _lock_among(store, reversed(layers), path))
 
@@ -103,7 +103,7 @@ def _from_layout(
 
         def copy(layer: Layer) -> Layer:
             chunks = chunks_of(archive.open(blob_name(layer.digest)))
-            store.add_blob(layer.digest, counted(chunks, advance))
+            store.add_blob(layer.digest, track_progress(chunks, advance))
             del waiting[layer]
             return layer
 

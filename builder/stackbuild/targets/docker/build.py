@@ -13,7 +13,7 @@ import docker
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.masking import mask_in_messages, redact
-from stackbuild.base.progress import Reporter, counted
+from stackbuild.base.progress import Reporter, track_progress
 from stackbuild.build.assemble import Assembler
 from stackbuild.build.image_config import standard_labels
 from stackbuild.model import places
@@ -81,7 +81,7 @@ def build_with_docker(
             follow_build(events, reporter)
         size = api.inspect_image(tag)["Size"]
         with reporter.stage("docker save"), reporter.task(f"Storing {tag}", size) as advance:
-            return import_docker_save(store, name, counted(api.get_image(tag), advance))
+            return import_docker_save(store, name, track_progress(api.get_image(tag), advance))
 
 
 def network_arguments(

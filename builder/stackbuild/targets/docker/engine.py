@@ -10,7 +10,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.progress import Reporter, counted
+from stackbuild.base.progress import Reporter, track_progress
 from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.store.store import Store
@@ -66,7 +66,9 @@ def load(store: Store, image: Image, reporter: Reporter) -> str:
         tag = tag_for(api, image.name, reporter)
         if not _holds(inspect(api, tag), image):
             with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
-                check_events(api.load_image(counted(archive_chunks(store, image, tag), advance)))
+                check_events(
+                    api.load_image(track_progress(archive_chunks(store, image, tag), advance))
+                )
     return tag
 
 

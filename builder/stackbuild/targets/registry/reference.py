@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from stackbuild.base import settings_file
 from stackbuild.base.errors import InputError
+from stackbuild.base.settings import read_setting
 from stackbuild.model.manifest import DIGEST
 
 REGISTRY_VARIABLE = "STACKBUILD_REGISTRY"
@@ -50,7 +50,7 @@ def looks_like_reference(text: str) -> bool:
 
 def configured_registry() -> str | None:
     """A reference with `{name}` where a stack's name goes."""
-    found = settings_file.setting(REGISTRY_VARIABLE)
+    found = read_setting("registry")
     if not found or not (setting := _bare(found.value)):
         return None
     pattern = setting if _NAME in setting else f"{setting}/{_NAME}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.archives.streams import chunks_of
-from stackbuild.base.progress import Reporter, counted
+from stackbuild.base.progress import Reporter, track_progress
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.runtime.detect import detect_host
@@ -97,7 +97,7 @@ class Installer:
             path.open("rb") as file,
             self._reporter.task(path.name, path.stat().st_size) as advance,
         ):
-            yield from counted(chunks_of(file), advance)
+            yield from track_progress(chunks_of(file), advance)
 
 
 def gpu_serves(cuda: str | None, cudnn: str | None, reporter: Reporter) -> bool:

@@ -13,7 +13,7 @@ import platformdirs
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import nearest_existing
-from stackbuild.base.units import in_bytes
+from stackbuild.base.units import format_size
 from stackbuild.targets.wsl.exe import QUERY_SECONDS, Wsl, quoted, windows_program
 from stackbuild.targets.wsl.failures import known
 
@@ -43,8 +43,8 @@ class Location:
     def check_room(self, size_unpacked: int) -> None:
         free = shutil.disk_usage(nearest_existing(self.local)).free
         if free < (needed := size_unpacked + _DISK_OVERHEAD):
-            room = f"{self.windows.drive} has {in_bytes(free)} free"
-            raise known("disk-full", f"{room}, and it needs at least {in_bytes(needed)}.")
+            room = f"{self.windows.drive} has {format_size(free)} free"
+            raise known("disk-full", f"{room}, and it needs at least {format_size(needed)}.")
 
     @contextmanager
     def made(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.compat import drivers
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
@@ -31,7 +31,9 @@ def usable_wsl(seconds: float | None = None) -> tuple[Wsl, tuple[int, ...]]:
         # Windows has a wsl.exe even without WSL. Windows 10's own WSL knows --status alone.
         raise known("no-wsl" if wsl.ask("--status", seconds=each).returncode else "old-wsl")
     # The labels are translated. WSL's own version comes first, and Windows' last.
-    versions = [numbers(found) for found in re.findall(r"\d+(?:\.\d+){2,}", text_of(answer.stdout))]
+    versions = [
+        version_key(found) for found in re.findall(r"\d+(?:\.\d+){2,}", text_of(answer.stdout))
+    ]
     if not versions:
         raise known("old-wsl")
     if versions[-1][:2] == (10, 0):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.targets.wsl.exe import START_SECONDS, Wsl
 from stackbuild.targets.wsl.failures import WSL_FOR_FILES, known
 from stackbuild.targets.wsl.installed import find
@@ -56,7 +56,7 @@ class Registrar:
         self, name: str, location: Location, chunks: Iterable[bytes], seconds: float | None
     ) -> None:
         folder = str(location.windows)
-        if self.release >= numbers(WSL_FOR_FILES):  # Only this way does the first-run step run.
+        if self.release >= version_key(WSL_FOR_FILES):  # Only this way does the first-run step run.
             verb = ["--install", "--from-file", "-", "--name", name, "--location", folder]
             verb.append("--no-launch")
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE
-from stackbuild.base.versions import numbers
+from stackbuild.base.versions import version_key
 from stackbuild.build.stack_files import stack_files
 from stackbuild.compat import drivers
 from stackbuild.compat.tables import table
@@ -112,4 +112,4 @@ def _glibc_needed(lock: Lock) -> str:
     for wheel in lock.wheels:
         if minors := re.findall(r"manylinux_2_(\d+)_", wheel.filename):
             needs.append(f"2.{min(map(int, minors))}")
-    return max(needs, key=numbers)
+    return max(needs, key=version_key)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from stackbuild.base.versions import major, numbers, within
+from stackbuild.base.versions import in_ranges, major, version_key
 from stackbuild.compat.cuda import known_toolkit, sonames
 from stackbuild.compat.frameworks import Build, load_framework
 from stackbuild.verify.audit.loader import Request
@@ -45,7 +45,7 @@ def _mentioned(tree: Tree) -> Iterator[Request]:
     """A binary that names several versions of a library tries each in turn."""
     for path, binary in tree.binaries().items():
         versions = defaultdict(list)
-        for soname in sorted(binary.mentions, key=lambda n: (numbers(n), n), reverse=True):
+        for soname in sorted(binary.mentions, key=lambda n: (version_key(n), n), reverse=True):
             if is_listed(soname, "opened") or optional_for(soname, "libraries"):
                 versions[soname.partition(".so")[0]].append(soname)
         for names in versions.values():
@@ -73,7 +73,7 @@ def _tensorflow_build(text: str) -> Build | None:
     if not (cuda and cudnn and known_toolkit(cuda)):
         return None
     builds = load_framework("tensorflow").builds
-    earlier = [build for build in builds if build.cuda and within(cuda, f"{build.cuda}..")]
+    earlier = [build for build in builds if build.cuda and in_ranges(cuda, f"{build.cuda}..")]
     return replace(earlier[-1], cuda=cuda, cudnn=cudnn) if earlier else None
 
 
@@ -99,7 +99,7 @@ def _inside_torch(tree: Tree) -> str | None:
 
 def _builds_of(framework: str, release: str | None) -> list[Build]:
     builds = load_framework(framework).builds
-    return [build for build in builds if release and within(release, build.releases)]
+    return [build for build in builds if release and in_ranges(release, build.releases)]
 
 
 def _version(key: str, text: str) -> str | None:
