@@ -1,6 +1,5 @@
 """--help and list, which must answer at once."""
 
-import json
 import pkgutil
 import shutil
 import subprocess
@@ -14,7 +13,6 @@ from stackbuild.base.files import bundled_folder
 from stackbuild.cli.menu import MENU, MODULES
 from stackbuild.compat.selection import select
 from stackbuild.recipe import listing
-from stackbuild.recipe.catalogued import recipes_in_brief
 from stackbuild.recipe.read import read_recipe
 
 HEAVY = {
@@ -22,6 +20,12 @@ HEAVY = {
     *("jinja2", "rattler", "requests", "rich", "sqlite3", "ssl", "tarfile", "zstandard"),
     *("packaging", "yaml", "stackbuild.cli.build", "stackbuild.compat.selection"),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def saved_listing():
+    """A checkout has a current listing only just after it was installed."""
+    listing.save_listing()
 
 
 def loaded_by(*args):
@@ -43,14 +47,15 @@ def test_choose_reads_no_recipe_and_loads_nothing_for_the_network_or_the_store()
     assert not loaded & {"logging", "subprocess", "stackbuild.net", "stackbuild.store"}
 
 
-def test_the_saved_listing_is_what_the_recipes_and_the_facts_give():
-    saved = json.loads(listing.SAVED.read_bytes())
-    assert saved == listing.worked_out(), "run: python -m stackbuild.recipe.listing"
+def test_the_listing_is_the_same_without_the_saved_file(tmp_path, monkeypatch):
+    saved = listing.listing(), listing.catalogue_recipes.__wrapped__()
+    monkeypatch.setattr(listing, "SAVED", tmp_path / "missing.json")
+    assert (listing.listing(), listing.catalogue_recipes.__wrapped__()) == saved
 
 
 def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):
     recipes = shutil.copytree(bundled_folder("recipes"), tmp_path / "recipes")
-    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled", lambda folder: recipes)
+    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled_folder", lambda folder: recipes)
     (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.3\ncuda: none\n")
     rows = {row["name"]: (row["version"], row["locked"]) for row in listing.listing()}
     assert (rows["tf-2.8-cpu"], rows["tf-2.7-cu112"]) == (("2.8.3", False), ("2.7.4", True))
@@ -58,9 +63,9 @@ def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):
 
 def test_the_saved_listing_selects_what_each_recipe_does(tmp_path, monkeypatch):
     recipes = shutil.copytree(bundled_folder("recipes"), tmp_path / "recipes")
-    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled", lambda folder: recipes)
+    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled_folder", lambda folder: recipes)
     (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.*\nas-of: 2022-03-01\n")
-    for recipe in recipes_in_brief.__wrapped__():
+    for recipe in listing.catalogue_recipes.__wrapped__():
         assert select(recipe) == select(read_recipe(recipe.path))
 
 

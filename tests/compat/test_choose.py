@@ -20,6 +20,7 @@ from stackbuild.compat.selection import select
 from stackbuild.compat.tables import table
 from stackbuild.compat.verdict import facts_verdict
 from stackbuild.model.recipe import Recipe
+from stackbuild.recipe.listing import catalogue_recipes
 from support.mirror import dead_address
 
 INDEX = "https://example.org/whl"
@@ -31,7 +32,12 @@ def no_torch_index(monkeypatch):
 
 
 def ask(spec, *gpus, driver=None, **wishes):
-    return choose(spec, Host(tuple(map(find_gpu, gpus)), driver and read_driver(driver)), **wishes)
+    return choose(
+        spec,
+        Host(tuple(map(find_gpu, gpus)), driver and read_driver(driver)),
+        catalogue=catalogue_recipes(),
+        **wishes,
+    )
 
 
 def why(choice):
@@ -137,7 +143,7 @@ def test_an_open_spec_gives_the_newest_release_that_runs(spec, gpu, driver, pyth
 def test_a_ranged_build_is_held_to_what_pascal_and_volta_can_run(spec, gpu):
     choice = ask(spec, gpu)
     assert (choice.cuda, choice.cudnn, choice.runs) == ("12.9", "9.10", "native")
-    assert "cuDNN is held at 9.10" in why(choice)
+    assert "cuDNN is pinned to 9.10" in why(choice)
 
 
 def test_minor_version_compatibility_excludes_jit():

@@ -3,7 +3,7 @@ from packaging.version import Version
 
 from stackbuild.base.versions import in_ranges
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
-from stackbuild.compat.options import options_of
+from stackbuild.compat.selection import options_of
 from stackbuild.compat.tables import table
 
 

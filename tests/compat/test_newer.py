@@ -19,6 +19,7 @@ from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.model.recipe import Recipe
+from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.resolve.newer import release_look_up
 from support.mirror import dead_address, debian_base
 from support.packages import conda, wheel
@@ -52,7 +53,7 @@ def look_up(mirror, monkeypatch, tmp_path):
 @pytest.fixture
 def ask(look_up):
     return lambda spec, gpu="4090", **wishes: choose(
-        spec, Host((find_gpu(gpu),)), look_up=look_up, **wishes
+        spec, Host((find_gpu(gpu),)), catalogue=catalogue_recipes(), look_up=look_up, **wishes
     )
 
 

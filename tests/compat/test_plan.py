@@ -9,9 +9,9 @@ from rattler import MatchSpec
 
 from stackbuild.base.errors import InputError
 from stackbuild.compat.frameworks import framework_names, load_framework
-from stackbuild.compat.options import options_of
 from stackbuild.compat.plan import plan
-from stackbuild.compat.releases import NewerReleaseError
+from stackbuild.compat.selection import options_of
+from stackbuild.compat.spec import NewerReleaseError
 from stackbuild.model.recipe import Recipe
 
 INDEX = "https://example.org/whl"
@@ -161,8 +161,8 @@ def test_a_build_that_only_torchs_index_has_comes_from_the_public_one():
         ("onnxruntime 1.10", {}, "incompatible-cuda", "Set cuda to none"),
         ("tf 2.8", {"cudnn": "8.0"}, "incompatible-cudnn", "8.1 or a later 8.x"),
         ("tf 2.8", {"cudnn": "9.1"}, "incompatible-cudnn", "8.1 or a later 8.x"),
-        ("tf 1.15", {"cudnn": "7.4"}, "incompatible-cudnn", "can have cuDNN 7.6"),
-        ("torch 2.4", {"cudnn": "8.9"}, "incompatible-cudnn", "brings its own"),
+        ("tf 1.15", {"cudnn": "7.4"}, "incompatible-cudnn", "works with cuDNN 7.6"),
+        ("torch 2.4", {"cudnn": "8.9"}, "incompatible-cudnn", "bundles its own"),
         ("tensorflow-cpu", {"cudnn": "8.1"}, "incompatible-cudnn", "Leave cudnn out"),
     ],
 )

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from stackbuild.compat.other_sources import other_sources_hint
+from stackbuild.compat.alternatives import other_sources_hint
 from stackbuild.compat.plan import plan
-from stackbuild.compat.selection import index_of_wheel, select
-from stackbuild.compat.torch_index import is_pytorch_index
+from stackbuild.compat.selection import select
+from stackbuild.compat.torch_index import index_of_wheel, is_pytorch_index
 from stackbuild.compat.verdict import facts_verdict
 from stackbuild.model.recipe import Recipe
+from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.recipe.read import find_recipe
 
 PUBLIC = "https://download.pytorch.org/whl"
@@ -57,7 +58,7 @@ def test_a_locked_wheel_tells_its_folder(monkeypatch, version, folder):
 )
 def test_the_offered_lines_give_a_build_from_elsewhere_for_the_same_gpu(framework, capability):
     recipe = Recipe("mine", Path("mine.yaml"), framework=framework)
-    hint = other_sources_hint(recipe, plan(recipe))
+    hint = other_sources_hint(recipe, plan(recipe), catalogue_recipes())
     edited = replace(recipe, **dict(re.findall(r"`(\w+): (\S+)`", hint)))
     entry = find_recipe(re.search(r"`stackbuild build (\S+)`", hint)[1])
     assert entry.lock_path.exists()
@@ -68,5 +69,5 @@ def test_the_offered_lines_give_a_build_from_elsewhere_for_the_same_gpu(framewor
 
 def test_the_offer_says_what_becomes_of_the_companions():
     recipe = find_recipe("torch-1.8-lts-cu111")
-    hint = other_sources_hint(recipe, plan(recipe))
+    hint = other_sources_hint(recipe, plan(recipe), catalogue_recipes())
     assert "list torchvision without a version; remove torchaudio" in hint

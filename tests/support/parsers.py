@@ -16,7 +16,7 @@ from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar import read_tar
 from stackbuild.base.settings import Settings
 from stackbuild.compat.drivers import read_driver
-from stackbuild.compat.smi import read_smi
+from stackbuild.compat.host import read_smi
 from stackbuild.compat.spec import parse_spec
 from stackbuild.doctor.diagnosis.diagnose import diagnose
 from stackbuild.doctor.environment.pe import linked_dlls

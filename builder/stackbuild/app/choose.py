@@ -6,15 +6,16 @@ from pathlib import Path
 from stackbuild.app.workspace import Workspace
 from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.drivers import read_driver
-from stackbuild.compat.gpus import UNNAMED, find_gpu, is_other_makers
+from stackbuild.compat.gpus import UNNAMED, find_gpu, is_other_vendor
 from stackbuild.compat.host import Host
+from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.resolve.newer import release_look_up
 
 
 def choose_stack(workspace: Workspace, spec: str, host: Host, python: str | None) -> Choice:
     """Returns the best build of SPEC for the host, with the reasons and the alternatives."""
     look_up = release_look_up(workspace.settings, workspace.reporter)
-    return choose(spec, host, python=python, look_up=look_up)
+    return choose(spec, host, catalogue=catalogue_recipes(), python=python, look_up=look_up)
 
 
 def host_from(gpu: str | None, driver: str | None, host_file: Path | None) -> Host:
@@ -30,6 +31,6 @@ def host_from(gpu: str | None, driver: str | None, host_file: Path | None) -> Ho
         return replace(host, driver=given or host.driver)
     if found := find_gpu(gpu):
         return Host((found,), given or host.driver)
-    if is_other_makers(gpu):
+    if is_other_vendor(gpu):
         return Host(notes=(f"CUDA runs only on NVIDIA's GPUs, so a stack cannot use the {gpu}.",))
     return Host()

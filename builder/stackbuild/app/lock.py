@@ -139,6 +139,6 @@ def _framework_index(lock: Lock) -> str | None:
     wheel = next((x for x in lock.wheels if x.name == lock.distribution), None)
     if not wheel or wheel.source != "index":
         return None
-    from stackbuild.compat.selection import index_of_wheel
+    from stackbuild.compat.torch_index import index_of_wheel
 
     return index_of_wheel(wheel.name, wheel.version)

@@ -1,114 +1,169 @@
-"""What else someone could do, when the answer is no or comes at a price."""
+"""Suggests other builds or drivers when a build does not run, or needs PyTorch's own index."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
-from stackbuild.base.versions import minor, version_key, versions_match
+from stackbuild.base.settings import describe_setting
+from stackbuild.base.versions import join_sorted, minor, version_key, versions_match
 from stackbuild.compat import drivers
-from stackbuild.compat.frameworks import Release
+from stackbuild.compat.frameworks import Framework, Release
+from stackbuild.compat.gpus import UNNAMED, Gpu, generations
 from stackbuild.compat.host import Host
-from stackbuild.compat.options import options_of
-from stackbuild.compat.ranking import Candidate, ranked, runs_on_host
-from stackbuild.compat.reasons import host_floor
-from stackbuild.compat.spec import Spec
-from stackbuild.compat.wording import described, driver_from, release_of, requirement_of
+from stackbuild.compat.ranking import Candidate, Query, rank
+from stackbuild.compat.selection import Selection, options_of
+from stackbuild.compat.spec import parse_spec
+from stackbuild.compat.verdict import facts_verdict, host_floor, runs_on_host
+from stackbuild.model.recipe import NO_CUDA, Recipe
+from stackbuild.model.stack import Stack
 
 
-def instead_of(best: Candidate, spec: Spec, host: Host, python: str | None) -> Iterator[str]:
-    """For a build that does not run."""
-    release = best.chosen.option.release
-    yield from nearest_releases(release, spec, host, python)
-    if best.chosen.option.cuda and runs_on_host(best.chosen, Host(host.gpus)) != "no":
-        yield from _driver_to_install(best, host)
-    on_cpu = [option for option in options_of(spec.framework, [release]) if not option.cuda]
+def suggest_for_failing(best: Candidate, query: Query) -> Iterator[str]:
+    """Suggests another release, another driver or the CPU, for a build that does not run."""
+    chosen, host, release = best.chosen, query.host, best.chosen.option.release
+    yield from map(describe, nearest_candidates(release, query))
+    has_kernels = runs_on_host(chosen, Host(host.gpus)) != "no"
+    if has_kernels and (floor := host_floor(chosen, host)):
+        ends = [drivers.last_branch(own) for gpu in host.gpus if (own := gpu.capabilities[-1])]
+        last = min(filter(None, ends), key=version_key, default=None)
+        up_to = f", up to branch {last}," if last else ","
+        yield f"Install {host.describe_driver(floor)}{up_to} and keep {chosen.title}."
+    on_cpu = [option for option in options_of(chosen.framework, [release]) if not option.cuda]
     if on_cpu:
-        yield f"Do without the GPU: {described(ranked(spec, on_cpu, Host(), python)[0].chosen)}."
+        yield f"Do without the GPU: {rank(replace(query, host=Host()), on_cpu)[0].chosen}."
     else:
-        yield f"Do without the GPU: this build of {release_of(best.chosen)} runs on the CPU too."
+        yield f"Do without the GPU: this build of {chosen.title} runs on the CPU too."
 
 
-def nearest_releases(start: Release, spec: Spec, host: Host, python: str | None) -> Iterator[str]:
-    return map(_offer, nearest_candidates(start, spec, host, python))
+def nearest_candidates(start: Release, query: Query) -> Iterator[Candidate]:
+    """Yields the nearest build that runs, then any further one that avoids an index or JIT."""
 
+    def improves(new: Candidate, old: Candidate) -> bool:
+        avoids_jit = (new.runs, old.runs) == ("native", "jit")
+        return avoids_jit or (old.on_public_index and not new.on_public_index)
 
-def nearest_candidates(
-    start: Release, spec: Spec, host: Host, python: str | None
-) -> Iterator[Candidate]:
-    """The nearest that runs, and then any further one that spares an index or JIT."""
-    spec = replace(spec, tagged=False)
+    query, framework = replace(query, spec=replace(query.spec, tagged=False)), query.spec.framework
     offered: list[Candidate] = []
-    for releases in by_distance(start, spec.framework.releases):
-        options = [
-            o for o in options_of(spec.framework, releases) if bool(o.cuda) == bool(host.gpus)
-        ]
-        found = next(iter(ranked(spec, options, host, python)), None)
-        if found and found.runs != "no" and all(_spares(found, other) for other in offered):
+    for releases in _by_distance(start, framework.releases):
+        like = [o for o in options_of(framework, releases) if bool(o.cuda) == bool(query.host.gpus)]
+        found = next(iter(rank(query, like)), None)
+        if found and found.runs != "no" and all(improves(found, other) for other in offered):
             yield found
             offered.append(found)
             if not found.on_public_index and found.runs != "jit":
                 return
 
 
-def _spares(found: Candidate, other: Candidate) -> bool:
-    spares_jit = (found.runs, other.runs) == ("native", "jit")
-    return spares_jit or (other.on_public_index and not found.on_public_index)
-
-
-def beside(
-    candidates: Sequence[Candidate], spec: Spec, host: Host, python: str | None, as_of: date | None
+def suggest_for_working(
+    candidates: Sequence[Candidate], query: Query, as_of: date | None
 ) -> Iterator[str]:
-    """For a build that runs: what an index would add, or how to do without one."""
+    """Suggests how to avoid the framework's own index, or what using it would gain."""
     best, *others = candidates
     release = best.chosen.option.release
-    if best.on_public_index and best.chosen.option.cuda is None:
-        with_cuda = [
-            option for option in options_of(spec.framework, [release], as_of) if option.cuda
-        ]
-        plain = [c for c in ranked(spec, with_cuda, Host(), python) if not c.on_public_index]
-        for found in plain[:1]:
-            yield f"{described(found.chosen)}, is larger but needs no index, and runs on the CPU."
-    elif best.on_public_index:
-        nearest = nearest_candidates(release, spec, host, python)
-        yield from (f"{_offer(c)} It needs no index." for c in nearest if not c.on_public_index)
-    if best.on_public_index:
-        return
-    for other in others:
-        is_as_sure = other.runs == best.runs or other.runs == "native"
-        if other.on_public_index and is_as_sure and _is_better(other, best, python):
-            yield f"{_offer(other)} To get it, ask for {requirement_of(other.chosen)}."
-            return
+    if not best.on_public_index:
+        better = (x for x in others if x.on_public_index and _is_better(x, best, query.python))
+        if other := next(better, None):
+            yield f"{describe(other)} To get it, ask for {other.chosen.requirement}."
+    elif best.chosen.option.cuda:
+        nearest = nearest_candidates(release, query)
+        yield from (f"{describe(c)} It needs no index." for c in nearest if not c.on_public_index)
+    else:
+        with_cuda = [o for o in options_of(query.spec.framework, [release], as_of) if o.cuda]
+        found = rank(replace(query, host=Host()), with_cuda)
+        if other := next((c for c in found if not c.on_public_index), None):
+            yield f"{other.chosen}, is larger but needs no index, and runs on the CPU."
 
 
 def _is_better(other: Candidate, best: Candidate, python: str | None) -> bool:
-    if python and not versions_match(python, other.chosen.python):
+    if other.runs not in (best.runs, "native") or (
+        python and not versions_match(python, other.chosen.python)
+    ):
         return False
     versions = [version_key(candidate.chosen.option.release.version) for candidate in (other, best)]
     has_the_python = bool(python) and other.chosen.python != best.chosen.python
     return has_the_python or versions[0] > versions[1] or other.runs != best.runs
 
 
-def _offer(found: Candidate) -> str:
+def describe(found: Candidate) -> str:
     how = {"native": "runs natively", "jit": "runs through JIT", "unknown": "is not ruled out"}
-    return f"{described(found.chosen)}, {how[found.runs]}."
+    return f"{found.chosen}, {how[found.runs]}."
 
 
-def _driver_to_install(best: Candidate, host: Host) -> Iterator[str]:
-    """The floor is never past a GPU's last branch, or no driver would help."""
-    if not (floor := host_floor(best.chosen, host)):
-        return
-    ends = [drivers.last_branch(own) for gpu in host.gpus if (own := gpu.capabilities[-1])]
-    last = min(filter(None, ends), key=version_key, default=None)
-    up_to = f", up to branch {last}," if last else ","
-    yield f"Install {driver_from(floor, host)}{up_to} and keep {release_of(best.chosen)}."
-
-
-def by_distance(start: Release, releases: Sequence[Release]) -> list[list[Release]]:
-    """The release itself, which may have another build, and then each series. Later wins a tie."""
+def _by_distance(start: Release, releases: Sequence[Release]) -> list[list[Release]]:
+    """Groups the releases: `start` alone, then each series, nearest first. Later wins a tie."""
     series: dict[str, list[Release]] = {}
     for release in releases:
         series.setdefault(minor(release.version), []).append(release)
-    places = {name: place for place, name in enumerate(series)}
-    here = places[minor(start.version)]
-    nearest = sorted(series, key=lambda name: (abs(places[name] - here), -places[name]))
+    positions = {name: n for n, name in enumerate(series)}
+    here = positions[minor(start.version)]
+    nearest = sorted(series, key=lambda name: (abs(positions[name] - here), -positions[name]))
     return [[start], *(series[name] for name in nearest)]
+
+
+def other_sources_hint(recipe: Recipe, stack: Stack, catalogue: Sequence[Recipe]) -> str:
+    """Returns a hint with the nearest builds on PyPI or conda-forge, and how to get them."""
+    if recipe.index:
+        lines = ["Check the network, or name a mirror of that index in the recipe's `index:`."]
+    else:
+        lines = [f"Check the network, or name a mirror in {describe_setting('torch-index')}."]
+    if not any("+" in requirement for requirement in stack.pip):
+        return f"{lines[0]}\nThe framework does not come from there, so try without `index:`."
+    found = list(_without_index(stack, catalogue))
+    in_time = (
+        x.chosen for x in found if not recipe.as_of or x.chosen.option.release.day <= recipe.as_of
+    )
+    if nearest := next(in_time, None):
+        lines.append(f"Or use {nearest}: {_recipe_edits(recipe, nearest)}.")
+    if entry := next((x.catalogue for x in found if x.catalogue), None):
+        lines.append(f"Or use the catalogue's nearest stack: `stackbuild build {entry}`.")
+    return "\n".join(lines)
+
+
+def _without_index(stack: Stack, catalogue: Sequence[Recipe]) -> Iterator[Candidate]:
+    """Yields the builds that need no index and run on the stack's newest GPU, nearest first."""
+    spec = parse_spec(stack.framework)
+    framework = spec.framework
+    host = Host((_newest_gpu(framework, stack),)) if stack.cuda else Host()
+    start = [r for r in framework.releases if version_key(r.version) <= version_key(stack.version)][
+        -1
+    ]
+    for releases in _by_distance(start, framework.releases):
+        options = [o for o in options_of(framework, releases) if o.build.source != "index"]
+        like = [option for option in options if bool(option.cuda) == bool(stack.cuda)]
+        # A CUDA build also runs on the CPU.
+        usable = like if stack.cuda else like or options
+        for python in (stack.python, None):  # With None, it is the Python of a catalogue entry.
+            yield from (
+                x for x in rank(Query(spec, host, python, catalogue), usable) if x.runs != "no"
+            )
+
+
+def _newest_gpu(framework: Framework, stack: Stack) -> Gpu:
+    """Returns the newest GPU that the index's build supports, often the reason for choosing it."""
+    releases = [release for release in framework.releases if release.version == stack.version]
+    for option in options_of(framework, releases):
+        if (option.build.source, option.cuda) == ("index", stack.cuda):
+            chosen = Selection(framework, option, stack.python, stack.cudnn, stack.index)
+            for generation in generations()[::-1]:
+                if facts_verdict(chosen, generation.capability) == "native":
+                    return Gpu(generation.name, generation.capability)
+    return UNNAMED
+
+
+def _recipe_edits(recipe: Recipe, chosen: Selection) -> str:
+    """Returns the changes that make the recipe select `chosen`."""
+    framework, option = chosen.framework, chosen.option
+    edits = [
+        f"in the recipe, set `framework: {framework.name}=={option.release.version}`,"
+        f" `python: {chosen.python}` and `cuda: {option.cuda or NO_CUDA}`"
+    ]
+    if keys := [f"`{key}:`" for key in ("cudnn", "index") if getattr(recipe, key)]:
+        edits.append(f"remove {join_sorted(keys)}")
+    companions = {x.name for x in recipe.pip if x.name and x.name in framework.companions}
+    # conda-forge has torchvision for each of its builds, and the others only for some.
+    lacking = companions - {"torchvision"} if option.build.source == "conda-forge" else set()
+    if companions - lacking:
+        edits.append(f"list {join_sorted(companions - lacking)} without a version")
+    if lacking:
+        edits.append(f"remove {join_sorted(lacking)}")
+    return "; ".join(edits)

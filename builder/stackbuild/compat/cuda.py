@@ -1,4 +1,4 @@
-"""What each CUDA calls its libraries, and which CUDA and cuDNN a build can be given."""
+"""The names of CUDA's libraries, and the CUDA and cuDNN versions that a build works with."""
 
 from datetime import date
 from functools import cache
@@ -11,7 +11,7 @@ from stackbuild.compat.tables import table
 _OPTIONAL = "cupti"
 
 
-def known_toolkit(cuda: str) -> bool:
+def is_known_toolkit(cuda: str) -> bool:
     return cuda in table("cuda")["toolkits"]
 
 
@@ -23,14 +23,14 @@ def soname(library: str, cuda: str) -> str:
 
 
 def dll_name(soname: str) -> str | None:
-    """What Windows calls that library, where the facts say."""
+    """Returns the library's name on Windows, if the facts have it."""
     library, _, suffix = soname.removeprefix("lib").partition(".so.")
     pattern: str | None = table("cuda")["dlls"].get(library)
     return pattern and pattern.format(suffix.replace(".", ""))
 
 
 def toolkits_with(file: str) -> list[str]:
-    """Those that have a library of this name, on Linux or on Windows. Oldest first."""
+    """Returns the toolkits that have a library with this Linux or Windows name, oldest first."""
     return [
         cuda
         for cuda in table("cuda")["toolkits"]
@@ -45,27 +45,27 @@ def _file_names(library: str, cuda: str) -> tuple[str, str]:
 
 
 def has_soname(library: str, cuda: str) -> bool:
-    """Some libraries are numbered in a way that a later toolkit's version does not foretell."""
+    """Tells whether the soname is known. Some cannot be predicted from a toolkit's version."""
     return library == "cudnn" or any(in_ranges(cuda, s) for s in table("cuda")["sonames"][library])
 
 
 def missing_sonames(build: Build, cuda: str) -> list[str]:
-    """What the build cannot do without, and that toolkit does not have."""
-    return [asked for library, asked in _unmet(build, cuda).items() if library != _OPTIONAL]
+    """Returns the libraries that the build requires and the toolkit lacks."""
+    return [asked for library, asked in _lacking(build, cuda).items() if library != _OPTIONAL]
 
 
 def sonames(build: Build, cuda: str) -> tuple[str, ...]:
-    """What the build asks for and must find when it is given that toolkit."""
-    unmet = _unmet(build, cuda)
-    return tuple(asked for library, asked in _asked(build).items() if library not in unmet)
+    """Returns the libraries that the build must find when it runs on this toolkit."""
+    unmet = _lacking(build, cuda)
+    return tuple(asked for library, asked in _linked(build).items() if library not in unmet)
 
 
 def cuda_choices(build: Build, day: date) -> list[str]:
-    """The toolkits that the build runs on and that can be had, best first."""
+    """Returns the available toolkits that the build runs on, best first."""
     if build.cuda is None:
         return []
     if build.cuda_from == "wheels":
-        return _of_the_period(table("cuda")["wheels"]["cuda"], build.cuda, day)
+        return _released_by(table("cuda")["wheels"]["cuda"], build.cuda, day)
     if build.cuda_from == "itself" or build.source == "conda-forge":
         return [build.cuda]
     toolkits = [c for c in table("cuda")["conda-forge"]["cuda"] if not missing_sonames(build, c)]
@@ -74,31 +74,33 @@ def cuda_choices(build: Build, day: date) -> list[str]:
 
 
 def cudnn_choices(build: Build, cuda: str, day: date) -> list[str]:
-    """Likewise for cuDNN, which must have the build's major version and at least its minor."""
+    """Returns the cuDNNs with the build's major version and at least its minor, best first."""
     if build.cudnn is None:
         return []
     if build.cuda_from == "itself":
         return [build.cudnn]
     if build.cuda_from == "wheels":
-        return _of_the_period(table("cuda")["wheels"]["cudnn"][major(cuda)], build.cudnn, day)
+        return _released_by(table("cuda")["wheels"]["cudnn"][major(cuda)], build.cudnn, day)
     offered = table("cuda")["conda-forge"]["cudnn"]
-    return [c for c, spans in offered.items() if in_ranges(cuda, spans) and _serves(c, build.cudnn)]
+    return [
+        c for c, spans in offered.items() if in_ranges(cuda, spans) and _satisfies(c, build.cudnn)
+    ]
 
 
 def wheel_requirements(cuda: str, cudnn: str) -> tuple[str, ...]:
-    """What holds a build that accepts a range of `nvidia-*` wheels to these versions."""
+    """Returns the requirements that pin the `nvidia-*` wheels to this CUDA and cuDNN."""
     runtime = table("cuda")["wheels"]["runtime"][major(cuda)]
     return f"{runtime}=={cuda}.*", f"nvidia-cudnn-cu{major(cuda)}=={cudnn}.*"
 
 
 def wheel_limits(cuda: str) -> tuple[str, ...]:
-    """Constraints that keep the other `nvidia-*` wheels from being of a later toolkit."""
+    """Returns constraints that keep the other `nvidia-*` wheels from a later toolkit."""
     limits = table("cuda")["wheels"]["limits"][major(cuda)]
     pairs = zip(limits["names"], limits[cuda].split(), strict=True)
     return tuple(f"{name}<={version}" for name, version in pairs)
 
 
-def _asked(build: Build) -> dict[str, str]:
+def _linked(build: Build) -> dict[str, str]:
     if build.cuda is None or build.cudnn is None:
         return {}
     cudnn = f"libcudnn.so.{major(build.cudnn)}"
@@ -107,19 +109,19 @@ def _asked(build: Build) -> dict[str, str]:
     }
 
 
-def _unmet(build: Build, cuda: str) -> dict[str, str]:
+def _lacking(build: Build, cuda: str) -> dict[str, str]:
     return {
         library: asked
-        for library, asked in _asked(build).items()
+        for library, asked in _linked(build).items()
         if library != "cudnn" and soname(library, cuda) != asked
     }
 
 
 @cache
-def _serves(version: str, least: str) -> bool:
+def _satisfies(version: str, least: str) -> bool:
     return major(version) == major(least) and version_key(version) >= version_key(least)
 
 
-def _of_the_period(released: dict[str, date], least: str, day: date) -> list[str]:
-    """Those out by that day, newest first: what pip would have installed then."""
-    return [v for v in reversed(released) if _serves(v, least) and released[v] <= day]
+def _released_by(released: dict[str, date], least: str, day: date) -> list[str]:
+    """Returns the compatible versions that were released by that day, newest first."""
+    return [v for v in reversed(released) if _satisfies(v, least) and released[v] <= day]

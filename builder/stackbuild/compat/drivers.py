@@ -1,4 +1,4 @@
-"""NVIDIA's drivers: their numbers, and which one a toolkit or a GPU needs."""
+"""Parses NVIDIA driver versions, and says which driver a toolkit or a GPU needs."""
 
 import re
 from dataclasses import dataclass
@@ -17,17 +17,17 @@ _DEVICE_MANAGER = re.compile(r"\d\d\.\d\d?\.1(\d)\.(\d{1,4})", re.ASCII)
 class Driver:
     version: str
     windows: bool
-    """It serves WSL2 as well."""
+    """A Windows driver is also the one that WSL2 uses."""
 
     def meets(self, floor: "Floor") -> bool:
-        """A number that is given in part, such as 525, stands for the whole branch."""
+        """Tells whether the driver is new enough. A short number such as 525 means the branch."""
         own = version_key(self.version)
         return own >= version_key(floor.on(self))[: len(own)]
 
 
 @dataclass(frozen=True)
 class Floor:
-    """The oldest driver that will do."""
+    """The minimum driver version on each system."""
 
     linux: str
     windows: str
@@ -43,7 +43,7 @@ class Floor:
 
 
 def read_driver(text: str, *, windows: bool | None = None) -> Driver:
-    """Where the system is not known, the number tells it."""
+    """Parses a driver version. If `windows` is None, the system is guessed from the number."""
     text = text.strip().lower()
     if found := _DEVICE_MANAGER.fullmatch(text):
         digits = found[1] + found[2].zfill(4)
@@ -79,21 +79,21 @@ def driver_runs_cuda(driver_cuda: str, cuda: str, *, jit: bool = False) -> bool:
 
 @cache
 def toolkit_floor(cuda: str) -> Floor | None:
-    """From this driver on, the toolkit's PTX can be compiled too."""
+    """Returns the driver that came with the toolkit, which is the first to compile its PTX."""
     pair = table("drivers")["toolkit"].get(cuda)
     return Floor(*pair) if pair else None
 
 
 @cache
 def native_floor(cuda: str) -> Floor | None:
-    """Lower than the toolkit's own from CUDA 11 on, through minor-version compatibility."""
+    """Returns the minimum driver that runs the toolkit without JIT."""
     pair = table("drivers")["major"].get(major(cuda))
     floors = filter(None, (toolkit_floor(cuda), Floor(*pair) if pair else None))
     return min(floors, key=lambda floor: version_key(floor.linux), default=None)
 
 
 def newest_toolkit(driver: Driver) -> str | None:
-    """What nvidia-smi would show as its CUDA Version, as far as the facts go."""
+    """Returns the "CUDA Version" that nvidia-smi would show, according to the facts."""
     toolkits = table("drivers")["toolkit"].items()
     return next((c for c, pair in reversed(toolkits) if driver.meets(Floor(*pair))), None)
 
@@ -108,7 +108,7 @@ def gpu_floor(capability: str) -> Floor | None:
 
 @cache
 def last_branch(capability: str) -> str | None:
-    """For a GPU that NVIDIA's drivers no longer support."""
+    """Returns the last driver branch for a GPU that NVIDIA no longer supports."""
     rows = table("drivers")["last"].items()
     return next((last for spans, last in rows if in_ranges(capability, spans)), None)
 
@@ -121,12 +121,12 @@ def has_dropped(driver: Driver, capability: str | None) -> bool:
 
 
 def wsl2_floor(cuda: str | None = None) -> Floor:
-    """The first driver that serves WSL 2 at all, or with that CUDA."""
+    """Returns the minimum driver for WSL2, and for that CUDA if one is given."""
     first = Floor("0", table("drivers")["wsl2"]["driver"])
     return first.raised_to(native_floor(cuda) or first) if cuda else first
 
 
-def wsl2_serves(capability: str) -> bool:
+def wsl2_supports(capability: str) -> bool:
     return version_key(capability) >= version_key(table("drivers")["wsl2"]["capability"])
 
 

@@ -1,18 +1,20 @@
-"""Frameworks, their releases and the builds of each, from facts/frameworks/NAME.toml.
+"""Frameworks with their releases, builds and Python versions, from facts/frameworks/NAME.toml.
 
-A file's keys are the fields of the records below. Wherever a field holds spans of versions, they
-are written as `versions.within` reads them.
+A file's keys are the fields of the records below. Spans of versions are written as
+`versions.in_ranges` reads them.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 from typing import Literal
 
-from stackbuild.base.versions import in_ranges
-from stackbuild.compat.pythons import pythons_in
+from stackbuild.base.versions import in_ranges, version_key, versions_match
 from stackbuild.compat.tables import FACTS, table
+
+# By this age nearly every package has wheels for a Python, and none has dropped it yet.
+_MATURE_AGE = timedelta(days=2 * 365)
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,9 @@ class Release:
     version: str
     day: date
     python: str
-    """The span of Pythons that its makers built it for."""
+    """The span of Python versions that it was published for."""
     own_builds: "tuple[Build, ...]" = ()
-    """For a release that is newer than the facts, the builds that its metadata tells of."""
+    """For a release that is newer than the facts, the builds read from its metadata."""
 
 
 @dataclass(frozen=True)
@@ -37,29 +39,29 @@ class Build:
     basis: str
     """Where these facts come from."""
     cuda: str | None = None
-    """What it was compiled with, or the least it accepts. None for a CPU build."""
+    """The CUDA that it was compiled with, or the oldest it accepts. None for a CPU build."""
     cudnn: str | None = None
-    """Likewise, to the minor where that is known."""
+    """The same for cuDNN, with the minor version if that is known."""
     cuda_from: Literal["itself", "conda-forge", "wheels"] = "itself"
-    """`itself`: it bundles CUDA or pins its `nvidia-*` wheels, which leaves nothing to choose."""
+    """`itself` means that it bundles CUDA or pins its `nvidia-*` wheels."""
     libraries: Sequence[str] = ()
-    """Which of `cudnn` and the libraries in facts/cuda.toml it asks for by soname."""
+    """The CUDA libraries that it loads by soname: `cudnn`, or keys of facts/cuda.toml."""
     extras: Sequence[str] = ()
     requires: Sequence[str] = ()
     """Further requirements, for the same source."""
     python: str | None = None
-    """The spans of its Pythons, where they are not the release's."""
+    """The spans of its Python versions, if they differ from the release's."""
     folder: str | None = None
-    """Its place below the root of the framework's index, where that is not its tag."""
+    """Its folder in the framework's index, if that differs from its tag."""
 
     @property
     def tag(self) -> str:
-        """`cu111` or `cpu`, as a wheel's local version has it."""
+        """Returns the local version of its wheels, such as `cu111` or `cpu`."""
         return f"cu{self.cuda.replace('.', '')}" if self.cuda else "cpu"
 
     @property
     def with_extras(self) -> str:
-        """`jax[cuda12]`, as pip is asked for it."""
+        """Returns the name to give to pip, such as `jax[cuda12]`."""
         return f"{self.package}[{','.join(self.extras)}]" if self.extras else self.package
 
     def pythons(self, release: Release) -> tuple[str, ...]:
@@ -67,8 +69,8 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Break:
-    """Limits that some releases need and that their own metadata lacks."""
+class KnownBreak:
+    """Version constraints that some releases need and their metadata lacks."""
 
     releases: str
     why: str
@@ -89,17 +91,16 @@ class Framework:
     """Oldest first."""
     builds: Sequence[Build]
     """In order of preference."""
-    breaks: Sequence[Break]
+    breaks: Sequence[KnownBreak]
     pinned: Sequence[str]
     fragile: Sequence[str]
     companions: Sequence[str] = ()
     """Packages that are compiled against one build of it."""
     aliases: Sequence[str] = ()
-    """What else people call it."""
     implies: Mapping[str, str] = field(default_factory=dict)
     """The `cuda:` that one of its names or extras stands for."""
     extras: Sequence[str] = ()
-    """The extras that only ask for CUDA, which a stack has anyway."""
+    """The extras that only install CUDA, which a stack has anyway."""
     index_setting: str | None = None
     """The environment variable that holds the root of its own wheel index."""
     elsewhere: Sequence[str] = ()
@@ -112,7 +113,7 @@ class Framework:
             return list(release.own_builds)
         return [build for build in self.builds if in_ranges(release.version, build.releases)]
 
-    def breaks_of(self, release: Release) -> list[Break]:
+    def breaks_of(self, release: Release) -> list[KnownBreak]:
         return [known for known in self.breaks if in_ranges(release.version, known.releases)]
 
 
@@ -128,14 +129,43 @@ def load_framework(name: str) -> Framework:
         name=name,
         releases=[Release(version, *row) for version, row in facts.pop("releases").items()],
         builds=[Build(**build) for build in facts.pop("builds")],
-        breaks=[Break(**known) for known in facts.pop("breaks")],
+        breaks=[KnownBreak(**known) for known in facts.pop("breaks")],
         **facts,
     )
 
 
 def find_framework(name: str) -> Framework | None:
-    """By any of its names, normalised. Its own name needs no other framework's file."""
+    """Returns the framework that has this normalised name, distribution or alias."""
     if name in framework_names():
         return load_framework(name)
     frameworks = map(load_framework, framework_names())
     return next((f for f in frameworks if name in (*f.distributions, *f.aliases)), None)
+
+
+@cache
+def pythons_in(spans: str) -> tuple[str, ...]:
+    """Returns the supported Python versions within the spans, oldest first."""
+    return tuple(python for python in table("python")["released"] if in_ranges(python, spans))
+
+
+def default_python(offered: Sequence[str], day: date) -> str:
+    """Returns the newest Python that was well supported on that day, or else the oldest."""
+    facts = table("python")
+    usual = [python for python in offered if python not in facts["last_resort"]] or offered
+    mature = [python for python in usual if facts["released"][python] + _MATURE_AGE <= day]
+    return mature[-1] if mature else usual[0]
+
+
+def is_python_too_old(python: str) -> bool:
+    """Tells whether this Python is older than any that a stack can have."""
+    return version_key(python) < min(map(version_key, table("python")["released"]))
+
+
+def python_distance(asked: str, offered: str) -> int:
+    """Returns the distance in minor versions. Python 2 counts as far below every Python 3."""
+    if versions_match(asked, offered):
+        return 0
+    first, second = (
+        100 * parts[0] + sum(parts[1:2]) for parts in map(version_key, (asked, offered))
+    )
+    return abs(first - second)

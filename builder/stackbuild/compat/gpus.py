@@ -1,4 +1,4 @@
-"""Which GPU a name means, as people type it and as nvidia-smi cuts it short."""
+"""Identifies a GPU by its name, as people type it or as nvidia-smi truncates it."""
 
 import re
 from collections.abc import Sequence
@@ -35,11 +35,15 @@ class Gpu:
     capability: str | None
     """Such as `8.6`, or None where it is unknown."""
     could_be: tuple[str, ...] = ()
-    """The capabilities of the models that an ambiguous name fits."""
+    """For an ambiguous name, the capabilities of all the models that it matches."""
 
     @property
     def capabilities(self) -> Sequence[str | None]:
         return self.could_be or (self.capability,)
+
+    def __str__(self) -> str:
+        is_told = self.capability is None or self.capability in self.name
+        return self.name if is_told else f"{self.name} (capability {self.capability})"
 
 
 UNNAMED = Gpu("NVIDIA GPU", None)
@@ -53,18 +57,18 @@ class Generation:
 
 
 def generations() -> Sequence[Generation]:
-    """Oldest first."""
+    """Returns NVIDIA's GPU generations, oldest first."""
     rows = table("gpus")["generations"].items()
     return [Generation(name, capability, example) for capability, (name, example) in rows]
 
 
 def find_gpu(text: str) -> Gpu | None:
-    """From a name or a capability. None is for `none`, and for a GPU that CUDA cannot use."""
+    """Returns the GPU with this name or capability. Returns None for `none` or another vendor."""
     name = " ".join(text.split())
     if not name or len(name) > _LONGEST:
         hint = "Give a name such as `RTX 3060`, a compute capability such as 8.6, or none."
         raise InputError("bad-gpu", f"{name[:_LONGEST]!r} is not a GPU's name.", hint)
-    if name.lower() in _NO_GPU or is_other_makers(name):
+    if name.lower() in _NO_GPU or is_other_vendor(name):
         return None
     if found := _CAPABILITY.fullmatch(name.lower()):
         capability = ".".join(str(int(part)) for part in found.groups() if part)
@@ -77,8 +81,8 @@ def find_gpu(text: str) -> Gpu | None:
     return Gpu(fitting[0].name if len(fitting) == 1 and not is_cut else name, capabilities[0])
 
 
-def is_other_makers(name: str) -> bool:
-    """A laptop's description may name its Intel or AMD processor beside an NVIDIA GPU."""
+def is_other_vendor(name: str) -> bool:
+    """Tells whether the name has another vendor in it and no NVIDIA GPU, as a laptop's may."""
     name = name.lower().strip()
     return bool(_OTHER_MAKER.search(name)) and not re.search("nvidia|geforce|[gr]tx|quadro", name)
 
@@ -106,8 +110,8 @@ def _words(name: str) -> list[str]:
     return name.split()
 
 
-def _telling(words: list[str]) -> set[str]:
-    """Less those such as `laptop` or a card maker's name. An unknown number is an unknown model."""
+def _significant(words: list[str]) -> set[str]:
+    """Drops words such as `laptop`. An unknown number stays, as it means an unknown model."""
     known = {word for model in _models() for word in model.words}
     return {word for word in words if word in known or not word.isalpha()}
 
@@ -117,7 +121,7 @@ def _names_a_model(words: set[str]) -> bool:
 
 
 def _named(name: str) -> list[_Model]:
-    words = _telling(_words(name))
+    words = _significant(_words(name))
     if not _names_a_model(words):
         return []
     # People mix the brands up, and call any data-centre GPU a Tesla.
@@ -131,9 +135,9 @@ def _named(name: str) -> list[_Model]:
 
 def _starting_with(start: str) -> list[_Model]:
     whole, last = re.split(r"[ -](?=[^ -]*$)", f" {start.lower()}")
-    words = _telling(_words(whole))
+    words = _significant(_words(whole))
     fitting = [model for model in _models() if model.words >= words]
-    going_on = [m for m in fitting if last and any(w.startswith(last) for w in m.words - words)]
+    longer = [m for m in fitting if last and any(w.startswith(last) for w in m.words - words)]
     if _names_a_model(words):
-        return going_on or fitting
-    return [] if last.isalpha() else going_on
+        return longer or fitting
+    return [] if last.isalpha() else longer

@@ -1,18 +1,33 @@
-"""Whether compiled GPU code runs on a GPU. Source: NVIDIA's compatibility guides."""
+"""Decides whether compiled GPU code runs on a GPU. Source: NVIDIA's compatibility guides."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from stackbuild.base.versions import in_ranges, version_key
+from stackbuild.base.versions import in_ranges, join_sorted, major, version_key
 from stackbuild.compat.tables import table
 
 Runs = Literal["native", "jit", "no", "unknown"]
 BEST_FIRST: tuple[Runs, ...] = ("native", "jit", "unknown", "no")
 
 
+@dataclass(frozen=True)
+class Kernels:
+    sass: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Why a GPU cannot run a build, whatever the driver."""
+
+    gpu_is_newer: bool
+    reason: str
+
+
 def runs_on(sass: Collection[str], ptx: Collection[str], capability: str) -> Runs:
-    """Architectures are written as `80`, `90a` or `100f`. With none at all, nothing is known."""
+    """Returns how code for these architectures (`80`, `90a`, `100f`) runs on a GPU."""
     if not sass and not ptx:
         return "unknown"
     gpu = version_key(capability)
@@ -24,7 +39,7 @@ def runs_on(sass: Collection[str], ptx: Collection[str], capability: str) -> Run
 
 
 def worst(verdicts: Iterable[Runs]) -> Runs:
-    """The verdict on parts that are all needed."""
+    """Returns the overall verdict for parts that are all required."""
     return max(verdicts, key=BEST_FIRST.index, default="unknown")
 
 
@@ -40,7 +55,7 @@ def libraries_support(cuda: str, cudnn: str | None, capability: str) -> bool:
 
 @cache
 def library_runs(library: Literal["cuda", "cudnn"], version: str, capability: str) -> Runs:
-    """For a toolkit's libraries or for cuDNN, by the range of GPUs that NVIDIA gives them."""
+    """Returns how CUDA's libraries or cuDNN run on a GPU, by the range that NVIDIA supports."""
     ranges = table("cuda")["gpus"][library]
     gpus = next((gpus for spans, gpus in ranges.items() if in_ranges(version, spans)), None)
     if gpus is None:
@@ -53,8 +68,43 @@ def library_runs(library: Literal["cuda", "cudnn"], version: str, capability: st
     return "no" if library == "cudnn" and in_ranges(version, "..7") else "jit"
 
 
+def find_mismatch(
+    binaries: Iterable[Kernels], cuda: str, cudnn: str | None, capability: str, gpu: str
+) -> Mismatch | None:
+    """Returns why a GPU, called `gpu` in the reason, cannot run a build. None if it may."""
+    toolkit = library_runs("cuda", cuda, capability)
+    if toolkit == "no":
+        return Mismatch(False, f"CUDA {cuda} no longer supports {gpu}")
+    for kernels in binaries:
+        if runs_on(kernels.sass, kernels.ptx, capability) == "no":
+            built = [capability_of(name) for name in (*kernels.sass, *kernels.ptx)]
+            reason = (
+                f"the CUDA {cuda} build has no kernels for {gpu}, only for {join_sorted(built)}"
+            )
+            return Mismatch(version_key(capability) >= max(map(version_key, built)), reason)
+    if not cudnn or cudnn_allows(cudnn, capability):
+        return None
+    if toolkit != "jit":
+        return Mismatch(False, f"cuDNN {cudnn} no longer supports {gpu}")
+    return Mismatch(
+        True,
+        f"CUDA {cuda} and cuDNN {major(cudnn)} have no kernels for {gpu}, and "
+        "through JIT they take half an hour to start and then give wrong results",
+    )
+
+
+@cache
+def listed_kernels(framework: str, version: str, source: str, cuda: str) -> Kernels:
+    """Returns the architectures of a build from the facts, or none if they are unknown."""
+    for row in table("kernels").get(framework, ()):
+        fits = in_ranges(version, row["releases"]) and in_ranges(cuda, row.get("cuda", ".."))
+        if fits and row.get("source", source) == source:
+            return Kernels(tuple(row["sass"].split()), tuple(row.get("ptx", "").split()))
+    return Kernels()
+
+
 def capability_of(architecture: str) -> str:
-    """`8.6` for `86`, and `10.0` for `100f`."""
+    """Converts an architecture to a capability: `86` to `8.6`, and `100f` to `10.0`."""
     digits = architecture.rstrip("af")
     return f"{digits[:-1]}.{digits[-1]}"
 

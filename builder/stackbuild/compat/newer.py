@@ -1,4 +1,4 @@
-"""Work out the builds of a release that is newer than the facts, from its own metadata."""
+"""Derives the builds of a release that is newer than the facts from its package metadata."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,28 +19,28 @@ from stackbuild.model.recipe import NO_CUDA
 _RUNTIME = r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?"
 _CUDNN = r"nvidia-cudnn(-cu\d+)?"
 _CUDA_EXTRA = r"cuda\d+"
-# What shows among a release's requirements that it uses a library. cuBLAS comes with cuDNN.
-_SIGNS = {"cudart": "cudnn", "cublas": "cudnn", "cublasLt": "cudnn"}
+# These libraries come with cuDNN, so a release that requires cuDNN uses them too.
+_IMPLIED_BY = {"cudart": "cudnn", "cublas": "cudnn", "cublasLt": "cudnn"}
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedVersion:
     """One version of a distribution, as its Linux wheels describe it."""
 
     version: str
     day: date
     pythons: frozenset[str]
     requires: Callable[[Sequence[str]], list[Requirement]]
-    """Inside a stack, when it is installed with these extras."""
+    """Returns its dependencies inside a stack, given the extras."""
     extras: Sequence[str]
 
 
-Find = Callable[[str, SpecifierSet], Published | None]
-"""The newest version of a distribution that the specifiers allow."""
+FindVersion = Callable[[str, SpecifierSet], PublishedVersion | None]
+"""Returns the newest version of a distribution that the specifiers allow."""
 
 
-def worked_out(spec: Spec, find: Find) -> Release | None:
-    """Its distributions and extras are taken to have the names of the last known release's."""
+def release_from_metadata(spec: Spec, find: FindVersion) -> Release | None:
+    """Returns the newest matching release, assuming the package names of the last known one."""
     framework = spec.framework
     patterns = framework.builds_of(framework.releases[-1])
     on_pypi = [pattern for pattern in patterns if pattern.source == "pypi"]
@@ -62,15 +62,19 @@ def worked_out(spec: Spec, find: Find) -> Release | None:
     return Release(newest.version, newest.day, own[0].python or "", own + _on_index(spec, own[0]))
 
 
-def _extras(pattern: Build, published: Published) -> list[tuple[str, ...]]:
-    """JAX has an extra for each major version of CUDA, and these come and go."""
+def _extras(pattern: Build, published: PublishedVersion) -> list[tuple[str, ...]]:
+    """Returns the extras of each build. JAX has one per major CUDA version, and they change."""
     if any(re.fullmatch(_CUDA_EXTRA, extra) for extra in pattern.extras):
         return [(extra,) for extra in sorted(published.extras) if re.fullmatch(_CUDA_EXTRA, extra)]
     return [tuple(pattern.extras)]
 
 
 def _build(
-    framework: Framework, pattern: Build, published: Published, extras: tuple[str, ...], find: Find
+    framework: Framework,
+    pattern: Build,
+    published: PublishedVersion,
+    extras: tuple[str, ...],
+    find: FindVersion,
 ) -> Build | None:
     needs, pythons = published.requires(extras), published.pythons
     # JAX itself is pure Python. Its jaxlib and its plugin decide the Pythons and CUDA.
@@ -94,10 +98,10 @@ def _build(
 
 def _with_cuda(build: Build, pattern: Build, needs: Sequence[Requirement]) -> Build | None:
     runtime, cudnn_wheel = _named(_RUNTIME, needs), _named(_CUDNN, needs)
-    if not cudnn_wheel or not (cudnn := _least(cudnn_wheel)):
+    if not cudnn_wheel or not (cudnn := _lower_bound(cudnn_wheel)):
         return None
     suffix = cudnn_wheel.name.rpartition("-cu")[2]
-    cuda = (runtime and _least(runtime)) or (f"{suffix}.0" if suffix.isdecimal() else None)
+    cuda = (runtime and _lower_bound(runtime)) or (f"{suffix}.0" if suffix.isdecimal() else None)
     if not cuda:
         return None
     text = " ".join(map(str, needs))
@@ -105,17 +109,17 @@ def _with_cuda(build: Build, pattern: Build, needs: Sequence[Requirement]) -> Bu
         build,
         cuda=cuda,
         cudnn=cudnn,
-        cuda_from="wheels" if _can_be_held(cuda, cudnn, runtime, cudnn_wheel) else "itself",
+        cuda_from="wheels" if _can_be_pinned(cuda, cudnn, runtime, cudnn_wheel) else "itself",
         libraries=tuple(
             library
             for library in pattern.libraries
-            if _SIGNS.get(library, library) in text and has_soname(library, cuda)
+            if _IMPLIED_BY.get(library, library) in text and has_soname(library, cuda)
         ),
     )
 
 
-def _can_be_held(cuda: str, cudnn: str, *wheels: Requirement | None) -> bool:
-    """Whether it takes a range of NVIDIA's wheels, and the facts know some within that range."""
+def _can_be_pinned(cuda: str, cudnn: str, *wheels: Requirement | None) -> bool:
+    """Tells whether it accepts a range of NVIDIA's wheels that includes known versions."""
     known = table("cuda")["wheels"]
     if any(clause.operator == "==" for wheel in wheels if wheel for clause in wheel.specifier):
         return False
@@ -126,7 +130,7 @@ def _can_be_held(cuda: str, cudnn: str, *wheels: Requirement | None) -> bool:
 
 
 def _on_index(spec: Spec, like: Build) -> tuple[Build, ...]:
-    """Nothing on PyPI tells of these. There has always been a CPU build; a tag names any other."""
+    """Returns the builds assumed to be on the framework's index: the CPU's, and any tagged one."""
     if not spec.framework.index_setting:
         return ()
     cpu = Build(like.releases, "index", like.package, "the releases before it", python=like.python)
@@ -139,6 +143,6 @@ def _named(pattern: str, needs: Sequence[Requirement]) -> Requirement | None:
     return next((n for n in needs if re.fullmatch(pattern, canonicalize_name(n.name))), None)
 
 
-def _least(need: Requirement) -> str | None:
+def _lower_bound(need: Requirement) -> str | None:
     floors = [c.version for c in need.specifier if c.operator in ("==", ">=", "~=", ">")]
     return minor(f"{max(floors, key=version_key).removesuffix('.*')}.0") if floors else None

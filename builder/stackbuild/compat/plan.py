@@ -1,15 +1,15 @@
-"""Turn a recipe into a stack. Nothing here looks at the network, the date or this machine's GPU."""
+"""Turns a recipe into a stack, independently of today's date and this machine's GPU."""
 
 from stackbuild.base.versions import version_key
 from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
-from stackbuild.compat.releases import LookUp
 from stackbuild.compat.selection import Selection, select
+from stackbuild.compat.spec import ReleaseLookup
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 
 
-def plan(recipe: Recipe, look_up: LookUp | None = None) -> Stack:
-    """`look_up` is called only for a release that is newer than the facts."""
+def plan(recipe: Recipe, look_up: ReleaseLookup | None = None) -> Stack:
+    """Returns the recipe's stack. `look_up` is called only for a release newer than the facts."""
     chosen = select(recipe, look_up)
     framework, option = chosen.framework, chosen.option
     build, cuda = option.build, option.cuda

@@ -1,80 +1,106 @@
-"""Why a build does or does not run on a machine, in plain sentences."""
+"""Explains in sentences why a build does or does not run on a machine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from stackbuild.base.versions import join_sorted, major, version_key
+from stackbuild.base.versions import join_sorted, minor, version_key, versions_match
 from stackbuild.compat import drivers
+from stackbuild.compat.frameworks import is_python_too_old
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
-from stackbuild.compat.kernels import capability_of
-from stackbuild.compat.selection import Selection
-from stackbuild.compat.verdict import driver_floor, facts_verdict, kernels_of, parts_on
-from stackbuild.compat.wording import driver_from, release_of, sentence, source_of, the_gpu
+from stackbuild.compat.kernels import find_mismatch
+from stackbuild.compat.ranking import Candidate
+from stackbuild.compat.selection import Selection, options_of
+from stackbuild.compat.verdict import (
+    facts_verdict,
+    host_floor,
+    kernels_of,
+    parts_on,
+    runs_on_host,
+)
 
 
-def about_source(chosen: Selection) -> Iterator[str]:
-    option, build, release = chosen.option, chosen.option.build, release_of(chosen)
+def explain_choice(
+    best: Candidate, candidates: Sequence[Candidate], host: Host, python: str | None
+) -> Iterator[str]:
+    """Yields the reasons that `choose` gives for its answer."""
+    chosen, option = best.chosen, best.chosen.option
+    if host.gpus and not option.cuda:
+        yield f"No CUDA build of {chosen.title} is available, only one for the CPU."
+        return
+    if not host.gpus and option.cuda:
+        yield f"{chosen.title} has no separate CPU build, but its CUDA build runs on the CPU."
+    if best.runs != "no":
+        yield from _about_rejected(chosen, candidates, host)
+    for gpu in host.gpus:
+        yield from _about_gpu(chosen, gpu)
+    if host.gpus and runs_on_host(chosen, Host(host.gpus)) != "no":
+        yield from _about_driver(chosen, host)
+    yield from _about_source(chosen)
+    yield _about_python(best, candidates, python)
+
+
+def _about_source(chosen: Selection) -> Iterator[str]:
+    option, build, release = chosen.option, chosen.option.build, chosen.title
     if option.release.own_builds:
-        yield f"{release} is newer than stackbuild's facts, so this goes by {build.basis}."
+        yield f"{release} is newer than stackbuild's facts, so this is based on {build.basis}."
     if option.cuda is None:
-        yield f"It is the CPU build of the package {build.package} from {source_of(chosen)}."
+        yield f"It is the CPU build of the package {build.package} from {chosen.source}."
     else:
         later = " or later" if build.cuda_from == "wheels" else ""
         is_same = (option.cuda, chosen.cudnn) == (build.cuda, build.cudnn)
         both = "Both" if is_same else f"CUDA {option.cuda} and cuDNN {chosen.cudnn}"
         libraries = {
-            "itself": "It brings its own copies",
+            "itself": "It bundles both",
             "conda-forge": f"{both} come from conda-forge",
             "wheels": f"{both} come from NVIDIA's wheels",
         }
         yield (
-            f"It is the package {build.package} from {source_of(chosen)}, built for CUDA "
+            f"It is the package {build.package} from {chosen.source}, built for CUDA "
             f"{build.cuda} and cuDNN {build.cudnn}{later}. {libraries[build.cuda_from]}."
         )
 
 
-def about_gpu(chosen: Selection, gpu: Gpu) -> Iterator[str]:
+def _about_gpu(chosen: Selection, gpu: Gpu) -> Iterator[str]:
     if gpu.could_be:
         yield f"The name `{gpu.name}` fits GPUs of capability {join_sorted(gpu.could_be)}."
     if gpu.capability:
-        yield _about_kernels(chosen, gpu, gpu.capability)
+        yield _about_kernels(chosen, gpu.name, gpu.capability)
     elif len(verdicts := {facts_verdict(chosen, own) for own in gpu.could_be}) == 1:
-        # That the oldest cannot run it would leave its reader hoping for the others.
-        which, place = ("newest", -1) if verdicts == {"no"} else ("oldest", 0)
-        yield _about_kernels(chosen, Gpu(f"{which} of them", None), gpu.could_be[place])
+        # Saying only that the oldest fails would suggest that the others might work.
+        which, n = ("newest", -1) if verdicts == {"no"} else ("oldest", 0)
+        yield _about_kernels(chosen, f"{which} of them", gpu.could_be[n])
     else:
         yield (
-            f"The capability of `{gpu.name}` is unknown, and so is whether this runs on it. "
+            f"The capability of `{gpu.name}` is unknown, so this build may or may not run on it. "
             "Pass --gpu with its full name, or with a capability such as 8.6."
         )
 
 
-def obstacle(chosen: Selection, host: Host) -> str | None:
-    """A clause on why it does not run, if the facts rule it out."""
+def as_sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def find_obstacle(chosen: Selection, host: Host) -> str | None:
+    """Returns a clause that says why the build does not run, if the facts rule it out."""
     for gpu in host.gpus:
         for capability in filter(None, gpu.capabilities):
-            if facts_verdict(chosen, capability) == "no":
-                return _without_kernels(chosen, gpu, capability)
+            if reason := _mismatch(chosen, Gpu(gpu.name, capability)):
+                return reason
     floor = host_floor(chosen, host)
     if floor and host.driver and not host.driver.meets(floor):
         return f"the CUDA {chosen.option.cuda} build needs driver {floor.on(host.driver)} or later"
     return None
 
 
-def host_floor(chosen: Selection, host: Host) -> drivers.Floor | None:
-    """An ambiguous name counts as the oldest model that it fits."""
-    floors = (driver_floor(chosen, gpu.capabilities[0]) for gpu in host.gpus)
-    return max(filter(None, floors), key=lambda floor: version_key(floor.linux), default=None)
-
-
-def about_driver(chosen: Selection, host: Host) -> Iterator[str]:
+def _about_driver(chosen: Selection, host: Host) -> Iterator[str]:
     cuda, driver = chosen.option.cuda, host.driver
     assert cuda
     floor, own = host_floor(chosen, host), drivers.toolkit_floor(cuda)
     if floor is None:
         yield f"Which driver CUDA {cuda} needs is unknown, as it is newer than stackbuild's facts."
     elif driver is None:
-        yield f"It needs {driver_from(floor, host)}."
+        yield f"It needs {host.describe_driver(floor)}."
     elif not driver.meets(floor):
         needs = _what_needs_more(chosen, host)
         yield f"Driver {driver.version} is too old: {needs} needs {floor.on(driver)} or later."
@@ -97,14 +123,13 @@ def about_driver(chosen: Selection, host: Host) -> Iterator[str]:
 
 
 def _about_old_gpu(gpu: Gpu, driver: drivers.Driver | None) -> Iterator[str]:
-    """What holds for the newest model that a name fits holds for them all."""
-    if not (capability := gpu.capabilities[-1]):
+    if not (capability := gpu.capabilities[-1]):  # The newest model that its name matches.
         return
     last = drivers.last_branch(capability)
     if last and (driver is None or drivers.has_dropped(driver, capability)):
         yield f"The last drivers that support the {gpu.name} are those of branch {last}."
-    if (driver is None or driver.windows) and not drivers.wsl2_serves(capability):
-        yield f"WSL2 needs a newer GPU, Pascal or later, so the {gpu.name} serves on Linux only."
+    if (driver is None or driver.windows) and not drivers.wsl2_supports(capability):
+        yield f"WSL2 needs a newer GPU, Pascal or later, so the {gpu.name} works on Linux only."
 
 
 def _what_needs_more(chosen: Selection, host: Host) -> str:
@@ -117,10 +142,11 @@ def _what_needs_more(chosen: Selection, host: Host) -> str:
     return "JIT, which minor-version compatibility excludes,"
 
 
-def _about_kernels(chosen: Selection, gpu: Gpu, capability: str) -> str:
-    parts, name = parts_on(chosen, capability), the_gpu(gpu, capability)
-    if parts.runs == "no":
-        return sentence(_without_kernels(chosen, gpu, capability))
+def _about_kernels(chosen: Selection, gpu_name: str, capability: str) -> str:
+    gpu = Gpu(gpu_name, capability)
+    if reason := _mismatch(chosen, gpu):
+        return as_sentence(reason)
+    parts, name = parts_on(chosen, capability), f"the {gpu}"
     if parts.runs == "unknown":
         return (
             f"CUDA {chosen.option.cuda} does not rule out {name}, but which GPUs this build has "
@@ -138,16 +164,57 @@ def _about_kernels(chosen: Selection, gpu: Gpu, capability: str) -> str:
     )
 
 
-def _without_kernels(chosen: Selection, gpu: Gpu, capability: str) -> str:
-    parts, name, cuda = parts_on(chosen, capability), the_gpu(gpu, capability), chosen.option.cuda
-    if parts.cuda == "no":
-        return f"CUDA {cuda} no longer supports {name}"
-    if parts.own == "no":
-        built_for = join_sorted(map(capability_of, kernels_of(chosen).sass))
-        return f"the CUDA {cuda} build has no kernels for {name}, only for {built_for}"
-    if parts.cuda == "jit":
-        return (
-            f"CUDA {cuda} and cuDNN {major(chosen.cudnn or '')} have no kernels for {name}, and "
-            "through JIT they take half an hour to start and then give wrong results"
-        )
-    return f"its cuDNN {chosen.cudnn} no longer supports {name}"
+def _mismatch(chosen: Selection, gpu: Gpu) -> str | None:
+    if not ((cuda := chosen.option.cuda) and gpu.capability):
+        return None
+    found = find_mismatch([kernels_of(chosen)], cuda, chosen.cudnn, gpu.capability, f"the {gpu}")
+    return found.reason if found else None
+
+
+def _about_rejected(
+    chosen: Selection, candidates: Sequence[Candidate], host: Host
+) -> Iterator[str]:
+    """Explains why the newest release, or its default CUDA or cuDNN, was not chosen."""
+    release, option = chosen.option.release, chosen.option
+    newest = max(
+        (c.chosen for c in candidates), key=lambda c: version_key(c.option.release.version)
+    )
+    usual = _default_build(newest, candidates)
+    if newest.option.release != release and (why := find_obstacle(usual, host)):
+        yield f"{newest.title} is newer, but {why}."
+    usual = _default_build(chosen, candidates)
+    if usual.option.cuda != option.cuda and (why := find_obstacle(usual, host)):
+        yield f"It is CUDA {option.cuda} and not the usual {usual.option.cuda}, since {why}."
+    if option.cuda and (why := find_obstacle(replace(chosen, cudnn=option.cudnns[0]), host)):
+        yield f"cuDNN is pinned to {chosen.cudnn}, since {why}."
+
+
+def _default_build(like: Selection, candidates: Sequence[Candidate]) -> Selection:
+    """Returns the build of that release which a recipe gets when it names no CUDA."""
+    same = (c.chosen for c in candidates[::-1] if c.chosen.option.release == like.option.release)
+    own = {chosen.option.cuda: chosen for chosen in same}
+    options = options_of(like.framework, [like.option.release], like.option.as_of)
+    option = next(option for option in options if option.cuda in own)
+    return replace(own[option.cuda], option=option, cudnn=next(iter(option.cudnns), None))
+
+
+def _about_python(best: Candidate, candidates: Sequence[Candidate], python: str | None) -> str:
+    chosen = best.chosen
+    pythons = join_sorted(chosen.option.pythons)
+    if not python:
+        if pythons == chosen.python:
+            return f"This build exists only for Python {pythons}."
+        if best.catalogue:
+            entry = f"The catalogue's {best.catalogue}"
+            return f"It is built for Python {pythons}. {entry} has {chosen.python}."
+        return f"It is built for Python {pythons}. Packages of its time favour {chosen.python}."
+    if versions_match(python, chosen.python):
+        return f"It has a build for Python {chosen.python}, as asked."
+    if is_python_too_old(python):
+        return f"No stack has a Python as old as {python}, so it is the nearest: {chosen.python}."
+    has_it = (c for c in candidates if versions_match(python, c.chosen.python))
+    kind = " that runs here" if best.runs != "no" and any(c.runs == "no" for c in has_it) else ""
+    return (
+        f"For Python {minor(python)}, {chosen.source} has no such build{kind}. "
+        f"This one is for {pythons}, so it is the nearest: Python {chosen.python}."
+    )

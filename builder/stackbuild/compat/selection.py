@@ -1,49 +1,121 @@
-"""Narrow the options down to the one that a recipe means."""
+"""Lists the ways to install a release, and selects the one that a recipe asks for."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 
-from stackbuild.base.settings import read_setting
-from stackbuild.base.versions import in_ranges, versions_match
-from stackbuild.compat import refusals
-from stackbuild.compat.frameworks import Build, Framework, find_framework
-from stackbuild.compat.options import Option, options_of
-from stackbuild.compat.pythons import default_python
-from stackbuild.compat.releases import LookUp, matching_releases, up_to_date
-from stackbuild.compat.spec import Spec, parse_spec
-from stackbuild.compat.torch_index import torch_index
+from stackbuild.base.errors import InputError
+from stackbuild.base.versions import (
+    join_sorted,
+    major,
+    minor,
+    version_key,
+    versions_match,
+)
+from stackbuild.compat.cuda import cuda_choices, cudnn_choices, is_known_toolkit, missing_sonames
+from stackbuild.compat.frameworks import Build, Framework, Release, default_python
+from stackbuild.compat.spec import (
+    ReleaseLookup,
+    Spec,
+    matching_releases,
+    parse_spec,
+    with_newer_release,
+)
+from stackbuild.compat.torch_index import is_on_public_index, own_index
 from stackbuild.model.recipe import NO_CUDA, Recipe
+
+# Long enough for a release's siblings (keras, torchvision) to be out.
+_PERIOD = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class Option:
+    """A build of a release on one CUDA version, with Python and cuDNN still to be chosen."""
+
+    release: Release
+    build: Build
+    cuda: str | None
+    as_of: date
+
+    @property
+    def pythons(self) -> tuple[str, ...]:
+        return self.build.pythons(self.release)
+
+    @property
+    def cudnns(self) -> list[str]:
+        """Returns the usable cuDNN versions, best first."""
+        return cudnn_choices(self.build, self.cuda, self.as_of) if self.cuda else []
+
+
+def options_of(
+    framework: Framework, releases: Iterable[Release], as_of: date | None = None
+) -> list[Option]:
+    """Returns every way to install the releases, in their order, and best first within each."""
+    options: list[Option] = []
+    for release in releases:
+        day = as_of or release.day + _PERIOD
+        for build in framework.builds_of(release):
+            if build.cuda is None:
+                options.append(Option(release, build, None, day))
+            else:
+                on_each = (Option(release, build, cuda, day) for cuda in cuda_choices(build, day))
+                options.extend(option for option in on_each if option.cudnns)
+    return options
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A build with its CUDA, Python and cuDNN all chosen."""
+
     framework: Framework
     option: Option
     python: str
     cudnn: str | None
     index: str | None
-    """The extra wheel index: the recipe's, or the framework's own for a build from there."""
+    """The extra wheel index: the recipe's, or else the framework's if the build is from there."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.framework.title} {self.option.release.version}"
+
+    @property
+    def requirement(self) -> str:
+        """Returns the spec of this build, with a tag such as `+cu111` if it is from an index."""
+        build = self.option.build
+        tag = f"+{build.tag}" if build.source == "index" else ""
+        return f"{self.framework.name}=={self.option.release.version}{tag}"
+
+    @property
+    def source(self) -> str:
+        names = {"pypi": "PyPI", "index": f"{self.framework.title}'s own wheel index"}
+        return names.get(self.option.build.source, "conda-forge")
+
+    def __str__(self) -> str:
+        cuda = f"and CUDA {self.option.cuda}" if self.option.cuda else "on the CPU"
+        return f"{self.title} with Python {self.python} {cuda}, from {self.source}"
 
 
-def select(recipe: Recipe, look_up: LookUp | None = None) -> Selection:
-    spec = up_to_date(parse_spec(recipe.framework), look_up)
-    cuda = cuda_asked(spec, recipe.cuda)
+def select(recipe: Recipe, look_up: ReleaseLookup | None = None) -> Selection:
+    """Returns the build that a recipe asks for, or raises an error that lists what is available."""
+    spec = with_newer_release(parse_spec(recipe.framework), look_up)
+    cuda = requested_cuda(spec, recipe.cuda)
     every = options_of(spec.framework, matching_releases(spec, recipe.as_of), recipe.as_of)
 
     on_cuda = [option for option in every if has_cuda(option, cuda)]
     if not on_cuda:
-        raise refusals.no_cuda(spec.framework, every, cuda)
+        raise no_cuda_error(spec.framework, every, cuda)
     options = on_cuda
     if python := recipe.python:
         options = [o for o in on_cuda if any(versions_match(python, own) for own in o.pythons)]
         if not options:
-            raise refusals.no_python(spec.framework, on_cuda, python)
+            raise _no_python(spec.framework, on_cuda, python)
     if cudnn := recipe.cudnn:
         on_python, options = (
             options,
             [o for o in options if any(versions_match(cudnn, c) for c in o.cudnns)],
         )
         if not options:
-            raise refusals.no_cudnn(spec.framework, on_python, cudnn)
+            raise _no_cudnn(spec.framework, on_python, cudnn)
 
     option = _best(options, spec, recipe, cuda)
     pythons = [own for own in option.pythons if not python or versions_match(python, own)]
@@ -56,9 +128,14 @@ def select(recipe: Recipe, look_up: LookUp | None = None) -> Selection:
     )
 
 
-def cuda_asked(spec: Spec, cuda: str | None) -> str | None:
+def requested_cuda(spec: Spec, cuda: str | None) -> str | None:
     if spec.cuda and cuda and not versions_match(spec.cuda, cuda):
-        raise refusals.two_cudas(spec, cuda)
+        means = "a CPU build" if spec.cuda == NO_CUDA else f"CUDA {spec.cuda}"
+        raise InputError(
+            "incompatible-cuda",
+            f"{spec.text} means {means}, but cuda is {cuda}.",
+            f"Leave cuda out, or write the framework as {spec.framework.name} and its version.",
+        )
     return max(cuda or "", spec.cuda or "", key=len) or None
 
 
@@ -75,32 +152,98 @@ def _best(options: list[Option], spec: Spec, recipe: Recipe, cuda: str | None) -
         # A recipe's index may be there for other packages, so only a tag says that it is meant.
         meant = spec.tagged or (recipe.index or "").rstrip("/").endswith(f"/{build.tag}")
         built_for_another = bool(cuda and build.cuda and not versions_match(cuda, build.cuda))
-        # The public index is the last resort, which keeps the source of a recipe that needs none.
+        # The public index is the last resort, so a recipe that needs none never gets it.
         is_last = is_on_public_index(build) and not recipe.index
         return is_last, built_for_another, is_last or not (from_index and meant)
 
     return min(options, key=rank)
 
 
-def is_on_public_index(build: Build) -> bool:
-    """Tells whether the build is from the framework's own index, and `torch-index` is not set."""
-    return build.source == "index" and not read_setting("torch-index")
+def no_cuda_error(framework: Framework, options: Sequence[Option], cuda: str | None) -> InputError:
+    subject = _subject(framework, options)
+    cudas = [option.cuda for option in options if option.cuda]
+    if cuda == NO_CUDA:
+        hint = "Leave cuda out: a CUDA build runs on the CPU too."
+        return InputError("incompatible-cuda", f"{subject} has no CPU build.", hint)
+    if cuda is None or not cudas:
+        hint = f"Set cuda to {NO_CUDA}, or ask for another release."
+        return InputError("incompatible-cuda", f"{subject} has no CUDA build available.", hint)
+
+    message = f"{subject} is not available for CUDA {cuda}."
+    build = next(option.build for option in options if option.cuda)
+    if build.cuda_from != "itself" and _one_minor(options) and is_known_toolkit(minor(cuda)):
+        if missing := missing_sonames(build, minor(cuda)):
+            message = (
+                f"{subject} cannot run on CUDA {cuda}, which lacks {', '.join(missing)}: "
+                f"it was built for CUDA {build.cuda}."
+            )
+        elif build.cuda_from == "conda-forge":
+            message += " No such toolkit with a suitable cuDNN is known on conda-forge."
+        elif version_key(cuda) > version_key(cudas[0]):
+            message += f" Its wheels were not out by as-of {options[0].as_of}."
+    return InputError(
+        "incompatible-cuda",
+        f"{message} It works with CUDA {join_sorted(cudas)}.",
+        "Set cuda to one of those, or leave it out to have it chosen.",
+    )
 
 
-def own_index(build: Build) -> str | None:
-    """Returns the address of the folder that has the build, if it is from the framework's index."""
-    if build.source != "index":
-        return None
-    root = torch_index().value.rstrip("/")
-    return root if root.endswith(f"/{build.tag}") else f"{root}/{build.folder or build.tag}"
+def _no_python(framework: Framework, options: Sequence[Option], python: str) -> InputError:
+    pythons = [own for option in options for own in option.pythons]
+    hint = "Set python to one of those, or leave it out to have it chosen."
+    others = [
+        release.version
+        for release in framework.releases
+        for build in framework.builds_of(release)
+        if any(versions_match(python, own) for own in build.pythons(release))
+    ]
+    if others and not {option.release.version for option in options} & set(others):
+        hint += f" Python {python} goes with {framework.title} {others[0]} to {others[-1]}."
+    return InputError(
+        "incompatible-python",
+        f"{_subject(framework, options)}{_on(options)} is not available for Python {python}. "
+        f"It works with Python {join_sorted(pythons)}.",
+        hint,
+    )
 
 
-def index_of_wheel(name: str, version: str) -> str | None:
-    """Returns where the framework's own index keeps a locked wheel, such as torch 1.9.1+cu111."""
-    public, _, tag = version.partition("+")
-    if not (tag and (framework := find_framework(name))):
-        return None
-    builds = (b for b in framework.builds if b.source == "index" and b.tag == tag)
-    known = next((build for build in builds if in_ranges(public, build.releases)), None)
-    # A release that is newer than the facts is in the folder that its tag names.
-    return own_index(known or Build(public, "index", name, "its tag", folder=tag))
+def _no_cudnn(framework: Framework, options: Sequence[Option], cudnn: str) -> InputError:
+    build = options[0].build
+    if build.cudnn is None:
+        message = f"cudnn is {cudnn}, but a CPU stack has no cuDNN."
+        return InputError("incompatible-cudnn", message, "Leave cudnn out.")
+    if not _one_minor(options):
+        why = ""
+    elif build.cuda_from == "itself":
+        why = ": it bundles its own"
+    elif major(cudnn) != major(build.cudnn) or version_key(cudnn) < version_key(build.cudnn):
+        why = f": it needs {build.cudnn} or a later {major(build.cudnn)}.x"
+    elif build.cuda_from == "wheels":
+        why = f": PyPI had none by as-of {options[0].as_of}"
+    else:
+        why = ": none is known on conda-forge"
+    cudnns = [own for option in options for own in option.cudnns]
+    return InputError(
+        "incompatible-cudnn",
+        f"{_subject(framework, options)}{_on(options)} cannot use cuDNN {cudnn}{why}. "
+        f"It works with cuDNN {join_sorted(cudnns)}.",
+        "Set cudnn to one of those, or leave it out to have it chosen.",
+    )
+
+
+def _subject(framework: Framework, options: Sequence[Option]) -> str:
+    newest, oldest = options[0].release.version, options[-1].release.version
+    if newest == oldest:
+        return f"{framework.title} {newest}"
+    if _one_minor(options):
+        return f"{framework.title} {minor(newest)}"
+    return f"{framework.title} {minor(oldest)} to {minor(newest)}"
+
+
+def _on(options: Sequence[Option]) -> str:
+    cuda, *others = {option.cuda for option in options}
+    return "" if others else f" on CUDA {cuda}" if cuda else " on the CPU"
+
+
+def _one_minor(options: Sequence[Option]) -> bool:
+    return minor(options[0].release.version) == minor(options[-1].release.version)

@@ -1,4 +1,4 @@
-"""Read the data files in facts/."""
+"""Reads the data files in facts/."""
 
 from functools import cache
 from pathlib import Path

@@ -1,25 +1,20 @@
-"""Whether a build runs on a GPU and its driver, going by the facts alone."""
+"""Decides from the facts whether a build runs on a machine's GPUs and driver."""
 
 from dataclasses import dataclass
 from functools import cache
 
-from stackbuild.base.versions import in_ranges, version_key
+from stackbuild.base.versions import version_key
 from stackbuild.compat import drivers
 from stackbuild.compat.drivers import Driver, Floor
-from stackbuild.compat.kernels import Runs, library_runs, runs_on, worst
+from stackbuild.compat.gpus import Gpu
+from stackbuild.compat.host import Host
+from stackbuild.compat.kernels import Kernels, Runs, library_runs, listed_kernels, runs_on, worst
 from stackbuild.compat.selection import Selection
-from stackbuild.compat.tables import table
 
 
 @dataclass(frozen=True)
-class Kernels:
-    sass: tuple[str, ...] = ()
-    ptx: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Parts:
-    """How each part of a stack fares on one GPU, given a driver that will do."""
+class PartVerdicts:
+    """How each part of a stack runs on one GPU, given a suitable driver."""
 
     own: Runs
     cuda: Runs
@@ -31,7 +26,7 @@ class Parts:
 
 
 def facts_verdict(chosen: Selection, capability: str) -> Runs:
-    """With the driver left aside, so it is what an audit of the built stack should say."""
+    """Returns the verdict regardless of the driver, which an audit of the stack should match."""
     return parts_on(chosen, capability).runs if chosen.option.cuda else "native"
 
 
@@ -47,7 +42,7 @@ def verdict(chosen: Selection, capability: str | None, driver: Driver | None) ->
 
 
 def driver_floor(chosen: Selection, capability: str | None) -> Floor | None:
-    """None for the CPU, and for a CUDA that is newer than the facts."""
+    """Returns the minimum driver, or None for a CPU build or a CUDA newer than the facts."""
     cuda, built_with = chosen.option.cuda, chosen.option.build.cuda
     if cuda is None or built_with is None:
         return None
@@ -60,7 +55,7 @@ def driver_floor(chosen: Selection, capability: str | None) -> Floor | None:
     return floor.raised_to(first) if floor and first else floor
 
 
-def parts_on(chosen: Selection, capability: str) -> Parts:
+def parts_on(chosen: Selection, capability: str) -> PartVerdicts:
     cuda, cudnn = chosen.option.cuda, chosen.cudnn
     assert cuda
     assert cudnn
@@ -69,7 +64,7 @@ def parts_on(chosen: Selection, capability: str) -> Parts:
     # Only the major version of a bundled cuDNN is known, but it is as new as its toolkit.
     if with_cudnn == "jit" and "." not in cudnn:
         with_cudnn = "native"
-    return Parts(
+    return PartVerdicts(
         own=_own_runs(kernels, capability),
         cuda=library_runs("cuda", cuda, capability),
         cudnn=with_cudnn,
@@ -77,7 +72,6 @@ def parts_on(chosen: Selection, capability: str) -> Parts:
 
 
 def kernels_of(chosen: Selection) -> Kernels:
-    """Empty where they are unknown."""
     release, build = chosen.option.release, chosen.option.build
     if release.own_builds or build.cuda is None:
         return Kernels()
@@ -89,10 +83,17 @@ def _own_runs(kernels: Kernels, capability: str) -> Runs:
     return runs_on(kernels.sass, kernels.ptx, capability)
 
 
-@cache
-def listed_kernels(framework: str, version: str, source: str, cuda: str) -> Kernels:
-    for row in table("kernels").get(framework, ()):
-        fits = in_ranges(version, row["releases"]) and in_ranges(cuda, row.get("cuda", ".."))
-        if fits and row.get("source", source) == source:
-            return Kernels(tuple(row["sass"].split()), tuple(row.get("ptx", "").split()))
-    return Kernels()
+def host_floor(chosen: Selection, host: Host) -> Floor | None:
+    """Returns the minimum driver for all the GPUs. An ambiguous name counts as its oldest model."""
+    floors = (driver_floor(chosen, gpu.capabilities[0]) for gpu in host.gpus)
+    return max(filter(None, floors), key=lambda floor: version_key(floor.linux), default=None)
+
+
+def runs_on_host(chosen: Selection, host: Host) -> Runs:
+    return worst(_runs_on_gpu(chosen, gpu, host) for gpu in host.gpus) if host.gpus else "native"
+
+
+def _runs_on_gpu(chosen: Selection, gpu: Gpu, host: Host) -> Runs:
+    """Returns the verdict. For an ambiguous name, it is known only if all its models agree."""
+    runs, *others = {verdict(chosen, capability, host.driver) for capability in gpu.capabilities}
+    return "unknown" if others else runs

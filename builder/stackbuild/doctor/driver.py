@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
 from stackbuild.compat.tables import table
-from stackbuild.compat.wording import driver_from
 from stackbuild.model.finding import Finding
 
 
@@ -17,7 +16,7 @@ def driver_findings(host: Host) -> Iterator[Finding]:
         # What holds for the newest model that a name fits holds for them all.
         if not (capability := gpu.capabilities[-1]):
             continue
-        if driver.windows and not drivers.wsl2_serves(capability):
+        if driver.windows and not drivers.wsl2_supports(capability):
             too_old.append(gpu)
             yield Finding(
                 "gpu-too-old",
@@ -52,6 +51,6 @@ def _too_old(driver: drivers.Driver, host: Host) -> Iterator[Finding]:
         yield Finding(
             "driver-too-old",
             "The driver is too old for every CUDA stack in the catalogue.",
-            f"It is {driver.version}, and even CUDA {oldest} needs {driver_from(least, host)}.",
+            f"It is {driver.version}, and even CUDA {oldest} needs {host.describe_driver(least)}.",
             "Install the newest NVIDIA driver that supports the GPU, and restart.",
         )

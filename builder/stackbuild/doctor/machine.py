@@ -13,9 +13,8 @@ from stackbuild.base.files import nearest_existing
 from stackbuild.base.settings import Settings
 from stackbuild.base.units import format_size
 from stackbuild.compat import drivers
-from stackbuild.compat.host import Host
+from stackbuild.compat.host import Host, SmiReport
 from stackbuild.compat.kernels import Runs
-from stackbuild.compat.smi import Reading
 from stackbuild.doctor import readiness
 from stackbuild.doctor.asking import Question
 from stackbuild.doctor.driver import driver_findings
@@ -84,7 +83,7 @@ def this_machine(settings: Settings) -> Machine:
     host = reading.host
     if host.driver and (sys.platform == "win32" or readiness.is_in_wsl()):
         host = replace(host, driver=replace(host.driver, windows=True))
-    machine = _from_reading(Reading(host, header.cuda if header else None, reading.fault))
+    machine = _from_reading(SmiReport(host, header.cuda if header else None, reading.fault))
     answers = [answer for question in runtimes if (answer := question.answer())]
     findings = [*machine.findings, *_of_runtimes(answers, host), *_of_disks(disks.answer())]
     return replace(
@@ -92,26 +91,25 @@ def this_machine(settings: Settings) -> Machine:
     )
 
 
-def _from_reading(reading: Reading) -> Machine:
+def _from_reading(reading: SmiReport) -> Machine:
     findings = [*filter(None, [reading.fault]), *driver_findings(reading.host)]
     return Machine(reading.host, reading.cuda, [*_verdicts(reading.host)], findings)
 
 
 def _verdicts(host: Host) -> Iterator[StackVerdict]:
     # Imported here, while the questions wait for their answers.
-    from stackbuild.compat.ranking import runs_on_host
-    from stackbuild.compat.reasons import obstacle
+    from stackbuild.compat.reasons import as_sentence, find_obstacle
     from stackbuild.compat.selection import select
-    from stackbuild.compat.wording import sentence
-    from stackbuild.recipe.catalogued import recipes_in_brief
+    from stackbuild.compat.verdict import runs_on_host
+    from stackbuild.recipe.listing import catalogue_recipes
 
-    for recipe in recipes_in_brief():
+    for recipe in catalogue_recipes():
         name, chosen = recipe.name, select(recipe)
         if chosen.option.cuda and not host.gpus:
             yield StackVerdict(name, "no", "With no GPU to use, it would run on the CPU alone.")
         elif (runs := runs_on_host(chosen, host)) == "no":
-            why = obstacle(chosen, host) or "the driver has dropped this GPU"
-            yield StackVerdict(name, runs, sentence(why))
+            why = find_obstacle(chosen, host) or "the driver has dropped this GPU"
+            yield StackVerdict(name, runs, as_sentence(why))
         else:
             yield StackVerdict(name, runs, None)
 

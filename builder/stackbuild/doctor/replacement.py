@@ -10,8 +10,10 @@ from stackbuild.compat.choose import Choice, choose
 from stackbuild.compat.frameworks import Framework, load_framework
 from stackbuild.compat.gpus import UNNAMED
 from stackbuild.compat.host import Host
+from stackbuild.compat.ranking import Query
 from stackbuild.compat.spec import parse_spec
 from stackbuild.doctor.shell import typed
+from stackbuild.recipe.listing import catalogue_recipes
 
 _RECIPE = "stack.yaml"
 _HOW = {
@@ -79,15 +81,18 @@ def _spec(framework: Framework, version: str | None) -> str:
 
 def _choice(spec: str, host: Host, python: str | None) -> Choice:
     """A stack that is ready is worth more than the same Python."""
-    usual = choose(spec, host)
-    return usual if usual.catalogue or not python else choose(spec, host, python=python)
+    usual = choose(spec, host, catalogue=catalogue_recipes())
+    if usual.catalogue or not python:
+        return usual
+    return choose(spec, host, catalogue=catalogue_recipes(), python=python)
 
 
 def _nearest(framework: Framework, version: str | None, host: Host) -> str | None:
     releases = framework.releases
     earlier = [r for r in releases if not version or version_key(r.version) <= version_key(version)]
     start = earlier[-1] if earlier else releases[0]
-    found = list(nearest_candidates(start, parse_spec(framework.name), host, None))
+    query = Query(parse_spec(framework.name), host, None, catalogue_recipes())
+    found = list(nearest_candidates(start, query))
     best = min(found, key=lambda candidate: candidate.on_public_index, default=None)
     return best.chosen.option.release.version if best else None
 
@@ -100,5 +105,5 @@ def _described(framework: Framework, choice: Choice) -> str:
 
 def _with_a_gpu(spec: str, host: Host) -> str:
     """A machine with no driver yet looks like one with no GPU."""
-    entry = None if host.gpus else choose(spec, Host((UNNAMED,))).catalogue
+    entry = None if host.gpus else _choice(spec, Host((UNNAMED,)), None).catalogue
     return f" For an NVIDIA GPU, the catalogue has {entry}." if entry else ""

@@ -9,9 +9,9 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.base.versions import join_sorted
 from stackbuild.compat.choose import Choice, choose
+from stackbuild.compat.frameworks import pythons_in
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
-from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.torch_index import is_pytorch_index, torch_index
 from stackbuild.model.recipe import NO_CUDA, PipRequirement, Recipe
 from stackbuild.model.stack import Stack
@@ -26,6 +26,7 @@ from stackbuild.project.reading.pip_lines import unusable_source
 from stackbuild.project.releases import Files
 from stackbuild.project.trial import Packages, Sources
 from stackbuild.recipe.draft import Draft
+from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.resolve.newer import release_look_up
 from stackbuild.resolve.wheel_builder import WheelBuilder
 
@@ -61,7 +62,15 @@ def draft_recipe(
     as_of = period.day if period else None
 
     def choose_with(spec: str, host: Host, python: str | None, cuda: str | None) -> Choice:
-        return choose(spec, host, python=python, cuda=cuda, as_of=as_of, look_up=look_up)
+        return choose(
+            spec,
+            host,
+            catalogue=catalogue_recipes(),
+            python=python,
+            cuda=cuda,
+            as_of=as_of,
+            look_up=look_up,
+        )
 
     choice = preferred_choice(choose_with, spec, options.host, options.python, project, pins, notes)
     if choice.runs == "no" or not choice.python:

@@ -11,10 +11,9 @@ from packaging.version import Version
 from stackbuild.base.errors import InputError
 from stackbuild.base.versions import join_sorted, minor, version_key
 from stackbuild.compat.choose import Choice
-from stackbuild.compat.frameworks import find_framework
+from stackbuild.compat.frameworks import find_framework, python_distance, pythons_in
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
-from stackbuild.compat.pythons import pythons_apart, pythons_in
 from stackbuild.compat.spec import parse_spec
 from stackbuild.model.recipe import NO_CUDA
 from stackbuild.model.stack import Stack
@@ -188,7 +187,7 @@ def preferred_choice(
     choice = choose(spec, host, python, None)
     best = _best_pythons(project.pythons, pins)
     if not python and (usual := choice.python) and usual not in best:
-        python = min(best, key=lambda other: pythons_apart(usual, other))
+        python = min(best, key=lambda other: python_distance(usual, other))
         choice = choose(spec, host, python, None)
         if choice.python == python and _suits(usual, project.pythons):
             notes.changes.append(f"Python is {python}, as more pins install on it than on {usual}.")

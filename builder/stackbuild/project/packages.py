@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackbuild.base import toml
-from stackbuild.compat.pythons import pythons_in
+from stackbuild.compat.frameworks import pythons_in
 from stackbuild.project.model import Need, Notes, Project
 from stackbuild.recipe.draft import LeftOut
 from stackbuild.resolve.pypi.target import applies

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
-from stackbuild.compat.options import options_of
-from stackbuild.compat.releases import NewerReleaseError, OldReleaseError, matching_releases
-from stackbuild.compat.spec import parse_spec
+from stackbuild.compat.selection import options_of
+from stackbuild.compat.spec import NewerReleaseError, OldReleaseError, matching_releases, parse_spec
 from stackbuild.project.model import Need, Notes
 from stackbuild.project.releases import Files, pinned_on
 

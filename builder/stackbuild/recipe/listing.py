@@ -1,58 +1,73 @@
-"""The catalogue in brief. Reading its recipes is too slow for `list` and `choose`, so it is saved.
+"""Summarises the catalogue for `list`, `choose` and `doctor`.
 
-After a change to the catalogue, run: python -m stackbuild.recipe.listing
+Reading every recipe would double their run time, so the wheel's build saves the summary by running
+this module. If that file is missing or out of date, the summary is computed instead.
 """
 
 import hashlib
 import json
+from contextlib import suppress
+from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from stackbuild.base.files import write_atomically
+from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.catalogue import catalogue
 
 SAVED = Path(__file__).with_name("listing.json")
-_SHOWN = ("name", "framework", "version", "python", "cuda", "cudnn")
+_FACTS = Path(__file__).parents[1] / "compat" / "facts"
+_COLUMNS = ("name", "framework", "version", "python", "cuda", "cudnn")
 
 Row = dict[str, Any]
 
 
 def listing() -> list[Row]:
-    """What `list` shows. The locks are always read."""
-    from stackbuild.model.lock_json import read_fingerprint
+    """Returns the rows that `list` shows."""
+    from stackbuild.model.lock_json import read_fingerprint  # `choose` does not need it.
 
     shown = []
-    for path, row in rows().items():
+    for path, row in _rows().items():
         lock = path.with_name(row["lock"])
         is_locked = lock.exists() and read_fingerprint(lock) == row["fingerprint"]
-        shown.append({key: row[key] for key in _SHOWN} | {"locked": is_locked})
+        shown.append({key: row[key] for key in _COLUMNS} | {"locked": is_locked})
     return shown
 
 
-def rows() -> dict[Path, Row]:
-    """By recipe. The saved ones serve only while every recipe reads as it did."""
-    saved = json.loads(SAVED.read_bytes())
-    current = saved if saved["recipes"] == _hash_of_recipes() else worked_out()
-    return dict(zip(catalogue().values(), current["rows"], strict=True))
+@cache
+def catalogue_recipes() -> list[Recipe]:
+    """Returns the catalogue's recipes, with only the keys that select a build."""
+    return [
+        Recipe(row["name"], path, **row["keys"], as_of=row["day"] and date.fromordinal(row["day"]))
+        for path, row in _rows().items()
+    ]
 
 
-def worked_out() -> dict[str, Any]:
-    return {"recipes": _hash_of_recipes(), "rows": [_row(path) for path in catalogue().values()]}
+def save_listing() -> None:
+    rows = [_summarise(path) for path in catalogue().values()]
+    write_atomically(SAVED, json.dumps({_hash_inputs(): rows}).encode())
 
 
-def _hash_of_recipes() -> str:
-    # Git on Windows may have changed the line ends.
-    texts = [(name, path.read_bytes().splitlines()) for name, path in catalogue().items()]
-    return hashlib.sha256(repr(texts).encode()).hexdigest()
+def _rows() -> dict[Path, Row]:
+    paths = catalogue().values()
+    with suppress(FileNotFoundError, KeyError):
+        return dict(zip(paths, json.loads(SAVED.read_bytes())[_hash_inputs()], strict=True))
+    return {path: _summarise(path) for path in paths}
 
 
-def _row(path: Path) -> Row:
+def _hash_inputs() -> str:
+    files = [*catalogue().values(), *sorted(_FACTS.rglob("*.toml"), key=Path.as_posix)]
+    return hashlib.sha256(b"".join(x.name.encode() + x.read_bytes() for x in files)).hexdigest()
+
+
+def _summarise(path: Path) -> Row:
+    # These are the slow imports that the saved summary avoids.
     from stackbuild.compat.selection import select
     from stackbuild.recipe.read import read_recipe
 
     recipe = read_recipe(path)
     chosen = select(recipe)
-    asks = {key: getattr(recipe, key) for key in ("framework", "python", "cuda", "cudnn", "index")}
-    asks["as_of"] = recipe.as_of and recipe.as_of.isoformat()
     return {
         "name": recipe.name,
         "framework": chosen.framework.name,
@@ -60,11 +75,12 @@ def _row(path: Path) -> Row:
         "python": chosen.python,
         "cuda": chosen.option.cuda,
         "cudnn": chosen.cudnn,
-        "asks": {key: value for key, value in asks.items() if value},
+        "keys": {x: getattr(recipe, x) for x in ("framework", "python", "cuda", "cudnn", "index")},
+        "day": recipe.as_of and recipe.as_of.toordinal(),
         "lock": recipe.lock_path.name,
         "fingerprint": recipe.fingerprint(),
     }
 
 
 if __name__ == "__main__":
-    SAVED.write_bytes(json.dumps(worked_out(), indent=2).encode() + b"\n")
+    save_listing()

@@ -14,7 +14,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.compat.other_sources import other_sources_hint
+from stackbuild.compat.alternatives import other_sources_hint
 from stackbuild.compat.plan import plan
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import read_lock, write_lock
@@ -23,6 +23,7 @@ from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
+from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.recipe.variables import check_before_locking
 from stackbuild.resolve.conda.chooser import settled_debian
 from stackbuild.resolve.conda.distributions import ReadInstalled
@@ -179,7 +180,7 @@ def _try_index(indexes: Indexes, recipe: Recipe, stack: Stack) -> None:
             indexes.files_of(stack.distribution)
     except StackbuildError as error:
         if error.code == "index-unreachable":
-            error.hint = other_sources_hint(recipe, stack)
+            error.hint = other_sources_hint(recipe, stack, catalogue_recipes())
         raise
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
 from stackbuild.compat.gpus import UNNAMED
-from stackbuild.compat.host import Host
-from stackbuild.compat.smi import NOT_INSTALLED, Reading, broken, read_smi
+from stackbuild.compat.host import NOT_INSTALLED, Host, SmiReport, failure_report, read_smi
 from stackbuild.model.finding import Finding
 from stackbuild.runtime.gpus import has_nvidia_card
 
@@ -34,7 +33,7 @@ def detect_host() -> Host:
     return query_gpus(TIMEOUT_SECONDS).host
 
 
-def read_saved_smi(path: Path) -> Reading:
+def read_saved_smi(path: Path) -> SmiReport:
     if reading := read_smi(read_text(path, limit=_LARGEST)):
         return reading
     raise InputError(
@@ -45,24 +44,24 @@ def read_saved_smi(path: Path) -> Reading:
     )
 
 
-def query_gpus(seconds: float) -> Reading:
+def query_gpus(seconds: float) -> SmiReport:
     """By a query, which gives whole names and capabilities but not the driver's CUDA."""
     if program := _program():
         return _asking(program, _QUERIES, seconds)
     if not has_nvidia_card(PCI_DEVICES):
-        return Reading(Host(notes=(NOT_INSTALLED,)))
+        return SmiReport(Host(notes=(NOT_INSTALLED,)))
     note = "This machine has an NVIDIA GPU but no driver for it, as nvidia-smi is missing."
     fix = "Install NVIDIA's driver from your distribution, and restart. No CUDA toolkit is needed."
     fault = Finding("driver-missing", note, f"{PCI_DEVICES} lists a GPU of vendor 10de.", fix)
-    return Reading(Host((UNNAMED,), None, (note,)), fault=fault)
+    return SmiReport(Host((UNNAMED,), None, (note,)), fault=fault)
 
 
-def query_table(seconds: float) -> Reading | None:
+def query_table(seconds: float) -> SmiReport | None:
     program = _program()
     return _asking(program, [()], seconds) if program else None
 
 
-def timeout_reading(seconds: float) -> Reading:
+def timeout_reading(seconds: float) -> SmiReport:
     return _failing(f"It gave no answer in {seconds:g} s: the driver hangs.")
 
 
@@ -71,7 +70,7 @@ def _program() -> str | None:
     return next(filter(None, found), None)
 
 
-def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> Reading:
+def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> SmiReport:
     for arguments in attempts:
         try:
             finished = subprocess.run(
@@ -93,7 +92,7 @@ def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> 
     return _failing(f"It exits with {finished.returncode} and says {said}.")
 
 
-def _failing(evidence: str) -> Reading:
+def _failing(evidence: str) -> SmiReport:
     fix = "Restart, or install NVIDIA's driver again."
     fault = Finding("driver-not-responding", "nvidia-smi names no GPU.", evidence, fix)
-    return broken(fault, f"{fault.summary} {evidence}")
+    return failure_report(fault, f"{fault.summary} {evidence}")

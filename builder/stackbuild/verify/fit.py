@@ -10,6 +10,7 @@ from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
+from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.verify.audit.verdict import Verdict
 from stackbuild.verify.probing import Prober, Subject
 
@@ -58,7 +59,9 @@ def _driver_level(cuda: str, verdict: Verdict) -> str:
 def _offers(spec: str, subject: Subject, offer: Offer) -> Sequence[str]:
     try:
         choice = choose(
-            spec, Host((offer.gpu,), read_driver(offer.driver) if offer.driver else None)
+            spec,
+            Host((offer.gpu,), read_driver(offer.driver) if offer.driver else None),
+            catalogue=catalogue_recipes(),
         )
     except StackbuildError:  # A release that is newer than the facts.
         return ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stackbuild.base.versions import in_ranges, join_sorted, major, minor, version_key
-from stackbuild.compat.cuda import known_toolkit, soname, toolkits_with
+from stackbuild.compat.cuda import is_known_toolkit, soname, toolkits_with
 from stackbuild.compat.frameworks import Build, Release, load_framework
 from stackbuild.compat.tables import table
 from stackbuild.doctor.diagnosis import deductions, repairs
@@ -148,7 +148,7 @@ class Advice:
     def _cudart(self) -> list[str]:
         """It narrows the toolkits down, as other libraries keep a name over major versions."""
         built = deductions.built_for(self.setting)
-        own = [soname("cudart", built)] if built and known_toolkit(built) else []
+        own = [soname("cudart", built)] if built and is_known_toolkit(built) else []
         return [name for name in self.loaded if "cudart" in name] or own
 
     @property

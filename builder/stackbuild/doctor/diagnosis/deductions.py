@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from stackbuild.base.versions import in_ranges, major, minor, version_key, versions_match
 from stackbuild.compat import cuda, drivers
-from stackbuild.compat.frameworks import Build, Framework, Release, load_framework
+from stackbuild.compat.frameworks import Build, Framework, Release, load_framework, pythons_in
 from stackbuild.compat.kernels import library_runs
-from stackbuild.compat.pythons import pythons_in
 from stackbuild.doctor.diagnosis.setting import Setting
 
 # Every build since CUDA 9 has kernels for Maxwell to Volta, until those for CUDA 12.8.

@@ -2,9 +2,8 @@
 
 from stackbuild.base.versions import in_ranges, join_sorted, major
 from stackbuild.compat import drivers
-from stackbuild.compat.frameworks import Build, load_framework
+from stackbuild.compat.frameworks import Build, load_framework, pythons_in
 from stackbuild.compat.kernels import library_runs
-from stackbuild.compat.pythons import pythons_in
 from stackbuild.compat.tables import table
 from stackbuild.doctor.diagnosis import deductions
 from stackbuild.doctor.diagnosis.setting import Setting

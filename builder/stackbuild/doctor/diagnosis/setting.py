@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from stackbuild.compat.drivers import Driver, read_driver
 from stackbuild.compat.gpus import UNNAMED, Gpu, find_gpu
+from stackbuild.compat.host import read_smi
 from stackbuild.compat.kernels import capability_of
-from stackbuild.compat.smi import read_smi
 from stackbuild.doctor.diagnosis.text import unwrapped
 
 _SHORT = r"(\d\d?\.\d\d?)"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stackbuild.base.versions import in_ranges
-from stackbuild.compat.cuda import dll_name, known_toolkit, sonames
+from stackbuild.compat.cuda import dll_name, is_known_toolkit, sonames
 from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.interpreter import Interpreter
 from stackbuild.doctor.environment.pe import linked_dlls
@@ -103,7 +103,12 @@ def _on_windows(install: Install, python: Interpreter, files: Sequence[Path]) ->
 def _opened(install: Install) -> Iterator[str]:
     """TensorFlow and JAX put these names together as they run, so no header lists them."""
     cuda, framework = install.cuda, install.framework
-    if framework.name in ("tensorflow", "jax") and cuda and install.cudnn and known_toolkit(cuda):
+    if (
+        framework.name in ("tensorflow", "jax")
+        and cuda
+        and install.cudnn
+        and is_known_toolkit(cuda)
+    ):
         earlier = [b for b in framework.builds if b.cuda and in_ranges(cuda, f"{b.cuda}..")]
         if like := install.build or next(reversed(earlier), None):
             asked = sonames(replace(like, cuda=cuda, cudnn=install.cudnn), cuda)

@@ -13,8 +13,8 @@ from packaging.version import Version
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.compat.newer import Published
-from stackbuild.compat.pythons import pythons_in
+from stackbuild.compat.frameworks import pythons_in
+from stackbuild.compat.newer import PublishedVersion
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
@@ -32,9 +32,9 @@ class Publications:
         self._files = IndexFiles(client, Downloads(settings, mirrors, reporter), reporter)
         self._reporter = reporter
         self._wheels: dict[str, dict[Version, list[IndexFile]]] = {}
-        self._read: dict[tuple[str, Version], Published | None] = {}
+        self._read: dict[tuple[str, Version], PublishedVersion | None] = {}
 
-    def find(self, project: str, versions: SpecifierSet) -> Published | None:
+    def find(self, project: str, versions: SpecifierSet) -> PublishedVersion | None:
         """The newest that has a wheel for a stack."""
         project = canonicalize_name(project)
         if project not in self._wheels:
@@ -54,7 +54,7 @@ class Publications:
                 wheels.setdefault(version, []).append(file)
         return wheels
 
-    def _published(self, wheels: Sequence[IndexFile]) -> Published | None:
+    def _published(self, wheels: Sequence[IndexFile]) -> PublishedVersion | None:
         try:
             fitting = _wheel_for_each_python(wheels)
             if not fitting:
@@ -69,7 +69,7 @@ class Publications:
         if not days:
             name = wheel.listed.filename
             self._reporter.warn(f"The index gives no date for {name}, so today's counts.")
-        return Published(
+        return PublishedVersion(
             version=str(wheel.listed.version),
             day=min(days, default=date.today()),
             pythons=frozenset(fitting),

@@ -53,7 +53,7 @@ def _obstacles(
     gpu: Gpu, driver: drivers.Driver, cuda: str, cudnn: str | None
 ) -> Iterator[StackbuildError]:
     if capability := gpu.capabilities[-1]:
-        if not drivers.wsl2_serves(capability):
+        if not drivers.wsl2_supports(capability):
             yield known("old-gpu", gpu=gpu.name)
             return  # A newer driver would not help.
         if library_runs("cuda", cuda, capability) == "no" or (

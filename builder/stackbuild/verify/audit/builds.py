@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from stackbuild.base.versions import in_ranges, major, version_key
-from stackbuild.compat.cuda import known_toolkit, sonames
+from stackbuild.compat.cuda import is_known_toolkit, sonames
 from stackbuild.compat.frameworks import Build, load_framework
 from stackbuild.verify.audit.loader import Request
 from stackbuild.verify.audit.rules import framework_of, is_listed, optional_for
@@ -70,7 +70,7 @@ def _composed(tree: Tree) -> Iterator[Request]:
 def _tensorflow_build(text: str) -> Build | None:
     """The libraries of the last official build for such a CUDA, with this one's own versions."""
     cuda, cudnn = _version("cuda_version", text), _version("cudnn_version", text)
-    if not (cuda and cudnn and known_toolkit(cuda)):
+    if not (cuda and cudnn and is_known_toolkit(cuda)):
         return None
     builds = load_framework("tensorflow").builds
     earlier = [build for build in builds if build.cuda and in_ranges(cuda, f"{build.cuda}..")]
