@@ -35,7 +35,7 @@ def test_a_recipe_and_its_requirements(save):
     ],
 )
 def test_a_projects_files(save, name, text):
-    needs = read_project(save(name, text)).needs
+    needs = read_project(save(name, text)).deps
     assert [(need.name, str(need.pin)) for need in needs] == [("torch", "1.9.0"), ("six", "1.16.0")]
 
 

@@ -42,7 +42,7 @@ def read(tmp_path):
 
 
 def needs(project):
-    return [str(need) for need in project.needs]
+    return [str(need) for need in project.deps]
 
 
 def omitted(project):

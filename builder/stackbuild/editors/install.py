@@ -8,7 +8,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.packages.layers import package_layers
@@ -19,11 +18,9 @@ from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.resolve.pypi.index_files import IndexFiles
-from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.problem import EVERY_PROJECT, ConflictError, Problem, Solution
-from stackbuild.resolve.pypi.uv import Uv, open_uv
-from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
+from stackbuild.resolve.pypi.uv import Uv
+from stackbuild.resolve.solvers import Solvers
 from stackbuild.runtime.protocol import RunRequest, Runtime
 
 # By this day, ipykernel and all that it needs had wheels for every Python from 3.6 on.
@@ -59,14 +56,9 @@ def kernel_wheels(
     """What the stack lacks for ipykernel, in versions that suit what it has."""
     if "ipykernel" in installed:
         return ()
-    client, mirrors = Client(settings, reporter), load_mirrors()
-    files = IndexFiles(client, Downloads(settings, mirrors, reporter), reporter)
-    with temporary_folder() as work, open_uv(Indexes(client, mirrors, None), files, work) as uv:
-        # An empty wheel holds uv to the stack's version, which the index need not have.
-        held = tuple(
-            f"{name} @ {write_empty_wheel(work, name, str(version), ()).as_uri()}"
-            for name, version in installed.items()
-        )
+    with Solvers(Client(settings, reporter), reporter) as solvers:
+        uv, files = solvers.uv, solvers.files
+        held = tuple(uv.pin_installed(name, str(version)) for name, version in installed.items())
         problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(EVERY_PROJECT,))
         solution = _solve(uv, problem, lock)
     chosen = (solution[name] for name in sorted(solution.keys() - installed))

@@ -1,1 +1,1 @@
-"""From a project's requirement files, as they are found in the wild, to the draft of a recipe."""
+"""Drafts a recipe from a project's own files. `drafting.draft_recipe` is the entry point."""

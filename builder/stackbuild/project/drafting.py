@@ -1,7 +1,10 @@
-"""The steps from a framework or a project to a draft."""
+"""Drafts a recipe: reads the project, dates it, chooses the framework, and tries the packages."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cache, partial
 from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
@@ -16,24 +19,35 @@ from stackbuild.compat.torch_index import is_pytorch_index, torch_index
 from stackbuild.model.recipe import NO_CUDA, PipRequirement, Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
-from stackbuild.project.find_links import Links
-from stackbuild.project.framework import beside_framework, framework_spec, preferred_choice
-from stackbuild.project.model import Need, Notes, Project
-from stackbuild.project.packages import apt_for, contradicts, holds, one_each, tidied
-from stackbuild.project.period import Period, from_history, from_pins, not_before_release
+from stackbuild.project.find_links import FindLinks
+from stackbuild.project.framework import framework_spec, preferred_choice, without_framework
+from stackbuild.project.model import Dependency, Notes, Project, source_error
+from stackbuild.project.packages import (
+    apt_for,
+    clean_up,
+    combine_by_name,
+    contradicts,
+    marker_holds,
+)
+from stackbuild.project.period import (
+    Period,
+    not_before_release,
+    period_from_history,
+    period_from_pins,
+)
 from stackbuild.project.reading.folder import read_project
-from stackbuild.project.reading.pip_lines import unusable_source
-from stackbuild.project.releases import Files
-from stackbuild.project.trial import Packages, Sources
+from stackbuild.project.releases import Releases, list_releases
+from stackbuild.project.trial import RecipePackages, try_packages
 from stackbuild.recipe.draft import Draft
 from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.resolve.newer import release_look_up
+from stackbuild.resolve.solvers import Solvers
 from stackbuild.resolve.wheel_builder import WheelBuilder
 
 
 @dataclass(frozen=True)
 class DraftOptions:
-    """It has a `spec`, a `project`, or both."""
+    """What the user gave to `new`, which includes a `spec`, a `project` or both."""
 
     spec: str | None
     project: Path | None
@@ -47,16 +61,22 @@ def draft_recipe(
 ) -> Draft:
     project = read_project(options.project) if options.project else Project()
     notes = Notes(left_out=list(project.left_out), warnings=list(project.warnings))
-    hashed = [need for need in project.needs if need.hashes]
-    project = tidied(project, notes)
+    hashed = [dep for dep in project.deps if dep.hashes]
+    project = clean_up(project, notes)
     private_index = _private_index(project)
     client = Client(settings, reporter)
-    sources, links = Sources(client, reporter, builder), Links(project, client)
+    links = FindLinks(project, client)
+    solvers_for = cache(partial(Solvers, client, reporter))  # This reads each index page once.
     look_up = release_look_up(settings, reporter)
 
-    on_linux = _on_linux(project.needs)
+    on_linux = _on_linux(project.deps)
     spec = framework_spec(on_linux, _on_linux(project.constraints), options.spec, notes)
-    pins = _pins([need for need in on_linux if not links.has(need.name)], sources, private_index)
+    pinned = [dep for dep in on_linux if dep.pin and not links.has(dep.name)]
+    pins: dict[Dependency, Releases] = {}
+    if pinned:
+        with suppress(StackbuildError):  # The trial meets the same failure later, and reports it.
+            releases = list_releases(solvers_for(private_index).indexes, (x.name for x in pinned))
+            pins = {dep: releases[dep.name] for dep in pinned}
     period = _period(options, project, pins, notes)
     period = period and not_before_release(period, spec)
     as_of = period.day if period else None
@@ -92,7 +112,7 @@ def draft_recipe(
     if options.project:
         stack = plan(_as_recipe(draft), look_up)
         with reporter.stage("trying the requirements"):
-            draft = _with_packages(draft, project, stack, sources, links, notes)
+            draft = _with_packages(draft, project, stack, solvers_for, builder, links, notes)
         _note_lost_hashes(hashed, draft, notes)
     return replace(
         draft,
@@ -102,32 +122,25 @@ def draft_recipe(
     )
 
 
-def _on_linux(needs: tuple[Need, ...]) -> list[Need]:
-    """The framework decides the Python, so until it is chosen a marker may hold for any."""
+def _on_linux(deps: tuple[Dependency, ...]) -> list[Dependency]:
+    """Returns the requirements that apply on Linux with any Python, as none is chosen yet."""
     pythons = pythons_in("3..")[::-1]
-    return list(dict.fromkeys(need for python in pythons for need in needs if holds(need, python)))
-
-
-def _pins(needs: list[Need], sources: Sources, index: str | None) -> dict[Need, Files]:
-    pinned = [need for need in needs if need.pin]
-    try:
-        releases = sources.releases(pinned, index)
-    except StackbuildError:  # Trying the requirements meets the same failure, and reports it.
-        return {}
-    return {need: releases[need.name] for need in pinned}
+    return list(
+        dict.fromkeys(dep for python in pythons for dep in deps if marker_holds(dep, python))
+    )
 
 
 def _period(
-    options: DraftOptions, project: Project, pins: dict[Need, Files], notes: Notes
+    options: DraftOptions, project: Project, pins: dict[Dependency, Releases], notes: Notes
 ) -> Period | None:
     if options.as_of:
         return Period(options.as_of, "as --as-of says")
     if not options.project:
         return None
-    period = from_history(options.project, project.files, notes) or from_pins(pins)
+    period = period_from_history(options.project, project.files, notes) or period_from_pins(pins)
     if not period:
         notes.warnings.append(
-            "Neither a git history nor a pin dates the project, so what it leaves open is as new as"
+            "Neither a git history nor a pin dates the project, so unpinned packages are as new as"
             " its framework allows. If the code is older, give --as-of."
         )
     return period
@@ -146,7 +159,7 @@ def _nothing_runs(choice: Choice, options: DraftOptions) -> StackbuildError:
 
 def _private_index(project: Project) -> str | None:
     if len(project.indexes) > 1:
-        raise unusable_source(
+        raise source_error(
             f"The project names the indexes {join_sorted(project.indexes)},"
             " and a recipe takes one.",
             "Keep one, and give the packages of the others by their wheels' addresses.",
@@ -160,7 +173,7 @@ def _index(choice: Choice, project: Project, private: str | None) -> str | None:
         return private
     if private:
         others = ["Name another release before --from.", *choice.alternatives]
-        raise unusable_source(
+        raise source_error(
             f"The project has the index {private}, {choice.requirement} needs PyTorch's own, and"
             " a recipe takes one.",
             " ".join([*others, "Or give that index's packages by their wheels' addresses."]),
@@ -170,7 +183,7 @@ def _index(choice: Choice, project: Project, private: str | None) -> str | None:
     return None
 
 
-def _note_lost_hashes(hashed: list[Need], draft: Draft, notes: Notes) -> None:
+def _note_lost_hashes(hashed: list[Dependency], draft: Draft, notes: Notes) -> None:
     kept = {requirement.name for requirement in draft.pip if requirement.hashes}
     omitted = {entry.what for entry in notes.left_out}
     lost = {x.name for x in hashed if x.name not in kept and not omitted & {x.name, str(x)}}
@@ -195,40 +208,45 @@ def _as_recipe(draft: Draft) -> Recipe:
 
 
 def _with_packages(
-    draft: Draft, project: Project, stack: Stack, sources: Sources, links: Links, notes: Notes
+    draft: Draft,
+    project: Project,
+    stack: Stack,
+    solvers_for: Callable[[str | None], Solvers],
+    builder: WheelBuilder,
+    links: FindLinks,
+    notes: Notes,
 ) -> Draft:
-    constraints = [need for need in project.constraints if holds(need, stack.python)]
+    constraints = [dep for dep in project.constraints if marker_holds(dep, stack.python)]
     from_source = {source.name for source in project.sources}
-    needs = [need for need in project.needs if holds(need, stack.python)]
-    for need in project.needs:
-        if all(need.name != other.name for other in needs):
-            notes.omit(need.name, "its marker is for another system or Python")
-    combined = {need.name: need for need in one_each(needs, constraints)}
-    for need in needs:
-        if need.name in from_source:
-            notes.omit(need, "the project gives an address for it too")
-        elif contradicts(need, combined[need.name]):
-            notes.omit(need, "another line pins a different version")
-    needs = [need for need in combined.values() if need.name not in from_source]
-    wanted = beside_framework(needs, stack, notes)
-    linked = links.take([x for x in wanted if x.name != stack.distribution], stack.python, notes)
+    deps = [dep for dep in project.deps if marker_holds(dep, stack.python)]
+    for dep in project.deps:
+        if all(dep.name != other.name for other in deps):
+            notes.omit(dep.name, "its marker is for another system or Python")
+    combined = {dep.name: dep for dep in combine_by_name(deps, constraints)}
+    for dep in deps:
+        if dep.name in from_source:
+            notes.omit(dep, "the project gives an address for it too")
+        elif contradicts(dep, combined[dep.name]):
+            notes.omit(dep, "another line pins a different version")
+    deps = [dep for dep in combined.values() if dep.name not in from_source]
+    wanted = without_framework(deps, stack, notes)
+    linked = links.requirements_for(
+        [x for x in wanted if x.name != stack.distribution], stack.python, notes
+    )
     linked = [file for file in linked if file.name not in from_source]
-    packages = Packages([x for x in wanted if not links.has(x.name)], project.conda, constraints)
+    packages = RecipePackages([x for x in wanted if not links.has(x.name)], project.conda)
     try:
-        packages = sources.fit(packages, stack, notes)
+        with solvers_for(stack.index) as solvers:
+            packages = try_packages(packages, constraints, stack, solvers, builder, notes)
     except StackbuildError as failure:
         notes.warnings.append(f"The requirements were not tried. {failure.message}")
-    for constraint in packages.constraints:
-        if all(constraint.name != need.name for need in needs):
-            notes.omit(constraint, "a constraint on a package that may not be needed")
-    named = [PipRequirement(str(need), need.name, hashes=need.hashes) for need in packages.pip]
+        for constraint in constraints:
+            if all(constraint.name != dep.name for dep in deps):
+                notes.omit(constraint, "a constraint on a package that may not be needed")
+    named = [PipRequirement(str(dep), dep.name, hashes=dep.hashes) for dep in packages.pip]
     return replace(
         draft,
-        pip=(
-            *sorted(named, key=lambda line: line.text),
-            *project.sources,
-            *linked,
-        ),
+        pip=(*sorted(named, key=lambda line: line.text), *project.sources, *linked),
         conda=tuple(packages.conda),
-        apt=apt_for([*(need.name for need in packages.pip), *packages.installed]),
+        apt=apt_for([*(dep.name for dep in packages.pip), *packages.installed]),
     )

@@ -1,34 +1,37 @@
-"""What a project asks for, whichever kind of file said it."""
+"""Defines a project's requirements, in one form for every kind of file."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackbuild.base.errors import InputError
 from stackbuild.base.masking import redact
 from stackbuild.model.recipe import PipRequirement
 from stackbuild.recipe.draft import LeftOut
 
-# As in a proxy's address, which needs no scheme.
+_Item = TypeVar("_Item")
+# A login with no scheme before it, as a proxy's address may have.
 _BARE_LOGIN = re.compile(r"(?<![^\s=])[^\s/:@=]+:(?!//)\S*@")
 
 
 @dataclass(frozen=True)
-class Need:
-    """A package that is asked for by name."""
+class Dependency:
+    """A package that is required by name."""
 
     name: str
     versions: SpecifierSet = SpecifierSet()  # noqa: RUF009
     extras: frozenset[str] = frozenset()
     marker: str | None = None
     from_conda: bool = False
-    """The name is conda's, so PyPI's project of that name may be something else."""
+    """True if the name is conda's, so PyPI's project of that name may be unrelated."""
     hashes: tuple[str, ...] = ()
-    """From `--hash`. They belong to this name and these versions."""
+    """The `--hash` values, which are valid only for this name and these versions."""
 
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
@@ -40,33 +43,33 @@ class Need:
 
     @property
     def pin(self) -> Version | None:
-        """The version or the series that it is held to."""
+        """Returns the version or series that it is pinned to, if any."""
         exact = (clause.version for clause in self.versions if clause.operator == "==")
         return next((Version(version.removesuffix(".*")) for version in exact), None)
 
-    def at(self, versions: str) -> "Need":
+    def with_versions(self, versions: str) -> "Dependency":
         moved = SpecifierSet(versions)
         return self if moved == self.versions else replace(self, versions=moved, hashes=())
 
 
 @dataclass(frozen=True)
 class Project:
-    needs: tuple[Need, ...] = ()
-    constraints: tuple[Need, ...] = ()
+    deps: tuple[Dependency, ...] = ()
+    constraints: tuple[Dependency, ...] = ()
     sources: tuple[PipRequirement, ...] = ()
-    """Addresses and local paths."""
+    """The requirements that are URLs or local paths."""
     conda: tuple[str, ...] = ()
-    """Names of packages that PyPI has no match for."""
+    """The conda packages that PyPI has no equivalent of."""
     pythons: tuple[SpecifierSet, ...] = ()
-    """Any one of these ranges will do."""
+    """The ranges of Python versions, of which any one will do."""
     cuda: str | None = None
     indexes: tuple[str, ...] = ()
-    """Those that may hold private packages, without their logins."""
+    """The indexes that may hold private packages, without their logins."""
     links: tuple[Path | str, ...] = ()
     """The folders and pages of `--find-links`."""
     no_index: bool = False
     torch_index: str | None = None
-    """The root of PyTorch's own index, if the project names a place below it."""
+    """The root of PyTorch's own index, if the project names a URL below it."""
     left_out: tuple[LeftOut, ...] = ()
     warnings: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
@@ -80,41 +83,57 @@ def without_login(text: str) -> str:
     return _BARE_LOGIN.sub("", redact(text))
 
 
-def omitting(what: str, why: str) -> Project:
+def source_error(problem: str, hint: str) -> InputError:
+    """Returns the error for a source of packages that a recipe cannot use."""
+    return InputError(
+        "project-index",
+        f"{without_login(problem)} No recipe was written, as it could take public packages in"
+        " place of the project's own.",
+        f"{hint}\nIf PyPI has all that the project needs from there, remove that line from the"
+        " project's file.",
+    )
+
+
+def omission(what: str, why: str) -> Project:
     return Project(left_out=(LeftOut(without_login(what), why),))
 
 
-def merged(projects: Iterable[Project]) -> Project:
-    """Where they differ on Python or CUDA, the first one wins."""
+def merge_projects(projects: Iterable[Project]) -> Project:
+    """Combines several parts of a project. The first to name a Python or a CUDA wins."""
     parts = list(projects)
-    files = dict.fromkeys(file for part in parts for file in part.files)
     return Project(
-        needs=tuple(need for part in parts for need in part.needs),
-        constraints=tuple(need for part in parts for need in part.constraints),
-        sources=tuple(dict.fromkeys(source for part in parts for source in part.sources)),
-        conda=tuple(dict.fromkeys(name for part in parts for name in part.conda)),
+        deps=tuple(dep for part in parts for dep in part.deps),
+        constraints=tuple(dep for part in parts for dep in part.constraints),
+        sources=_distinct(part.sources for part in parts),
+        conda=_distinct(part.conda for part in parts),
         pythons=next((part.pythons for part in parts if part.pythons), ()),
         cuda=next((part.cuda for part in parts if part.cuda), None),
-        indexes=tuple(dict.fromkeys(index for part in parts for index in part.indexes)),
-        links=tuple(dict.fromkeys(place for part in parts for place in part.links)),
+        indexes=_distinct(part.indexes for part in parts),
+        links=_distinct(part.links for part in parts),
         no_index=any(part.no_index for part in parts),
         torch_index=next((part.torch_index for part in parts if part.torch_index), None),
-        left_out=tuple(dict.fromkeys(entry for part in parts for entry in part.left_out)),
-        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
-        files=tuple({file.resolve(): file for file in files}.values()),
+        left_out=_distinct(part.left_out for part in parts),
+        warnings=_distinct(part.warnings for part in parts),
+        files=tuple({x.resolve(): x for x in _distinct(part.files for part in parts)}.values()),
     )
+
+
+def _distinct(groups: Iterable[Iterable[_Item]]) -> tuple[_Item, ...]:
+    return tuple(dict.fromkeys(item for group in groups for item in group))
 
 
 @dataclass
 class Notes:
+    """The changes, omissions and warnings that the recipe's comments will list."""
+
     changes: list[str] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def omit(self, what: Need | str, why: str) -> None:
+    def omit(self, what: Dependency | str, why: str) -> None:
         self.left_out.append(LeftOut(str(what), why))
 
-    def change(self, old: Need, new: Need, why: str) -> Need:
+    def change(self, old: Dependency, new: Dependency, why: str) -> Dependency:
         if str(old) != str(new):
             self.changes.append(f"{old} became {new}: {why}.")
         return new

@@ -1,4 +1,4 @@
-"""Look-ups in packages.toml."""
+"""Renames, drops and combines a project's packages by the facts in packages.toml."""
 
 import sys
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from stackbuild.base import toml
 from stackbuild.compat.frameworks import pythons_in
-from stackbuild.project.model import Need, Notes, Project
+from stackbuild.project.model import Dependency, Notes, Project
 from stackbuild.recipe.draft import LeftOut
 from stackbuild.resolve.pypi.target import applies
 
@@ -29,7 +29,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def why_unwanted(name: str) -> str | None:
-    """Why no stack should have the package, if that is so."""
+    """Returns the reason why no stack should have this package, if there is one."""
     if name in package_facts()["needs_nvcc"]:
         return "compiles CUDA code as it installs, and stacks have no nvcc"
     if name in _standard_modules():
@@ -39,10 +39,15 @@ def why_unwanted(name: str) -> str | None:
     )
 
 
-def is_tied_to_build(need: Need) -> bool:
-    """Whether it is pinned to a release that was compiled against its framework."""
-    series = package_facts()["companions"].get(need.name, {}).values()
-    return bool(series and need.pin and need.pin >= min(map(Version, series)))
+def companion_series(name: str) -> dict[str, str]:
+    """Maps each series of PyTorch to the series of this package that is compiled against it."""
+    return dict(package_facts()["companions"].get(name, {}))
+
+
+def is_tied_to_build(dep: Dependency) -> bool:
+    """Returns whether the pinned release was compiled against one build of its framework."""
+    series = companion_series(dep.name).values()
+    return bool(series and dep.pin and dep.pin >= min(map(Version, series)))
 
 
 def implied_framework(name: str) -> str | None:
@@ -56,10 +61,10 @@ def _standard_modules() -> set[str]:
     return names - set(package_facts()["backports"])
 
 
-def tidied(project: Project, notes: Notes) -> Project:
-    """With PyPI's names, and without what no stack should have."""
-    needs = [_renamed(need, notes) for need in project.needs]
-    names = [*(need.name for need in needs), *(s.name for s in project.sources if s.name)]
+def clean_up(project: Project, notes: Notes) -> Project:
+    """Returns the project with PyPI's package names, and without unwanted packages."""
+    deps = [_renamed(dep, notes) for dep in project.deps]
+    names = [*(dep.name for dep in deps), *(s.name for s in project.sources if s.name)]
     unwanted = {name: why for name in names if (why := why_unwanted(name))}
     notes.left_out += [LeftOut(name, why) for name, why in unwanted.items()]
     if compiled := [name for name in unwanted if name in package_facts()["needs_nvcc"]]:
@@ -69,63 +74,65 @@ def tidied(project: Project, notes: Notes) -> Project:
         )
     return replace(
         project,
-        needs=tuple(need for need in needs if need.name not in unwanted),
-        constraints=tuple(need for need in project.constraints if not why_unwanted(need.name)),
+        deps=tuple(dep for dep in deps if dep.name not in unwanted),
+        constraints=tuple(dep for dep in project.constraints if not why_unwanted(dep.name)),
         sources=tuple(source for source in project.sources if source.name not in unwanted),
     )
 
 
-def _renamed(need: Need, notes: Notes) -> Need:
-    if name := package_facts()["same_as"].get(need.name):
-        renamed = replace(need, name=name, hashes=())
-        return notes.change(need, renamed, "that is its name among Linux wheels")
-    if name := package_facts()["renamed"].get(need.name):
-        # The versions of a placeholder such as sklearn are its own.
-        is_placeholder = need.pin and need.pin.major == 0 and need.pin.minor == 0
-        renamed = replace(need.at("") if is_placeholder else need, name=name, hashes=())
-        return notes.change(need, renamed, "that is its name on PyPI")
-    return need
+def _renamed(dep: Dependency, notes: Notes) -> Dependency:
+    if name := package_facts()["same_as"].get(dep.name):
+        renamed = replace(dep, name=name, hashes=())
+        return notes.change(dep, renamed, "that is its name among Linux wheels")
+    if name := package_facts()["renamed"].get(dep.name):
+        # A placeholder such as sklearn 0.0 says nothing about the real package's version.
+        is_placeholder = dep.pin and dep.pin.major == 0 and dep.pin.minor == 0
+        renamed = replace(dep.with_versions("") if is_placeholder else dep, name=name, hashes=())
+        return notes.change(dep, renamed, "that is its name on PyPI")
+    return dep
 
 
-def holds(need: Need, python: str) -> bool:
-    """Whether its marker is true in a stack with that Python."""
+def marker_holds(dep: Dependency, python: str) -> bool:
+    """Returns whether the marker is true in a stack with this Python."""
     try:
-        return applies(need.requirement, python)
+        return applies(dep.requirement, python)
     except (UndefinedComparison, UndefinedEnvironmentName):
         return False
 
 
-def may_hold(need: Need) -> bool:
-    """Tells whether its marker is true in a stack with some Python."""
-    return any(holds(need, python) for python in pythons_in("3.."))
+def marker_may_hold(dep: Dependency) -> bool:
+    """Returns whether the marker is true in a stack with any Python."""
+    return any(marker_holds(dep, python) for python in pythons_in("3.."))
 
 
-def one_each(needs: Iterable[Need], constraints: Iterable[Need]) -> list[Need]:
-    """One requirement for each name, without markers. Of two pins, the first wins."""
-    groups: dict[str, list[Need]] = {}
-    for need in needs:
-        groups.setdefault(need.name, []).append(need)
+def combine_by_name(
+    deps: Iterable[Dependency], constraints: Iterable[Dependency]
+) -> list[Dependency]:
+    """Combines the requirements into one per name, without markers. The first pin wins."""
+    groups: dict[str, list[Dependency]] = {}
+    for dep in deps:
+        groups.setdefault(dep.name, []).append(dep)
     for constraint in constraints:
         groups.get(constraint.name, []).append(constraint)
     combined = []
     for name, group in groups.items():
-        bounds = [need for need in group if need.pin][:1] or group
-        need = Need(
+        bounds = [dep for dep in group if dep.pin][:1] or group
+        dep = Dependency(
             name,
-            extras=frozenset().union(*(need.extras for need in group)),
-            from_conda=all(need.from_conda for need in group),
+            extras=frozenset().union(*(dep.extras for dep in group)),
+            from_conda=all(dep.from_conda for dep in group),
         )
-        need = need.at(",".join(str(bound.versions) for bound in bounds))
-        hashes = (x.hashes for x in group if x.hashes and x.versions == need.versions)
-        combined.append(replace(need, hashes=next(hashes, ())))
+        dep = dep.with_versions(",".join(str(bound.versions) for bound in bounds))
+        hashes = (x.hashes for x in group if x.hashes and x.versions == dep.versions)
+        combined.append(replace(dep, hashes=next(hashes, ())))
     return combined
 
 
-def contradicts(need: Need, pinned: Need) -> bool:
-    """Whether `need` rules out the version or series that `pinned` is held to."""
-    if not pinned.pin or pinned.pin in need.versions:
+def contradicts(dep: Dependency, pinned: Dependency) -> bool:
+    """Returns whether `dep` rules out the version or series of `pinned`."""
+    if not pinned.pin or pinned.pin in dep.versions:
         return False
-    return not (need.pin and need.pin in pinned.versions)
+    return not (dep.pin and dep.pin in pinned.versions)
 
 
 def apt_for(names: Iterable[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The day that a project's unpinned requirements are taken from."""
+"""Dates a project by its git history or its pins, which gives the as-of date of its recipe."""
 
 import os
 import subprocess
@@ -9,12 +9,12 @@ from pathlib import Path
 
 from stackbuild.compat.selection import options_of
 from stackbuild.compat.spec import NewerReleaseError, OldReleaseError, matching_releases, parse_spec
-from stackbuild.project.model import Need, Notes
-from stackbuild.project.releases import Files, pinned_on
+from stackbuild.project.model import Dependency, Notes
+from stackbuild.project.releases import Releases, release_day
 
-# A fix or two after so long a silence says little about what the authors had installed.
-_SILENCE = timedelta(days=180)
-_STRAGGLERS = 2
+# A fix or two after so long a gap says little about what the authors had installed.
+_LONG_GAP = timedelta(days=180)
+_MOST_LATE_FIXES = 2
 # A partial clone fetches what it lacks, with a command that its own config may name. The second
 # variable is for a git that is too old to know the first.
 _NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
@@ -26,7 +26,7 @@ class Period:
     why: str
 
 
-def from_history(path: Path, files: Sequence[Path], notes: Notes) -> Period | None:
+def period_from_history(path: Path, files: Sequence[Path], notes: Notes) -> Period | None:
     commit = last_worked_on(path if path.is_dir() else path.parent, files)
     if not commit:
         return None
@@ -38,13 +38,13 @@ def from_history(path: Path, files: Sequence[Path], notes: Notes) -> Period | No
     return Period(commit.day, f"when the code was last worked on (commit {commit.name})")
 
 
-def from_pins(pins: Mapping[Need, Files]) -> Period | None:
-    days = [(day, str(need)) for need, files in pins.items() if (day := pinned_on(need, files))]
+def period_from_pins(pins: Mapping[Dependency, Releases]) -> Period | None:
+    days = [(day, str(dep)) for dep, files in pins.items() if (day := release_day(dep, files))]
     return Period(max(days)[0], f"when {max(days)[1]}, the newest pin, came out") if days else None
 
 
 def not_before_release(period: Period, spec: str) -> Period | None:
-    """None where the release's own period, which a recipe has by default, must serve."""
+    """Moves the date up to the framework's release. Returns None if that is unknown."""
     parsed = parse_spec(spec)
     try:
         first = min(matching_releases(parsed, None), key=lambda release: release.day)
@@ -61,11 +61,11 @@ class Commit:
     day: date
     name: str
     is_shallow: bool = False
-    """The clone ends here, so what the commit changed is unknown."""
+    """True if the clone ends here, so what the commit changed is unknown."""
 
 
 def last_worked_on(folder: Path, files: Sequence[Path]) -> Commit | None:
-    """The last commit by a person to its code or to `files`. None where git does not track them."""
+    """Returns a person's last commit to the code or `files`, or None if git lacks the files."""
     # git refuses a path outside the repository, and an included file may be anywhere.
     inside = [file for file in map(Path.resolve, files) if file.is_relative_to(folder.resolve())]
     paths = [f":(literal){file}" for file in inside]
@@ -81,19 +81,19 @@ def last_worked_on(folder: Path, files: Sequence[Path]) -> Commit | None:
                 day = datetime.fromtimestamp(int(seconds or 0), timezone.utc).date()
                 commits.append(Commit(day, name, is_shallow and not parents))
     commits.sort(key=lambda commit: commit.day, reverse=True)
-    return _without_stragglers(commits)[0] if commits else None
+    return _without_late_fixes(commits)[0] if commits else None
 
 
-def _without_stragglers(commits: list[Commit]) -> list[Commit]:
-    for count in range(1, _STRAGGLERS + 1):
+def _without_late_fixes(commits: list[Commit]) -> list[Commit]:
+    for count in range(1, _MOST_LATE_FIXES + 1):
         late, earlier = commits[:count], commits[count:]
-        if len(earlier) > _STRAGGLERS and late[-1].day - earlier[0].day > _SILENCE:
-            return _without_stragglers(earlier)
+        if len(earlier) > _MOST_LATE_FIXES and late[-1].day - earlier[0].day > _LONG_GAP:
+            return _without_late_fixes(earlier)
     return commits
 
 
 def _git(folder: Path, *arguments: str) -> list[str]:
-    """Nothing, where git or the repository is missing."""
+    """Returns git's output lines, or none if git or the repository is missing."""
     try:
         finished = subprocess.run(
             ["git", *arguments],

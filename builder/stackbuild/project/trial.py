@@ -1,215 +1,163 @@
-"""Fit a project's packages to a stack and to what the sources really have."""
+"""Tries a project's packages on the real solvers, and loosens the pins that `lock` would refuse."""
 
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from pathlib import Path
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.holds import temporary_folder
-from stackbuild.base.progress import Reporter
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
-from stackbuild.net.client import Client
-from stackbuild.net.downloads import Downloads
-from stackbuild.net.mirrors import load_mirrors
-from stackbuild.project.model import Need, Notes
+from stackbuild.project.model import Dependency, Notes
 from stackbuild.project.packages import is_tied_to_build
-from stackbuild.project.releases import Files, list_releases, newest_by, obtainable
-from stackbuild.resolve.conda.repodata import open_repodata
+from stackbuild.project.releases import list_releases, nearest_installable, newest_by
 from stackbuild.resolve.conda.solver import CondaSolver
-from stackbuild.resolve.debian.solver import resolve_debian
-from stackbuild.resolve.pypi.index_files import IndexFiles
-from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.problem import ConflictError, Problem, Solution
-from stackbuild.resolve.pypi.solver import Solver
-from stackbuild.resolve.pypi.uv import open_uv
-from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
-from stackbuild.resolve.solvers import build_systems
+from stackbuild.resolve.pypi.solver import WheelSolver
+from stackbuild.resolve.solvers import Solvers
 from stackbuild.resolve.wheel_builder import BuildFailedError, WheelBuilder
 
 _NEEDS_COMPILER = "its source does not build as pure Python, so try it under `conda:`"
 
 
 @dataclass(frozen=True)
-class Packages:
-    pip: Sequence[Need]
+class RecipePackages:
+    pip: Sequence[Dependency]
     conda: Sequence[str]
-    constraints: Sequence[Need] = ()
     installed: Collection[str] = ()
     """Every wheel that `pip` brings in, once it has been tried."""
 
 
-class Sources:
-    """The wheel indexes and conda-forge. Nothing is asked before it is needed, or twice."""
-
-    def __init__(self, client: Client, reporter: Reporter, builder: WheelBuilder) -> None:
-        self._builder = builder
-        self._client = client
-        self._reporter = reporter
-        self._releases: dict[str | None, dict[str, Files]] = {}
-        self._greeted: dict[str | None, Indexes] = {}
-
-    def releases(self, needs: Sequence[Need], extra: str | None = None) -> dict[str, Files]:
-        listed = self._releases.setdefault(extra, {})
-        if unlisted := {need.name for need in needs} - listed.keys():
-            listed |= list_releases(self._indexes(extra), unlisted)
-        return listed
-
-    def _indexes(self, extra: str | None) -> Indexes:
-        if extra not in self._greeted:
-            self._greeted[extra] = Indexes(self._client, load_mirrors(), extra)
-        return self._greeted[extra]
-
-    def fit(self, asked: Packages, stack: Stack, notes: Notes) -> Packages:
-        is_conda_build = not stack.pip
-        releases = self.releases(asked.pip, stack.index)
-        wheels, absent = [], []
-        for need in asked.pip:
-            files = self._indexes(stack.index).files_of(need.name)
-            if files and all(file.is_private for file in files):
-                wheels.append(need)  # conda-forge's package of this name would be another one.
-            # PyPI's are compiled against PyPI's build of the framework.
-            elif is_conda_build and is_tied_to_build(need):
-                absent.append(need)
-            elif found := obtainable(need, releases[need.name], stack.python, notes):
-                wheels.append(found)
-            else:
-                absent.append(need)
-        wheels, installed = self._settled(wheels, asked.constraints, stack, notes)
-        if not (is_conda_build or absent or asked.conda):
-            return Packages(wheels, (), installed=installed)
-
-        with open_repodata(self._client, load_mirrors(), self._reporter) as repodata:
-            trial = CondaTrial(stack, CondaSolver(repodata))
-            conda = _from_conda([*absent, *map(Need, asked.conda)], trial, notes)
-            wheels = [_beside_conda(need, trial, notes) for need in wheels]
-            return Packages(self._dated(wheels, trial, stack), conda, installed=installed)
-
-    def _settled(
-        self, needs: list[Need], constraints: Sequence[Need], stack: Stack, notes: Notes
-    ) -> tuple[list[Need], Solution]:
-        client, mirrors, reporter = self._client, load_mirrors(), self._reporter
-        downloads = Downloads(client.settings, mirrors, reporter, index=stack.index)
-        debian = partial(
-            resolve_debian, security=True, client=client, mirrors=mirrors, reporter=reporter
-        )
-        files = IndexFiles(client, downloads, reporter)
-        with (
-            ExitStack() as lists,
-            temporary_folder() as work,
-            open_uv(self._indexes(stack.index), files, work) as uv,
-        ):
-            conda = cache(
-                lambda: CondaSolver(lists.enter_context(open_repodata(client, mirrors, reporter)))
-            )
-            solver = Solver(
-                Recipe("draft", work / "draft.yaml", stack.framework),
-                stack,
-                uv,
-                self._builder,
-                build_systems(stack.python, debian, conda),
-                work,
-                reporter,
-            )
-            return WheelTrial(stack, solver, work).settle(needs, constraints, notes)
-
-    def _dated(self, needs: list[Need], trial: "CondaTrial", stack: Stack) -> list[Need]:
-        """`as-of` does not bind conda, whose newest numpy lacks names that old code uses."""
-        dated = {need.name: need for need in needs}
-        for name in sorted(trial.installed.intersection(stack.fragile)):
-            need = dated.get(name, Need(name))
-            newest = stack.as_of and newest_by(stack.as_of, self.releases([need])[name])
-            if newest and not need.pin and newest in need.versions:
-                ceiling = f"<{newest.major}.{newest.minor + 1}"
-                if trial.admit(f"{name} {ceiling}"):
-                    dated[name] = need.at(f"{need.versions},{ceiling}")
-        return list(dated.values())
-
-
-def _from_conda(needs: Sequence[Need], trial: "CondaTrial", notes: Notes) -> list[str]:
-    specs = []
-    for need in needs:
-        pinned = [f"{need.name}={need.pin}"] if need.pin else []
-        if spec := trial.admit(*pinned, need.name):
-            specs.append(spec)
-            if need.versions and spec not in pinned:
-                notes.changes.append(f"{need} became conda-forge's {spec}: no closer build fits.")
+def try_packages(
+    asked: RecipePackages,
+    constraints: Sequence[Dependency],
+    stack: Stack,
+    solvers: Solvers,
+    builder: WheelBuilder,
+    notes: Notes,
+) -> RecipePackages:
+    """Returns the packages with the changes that they need in order to lock."""
+    is_conda_build = not stack.pip
+    releases = list_releases(solvers.indexes, (dep.name for dep in asked.pip))
+    wheels, absent = [], []
+    for dep in asked.pip:
+        files = solvers.indexes.files_of(dep.name)
+        if files and all(file.is_private for file in files):
+            wheels.append(dep)  # conda-forge's package of this name would be another one.
+        elif is_conda_build and is_tied_to_build(dep):
+            absent.append(dep)  # PyPI's is compiled against PyPI's build of the framework.
+        elif found := nearest_installable(dep, releases[dep.name], stack.python, notes):
+            wheels.append(found)
         else:
-            notes.omit(need, "neither PyPI nor conda-forge has a build for this stack")
+            absent.append(dep)
+    recipe = Recipe("draft", solvers.work / "draft.yaml", stack.framework)
+    wheel_trial = _WheelTrial(stack, solvers.wheels(recipe, stack, builder))
+    wheels, installed = wheel_trial.fit(wheels, constraints, notes)
+    if not (is_conda_build or absent or asked.conda):
+        return RecipePackages(wheels, (), installed)
+
+    trial = _CondaTrial(stack, solvers.conda)
+    conda = _from_conda([*absent, *map(Dependency, asked.conda)], trial, notes)
+    wheels = [_fit_to_conda(dep, trial, notes) for dep in wheels]
+    return RecipePackages(_cap_fragile(wheels, trial, stack, solvers), conda, installed)
+
+
+def _cap_fragile(
+    deps: list[Dependency], trial: "_CondaTrial", stack: Stack, solvers: Solvers
+) -> list[Dependency]:
+    """Caps packages such as numpy at their as-of versions, since conda ignores that date."""
+    capped = {dep.name: dep for dep in deps}
+    for name in sorted(trial.installed.intersection(stack.fragile)):
+        dep = capped.get(name, Dependency(name))
+        newest = stack.as_of and newest_by(stack.as_of, solvers.indexes.files_of(name))
+        if newest and not dep.pin and newest in dep.versions:
+            ceiling = f"<{newest.major}.{newest.minor + 1}"
+            if trial.add_first(f"{name} {ceiling}"):
+                capped[name] = dep.with_versions(f"{dep.versions},{ceiling}")
+    return list(capped.values())
+
+
+def _from_conda(deps: Sequence[Dependency], trial: "_CondaTrial", notes: Notes) -> list[str]:
+    specs = []
+    for dep in deps:
+        pinned = [f"{dep.name}={dep.pin}"] if dep.pin else []
+        if spec := trial.add_first(*pinned, dep.name):
+            specs.append(spec)
+            if dep.versions and spec not in pinned:
+                notes.changes.append(f"{dep} became conda-forge's {spec}: no closer build fits.")
+        else:
+            notes.omit(dep, "neither PyPI nor conda-forge has a build for this stack")
     return specs
 
 
-def _beside_conda(need: Need, trial: "CondaTrial", notes: Notes) -> Need:
-    """A package that conda installs cannot come from PyPI too."""
-    if need.versions and need.name in trial.installed:
-        if trial.admit(f"{need.name} {need.versions}"):
-            return replace(need, hashes=())  # They are those of PyPI's files.
+def _fit_to_conda(dep: Dependency, trial: "_CondaTrial", notes: Notes) -> Dependency:
+    """Drops the version limit if conda installs this package and cannot meet it."""
+    if dep.versions and dep.name in trial.installed:
+        if trial.add_first(f"{dep.name} {dep.versions}"):
+            return replace(dep, hashes=())  # They are those of PyPI's files.
         why = "conda-forge supplies it, and has no such build for this stack"
-        return notes.change(need, need.at(""), why)
-    return need
+        return notes.change(dep, dep.with_versions(""), why)
+    return dep
 
 
-class WheelTrial:
-    def __init__(self, stack: Stack, solver: Solver, work: Path) -> None:
+class _WheelTrial:
+    def __init__(self, stack: Stack, solver: WheelSolver) -> None:
         self._stack = stack
         self._solver = solver
-        self._framework = stack.pip
-        if not stack.pip:  # conda-forge supplies it
-            stand_in = write_empty_wheel(work, stack.distribution, stack.version, ())
-            self._framework = (f"{stack.distribution} @ {stand_in.as_uri()}",)
+        # With no pip requirement, the framework comes from conda-forge.
+        self._framework = stack.pip or (solver.uv.pin_installed(stack.distribution, stack.version),)
 
-    def settle(
-        self, needs: Sequence[Need], constraints: Sequence[Need], notes: Notes
-    ) -> tuple[list[Need], Solution]:
-        """A constraint on a package that gets installed becomes one more requirement."""
-        settled, solution = self._settle(needs, notes)
-        named = {need.name for need in settled} | {self._stack.distribution}
+    def fit(
+        self, deps: Sequence[Dependency], constraints: Sequence[Dependency], notes: Notes
+    ) -> tuple[list[Dependency], Solution]:
+        """Returns requirements that solve, including the constraints on what gets installed."""
+        fitted, solution = self._loosen(deps, notes)
+        named = {dep.name for dep in fitted} | {self._stack.distribution}
         binding = [c for c in constraints if c.name in solution and c.name not in named]
-        return self._settle([*settled, *binding], notes) if binding else (settled, solution)
+        return self._loosen([*fitted, *binding], notes) if binding else (fitted, solution)
 
-    def _settle(self, needs: Sequence[Need], notes: Notes) -> tuple[list[Need], Solution]:
-        current = {need.name: need for need in needs}
-        loosened: list[Need] = []
+    def _loosen(
+        self, deps: Sequence[Dependency], notes: Notes
+    ) -> tuple[list[Dependency], Solution]:
+        current = {dep.name: dep for dep in deps}
+        loosened: list[Dependency] = []
         while True:
             try:
                 solution = self._solve(list(current.values()))
                 break
             except ConflictError as conflict:
-                involved = [need for need in current.values() if conflict.mentions(need.name)]
-                if not any(need.versions for need in involved):
+                involved = [dep for dep in current.values() if conflict.mentions(dep.name)]
+                if not any(dep.versions for dep in involved):
                     notes.warnings.append(f"The recipe will not lock as it is. {conflict.message}")
-                    return list(needs), {}
+                    return list(deps), {}
             except BuildFailedError as failure:
                 if failure.name not in current:
                     notes.warnings.append(f"{failure.name} needs a compiler. {failure.hint}")
-                    return list(needs), {}
+                    return list(deps), {}
                 involved = [current[failure.name]]
                 if not involved[0].versions:
                     notes.omit(current.pop(failure.name).name, _NEEDS_COMPILER)
                     continue
-            for need in involved:
-                if need.versions:
-                    loosened.append(need)
-                    current[need.name] = need.at("")
+            for dep in involved:
+                if dep.versions:
+                    loosened.append(dep)
+                    current[dep.name] = dep.with_versions("")
 
-        # Most were bystanders. What the framework is particular about is the last to come back.
-        for need in sorted(loosened, key=lambda need: need.name in self._stack.fragile):
-            for nearer in _ever_looser(need) if need.name in current else ():
+        # Most of these pins were not at fault, so restore them, the fragile packages last.
+        for dep in sorted(loosened, key=lambda dep: dep.name in self._stack.fragile):
+            for nearer in _looser_steps(dep) if dep.name in current else ():
                 with suppress(ConflictError, BuildFailedError):
-                    solution = self._solve(list((current | {need.name: nearer}).values()))
-                    current[need.name] = nearer
+                    solution = self._solve(list((current | {dep.name: nearer}).values()))
+                    current[dep.name] = nearer
                     break
-        for need in loosened:
-            if need.name in current:
-                notes.change(need, current[need.name], "it cannot be installed beside the rest")
+        for dep in loosened:
+            if dep.name in current:
+                notes.change(dep, current[dep.name], "it cannot be installed beside the rest")
         return list(current.values()), solution
 
-    def _solve(self, needs: Sequence[Need]) -> Solution:
+    def _solve(self, deps: Sequence[Dependency]) -> Solution:
         problem = Problem(
             python=self._stack.python,
-            requirements=(*self._framework, *map(str, needs)),
+            requirements=(*self._framework, *map(str, deps)),
             constraints=self._stack.known_breaks,
             excluded=self._stack.rivals,
             as_of=self._stack.as_of,
@@ -220,21 +168,27 @@ class WheelTrial:
             return self._solver.solve(replace(problem, as_of=None))[1]
 
 
-def _ever_looser(need: Need) -> list[Need]:
-    if not (pin := need.pin):
-        return [need]
-    return [need, need.at(f"=={pin.major}.{pin.minor}.*"), need.at(f"=={pin.major}.*")]
+def _looser_steps(dep: Dependency) -> list[Dependency]:
+    if not (pin := dep.pin):
+        return [dep]
+    return [
+        dep,
+        dep.with_versions(f"=={pin.major}.{pin.minor}.*"),
+        dep.with_versions(f"=={pin.major}.*"),
+    ]
 
 
-class CondaTrial:
+class _CondaTrial:
+    """A set of conda specs that solve together, starting with the stack's own."""
+
     def __init__(self, stack: Stack, solver: CondaSolver) -> None:
         self._stack = stack
         self._solver = solver
         self._specs = list(stack.conda)
         self.installed = self._names(self._specs)
 
-    def admit(self, *choices: str) -> str | None:
-        """The first of these specs that fits with all that were admitted before."""
+    def add_first(self, *choices: str) -> str | None:
+        """Adds and returns the first of these specs that fits, if one does."""
         for spec in choices:
             try:
                 self.installed = self._names([*self._specs, spec])
@@ -245,5 +199,5 @@ class CondaTrial:
         return None
 
     def _names(self, specs: list[str]) -> set[str]:
-        files = self._solver.stack(specs, cuda=self._stack.cuda, limits=(), keep=())
+        files = self._solver.solve(specs, cuda=self._stack.cuda)
         return {file.name for file in files}

@@ -13,6 +13,7 @@ from stackbuild.base.files import read_text
 from stackbuild.base.masking import may_hold_token, redact
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import NO_CUDA, PipRequirement, Recipe
+from stackbuild.model.wheel_origin import SDIST, STAND_IN, WheelOrigin
 from stackbuild.recipe.read import CONDA_SPEC, INDEX, VERSION, parse_date
 from stackbuild.recipe.requirements import ARCHIVES, SIZE_LIMIT
 
@@ -104,10 +105,10 @@ def _is_plain(text: str) -> bool:
 
 def _was_given(wheel: LockedFile, placed: list[str]) -> bool:
     """Whether a path or an address gave it. An sdist may also have come from the index."""
-    kind, _, rest = (wheel.origin or "").partition(" ")
-    if kind == "sdist":
-        return any(rest.rpartition(" ")[0] in unquote(text) for text in placed)
-    return wheel.source == "local" and kind != "stand-in"
+    origin = WheelOrigin.parse(wheel.origin)
+    if origin.kind == SDIST:
+        return any(origin.name in unquote(text) for text in placed)
+    return wheel.source == "local" and origin.kind != STAND_IN
 
 
 def _requirement(text: str) -> PipRequirement:

@@ -1,1 +1,1 @@
-"""Turns a stack into a lock, by choosing every Debian, conda and PyPI file."""
+"""Turns a stack into a lock by choosing every file. `resolver.relock` is the entry point."""

@@ -1,4 +1,4 @@
-"""Keep a recipe's lock in step with it."""
+"""Finds a recipe's lock, and checks that it is up to date."""
 
 import hashlib
 import os
@@ -21,18 +21,18 @@ from stackbuild.recipe.variables import check_before_locking, credential_warning
 
 def is_locked(recipe: Recipe) -> bool:
     """Returns whether the recipe has a lock, and neither it nor its local code changed since."""
-    if not _has_fingerprint(recipe):
+    if not _fingerprint_matches(recipe):
         return False
-    if not _has_more_inputs(recipe):
+    if not _has_code_or_hashes(recipe):
         return True
     return has_current_wheels(read_lock(recipe.lock_path), recipe, recipe.wheels_folder)
 
 
 def has_current_wheels(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
     """Returns whether the lock fits what no fingerprint covers: local code and `--hash` options."""
-    if not _has_more_inputs(recipe):
+    if not _has_code_or_hashes(recipe):
         return True
-    # Slow to load, and seldom needed.
+    # Imported late, since every `run` comes here and few recipes need these.
     from stackbuild.resolve.pypi.folders import has_current_code
     from stackbuild.resolve.pypi.hashes import hash_mismatch
 
@@ -45,9 +45,9 @@ def matching_lock(recipe: Recipe) -> Lock | None:
 
 
 def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False) -> Recipe:
-    """Returns the recipe with the place of its lock settled, ready to be locked or built.
+    """Returns the recipe with a lock path that can be used for locking or building.
 
-    A recipe in a read-only folder, as an installed catalogue may be, is locked in the store.
+    A recipe in a read-only folder, such as an installed catalogue, is locked in the store.
     """
     if can_write_in(recipe.path.parent):
         _separate_locks(recipe)
@@ -57,11 +57,11 @@ def with_writable_lock(recipe: Recipe, settings: Settings, *, anew: bool = False
 
 
 def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
-    """Returns the recipe with the place where its lock is, for a command that only reads it."""
+    """Returns the recipe with the path of its existing lock, for a command that only reads it."""
     shared = replace(recipe, lock_stem=None)
-    # Earlier releases kept all of the store's locks in one folder.
+    # Stores written by earlier releases have all their locks in one folder.
     released = replace(shared, path=StoreFolders(home).locks / recipe.path.name)
-    stored = next(filter(_has_fingerprint, (_in_store(recipe, home), released)), None)
+    stored = next(filter(_fingerprint_matches, (_in_store(recipe, home), released)), None)
     if stored and not can_write_in(recipe.path.parent):
         return stored
     return recipe if recipe.lock_path.exists() else shared
@@ -76,21 +76,21 @@ def current_lock(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock
     check_before_locking(recipe)
     is_stale = recipe.lock_path.exists()
     state = "no longer matches" if is_stale else "does not exist yet for"
-    changed = "the local code or hashes of " if _has_fingerprint(recipe) else ""
+    changed = "the local code or hashes of " if _fingerprint_matches(recipe) else ""
     problem = f"{recipe.lock_path.name} {state} {changed}{recipe.path.name}."
     if settings.offline:
         hint = f"Locking needs the network: run `stackbuild lock {recipe.path}` while online."
         raise StackbuildError("lock-stale" if is_stale else "not-locked", problem, hint)
     if is_stale:
-        reporter.warn(f"{problem} Locking again, with its versions kept where they can be.")
+        reporter.warn(f"{problem} Locking again, and keeping its versions where possible.")
     return None
 
 
-def _has_more_inputs(recipe: Recipe) -> bool:
+def _has_code_or_hashes(recipe: Recipe) -> bool:
     return bool(recipe.hashed_constraints) or any(x.local_path or x.hashes for x in recipe.pip)
 
 
-def _has_fingerprint(recipe: Recipe) -> bool:
+def _fingerprint_matches(recipe: Recipe) -> bool:
     path = recipe.lock_path
     return path.exists() and read_fingerprint(path) == recipe.fingerprint()
 
@@ -103,14 +103,14 @@ def _in_store(recipe: Recipe, home: Path) -> Recipe:
 
 
 def _separate_locks(recipe: Recipe) -> None:
-    """Copies NAME.lock.json to each namesake that it was made for, before another replaces it."""
+    """Gives same-named recipes their own copies of NAME.lock.json, before one overwrites it."""
     recipes = [recipe]
     for path in namesakes(recipe.path, recipe.name):
         with suppress(StackbuildError):
             recipes.append(read_recipe(path))
     for own in recipes:
         shared = replace(own, lock_stem=None)
-        if not own.lock_path.exists() and _has_fingerprint(shared):
+        if not own.lock_path.exists() and _fingerprint_matches(shared):
             if shared.wheels_folder.is_dir():
                 shutil.copytree(shared.wheels_folder, own.wheels_folder, dirs_exist_ok=True)
             write_atomically(own.lock_path, shared.lock_path.read_bytes())

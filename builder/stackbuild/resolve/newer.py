@@ -1,4 +1,4 @@
-"""Ask the package index about a release that is newer than the facts."""
+"""Asks the package index about a framework release that is newer than stackbuild's facts."""
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
@@ -9,14 +9,18 @@ from stackbuild.compat.spec import ReleaseLookup, Spec
 
 def release_look_up(settings: Settings, reporter: Reporter) -> ReleaseLookup:
     def look_up(spec: Spec) -> Release | None:
-        # Imported here, since a known release is answered without the time that these take.
+        # Imported late, since `choose` needs none of these for a known release.
         from stackbuild.compat.newer import release_from_metadata
-        from stackbuild.resolve.pypi.published import Publications
+        from stackbuild.net.client import Client
+        from stackbuild.resolve.pypi.published import PublishedReleases
+        from stackbuild.resolve.solvers import Solvers
 
         newer = f"{spec.text} is newer than stackbuild's facts"
         reporter.note(f"{newer}: reading its package metadata.")
         try:
-            return release_from_metadata(spec, Publications(settings, reporter).find)
+            solvers = Solvers(Client(settings, reporter), reporter)
+            published = PublishedReleases(solvers.indexes, solvers.files, reporter)
+            return release_from_metadata(spec, published.find)
         except StackbuildError as failure:
             message = f"{newer}, so it has to be looked up. {failure.message}"
             raise StackbuildError(failure.code, message, failure.hint) from None

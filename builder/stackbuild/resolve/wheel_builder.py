@@ -1,4 +1,4 @@
-"""What the solver needs from a wheel builder, and what it gives the builder in return."""
+"""Defines the interface between the wheel solver and the builder of source packages."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class BuildSystem:
     """bubblewrap and its libraries."""
     debian_snapshot: str
     debian: tuple[LockedFile, ...] = ()
-    """The Debian packages that the builder asked for, and what they add to the base."""
+    """The Debian packages that the builder asked for, with their dependencies."""
 
 
 GetSystem = Callable[[Sequence[str]], BuildSystem]
@@ -59,7 +59,7 @@ class WheelBuilder(Protocol):
 
 
 class BuildFailedError(InputError):
-    """A source package gave no wheel that the assembler can take."""
+    """A source package did not build into a pure-Python wheel."""
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(

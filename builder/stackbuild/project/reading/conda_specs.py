@@ -1,4 +1,4 @@
-"""One of conda's package specs, from an environment file or from `conda list`."""
+"""Reads one conda package spec, from an environment file or from `conda list`."""
 
 import re
 
@@ -6,7 +6,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from stackbuild.base.versions import minor
 from stackbuild.model.recipe import NO_CUDA
-from stackbuild.project.model import Need, Project, omitting
+from stackbuild.project.model import Dependency, Project, omission
 from stackbuild.project.packages import matches, package_facts
 
 _SPEC = re.compile(
@@ -21,7 +21,7 @@ _LOW_LEVEL = "conda's low-level packages, which wheels do without"
 
 
 def read_conda_spec(text: str) -> Project | None:
-    """None if it is no spec."""
+    """Returns what the spec adds to a project, or None if the text is not a spec."""
     if file := _FILE.fullmatch(text):  # as `conda list --explicit` writes them
         text = "=".join(file.groups())
     spec = _SPEC.fullmatch(text)
@@ -39,19 +39,19 @@ def read_conda_spec(text: str) -> Project | None:
     if name == "cpuonly":
         return Project(cuda=NO_CUDA)
     if build.startswith("pypi") and name[0] != "_":
-        return Project(needs=(Need(name, _versions(version, exact=True)),))
+        return Project(deps=(Dependency(name, _versions(version, exact=True)),))
     if name in facts["kept"]:
         return Project(conda=(name,))
     if renamed := facts["renamed"].get(name):
         # OpenCV's wheels have a fourth number.
         exact = bool(build) and not renamed.startswith("opencv")
-        need = Need(renamed, _versions(version, exact=exact), from_conda=True)
+        dep = Dependency(renamed, _versions(version, exact=exact), from_conda=True)
         cuda = _CUDA_IN_BUILD.search(build)
-        return Project(needs=(need,), cuda=".".join(cuda.groups()) if cuda else None)
+        return Project(deps=(dep,), cuda=".".join(cuda.groups()) if cuda else None)
     if _is_low_level(name, build):
-        return omitting(name, _LOW_LEVEL)
+        return omission(name, _LOW_LEVEL)
     exact = bool(build) or version.count(".") >= 2
-    return Project(needs=(Need(name, _versions(version, exact=exact), from_conda=True),))
+    return Project(deps=(Dependency(name, _versions(version, exact=exact), from_conda=True),))
 
 
 def _is_low_level(name: str, build: str) -> bool:
@@ -64,8 +64,9 @@ def _is_low_level(name: str, build: str) -> bool:
 
 
 def _versions(written: str, *, exact: bool = False) -> SpecifierSet:
-    """conda's single `=` takes every version that starts so. What pip cannot say is any version."""
+    """Translates conda's versions to pip's, or to any version if pip cannot express them."""
     if found := re.fullmatch(r"(=*)(\d[\w.]*?)(\.?\*)?", written):
+        # conda's single `=` matches by prefix.
         is_series = found[3] or (found[1] != "==" and not exact)
         written = f"=={found[2]}{'.*' if is_series else ''}"
     try:

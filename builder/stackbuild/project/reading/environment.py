@@ -1,4 +1,4 @@
-"""conda's environment.yml, written by hand or exported on any system."""
+"""Reads conda's environment.yml, whether written by hand or exported on any system."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ import yaml
 from stackbuild.base.errors import InputError
 from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.project.model import Project, merged, omitting
+from stackbuild.project.model import Project, merge_projects, omission, source_error
 from stackbuild.project.packages import matches, package_facts
 from stackbuild.project.reading.conda_specs import read_conda_spec
-from stackbuild.project.reading.pip_lines import read_pip_lines, unusable_source
+from stackbuild.project.reading.pip_lines import read_pip_lines
 from stackbuild.recipe.document import Text, compose
 
 _LONGEST_SPEC = 500
@@ -37,23 +37,23 @@ def read_environment(path: Path) -> Project:
         source = spec.value[:_LONGEST_SPEC].rpartition("::")[0]
         _require_public(source, path)
         found = read_conda_spec(spec.value) if len(spec.value) <= _LONGEST_SPEC else None
-        is_package = found and any(not find_framework(need.name) for need in found.needs)
+        is_package = found and any(not find_framework(dep.name) for dep in found.deps)
         if is_package and source and not _is_well_known(source):
             # PyPI's project of that name may be a stranger's.
             why = "from a channel that stacks lack: add it under `pip:` if PyPI's is the same"
-            found = omitting(spec.value, why)
-        parts.append(found or omitting(redact(spec.value[:_LONGEST_SPEC]), _UNREADABLE))
+            found = omission(spec.value, why)
+        parts.append(found or omission(redact(spec.value[:_LONGEST_SPEC]), _UNREADABLE))
     for name in _mapping(keys.get("variables")):
-        parts.append(omitting(name, "a variable, which may be secret: add it under `env:` if not"))
+        parts.append(omission(name, "a variable, which may be secret: add it under `env:` if not"))
     # pip runs after conda, so its lines come first: they say what the environment really had.
-    return merged(parts)
+    return merge_projects(parts)
 
 
 def _require_public(channel: str, path: Path) -> None:
     """Refuses a channel that has an address of its own, unless it mirrors a well-known one."""
     is_address = "://" in channel or channel.startswith(("/", "."))
     if is_address and not _is_well_known(channel):
-        raise unusable_source(
+        raise source_error(
             f"{path} names the conda channel {channel}, and a stack has only conda-forge.",
             "Give that channel's packages as wheels in the `pip:` list, and remove the channel.",
         )

@@ -1,4 +1,4 @@
-"""Find a project's files, and read each as what it is."""
+"""Finds a project's requirement files, and notices whether it compiles CUDA code."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import can_read, is_file
-from stackbuild.project.model import Project, merged, omitting
+from stackbuild.project.model import Project, merge_projects, omission
 from stackbuild.project.reading.environment import read_environment
 from stackbuild.project.reading.pip_lines import read_pip_lines
 from stackbuild.project.reading.pyproject import read_pyproject
@@ -17,7 +17,7 @@ from stackbuild.recipe.requirements import lines_of
 
 _SUBFOLDERS = ("requirements", "env", "envs", "environment", "environments", "conda")
 _FURTHER_SUBFOLDERS = ("code", "src", "docker", "setup", "install", "binder", ".binder")
-# Best first: an environment file tells Python and CUDA too.
+# In order of preference: an environment file also names the Python and the CUDA.
 _KINDS = (
     re.compile(r"(.*[-_.])?(environment|env|conda)([-_.].*)?\.ya?ml|requirements\.ya?ml"),
     re.compile(r".*requirements?.*\.(txt|in)"),
@@ -34,11 +34,11 @@ _SCRIPT_HEAD = 1 << 17
 
 
 def read_project(path: Path) -> Project:
-    """`path` is one file, or a folder to look for them in."""
+    """Reads one file, or the requirement files that it finds in a folder."""
     if not os.path.isdir(path):  # noqa: PTH112  # Path.is_dir raises if the name is too long.
         return _read_file(path)
     project = _read_folder(path)
-    if compiled := list(islice(cuda_sources(path), 3)):
+    if compiled := list(islice(_cuda_sources(path), 3)):
         warning = (
             f"The project compiles CUDA code ({', '.join(compiled)}), and stacks have no nvcc."
             " Those parts will not build."
@@ -66,14 +66,14 @@ def _read_file(path: Path) -> Project:
 
 
 def _read_folder(root: Path) -> Project:
-    """Takes one file of each kind, from the first folder that has any."""
+    """Reads one file of each kind, from the first folder that has any."""
     for folder in (root, *(root / name for name in (*_SUBFOLDERS, *_FURTHER_SUBFOLDERS))):
         parts: list[Project] = []
         for candidates in _candidates(folder, is_dedicated=folder.name in _SUBFOLDERS):
             parts += _read_first(candidates, root)
         # A pyproject.toml often holds nothing but tools' settings.
-        parts = [part if part.needs or part.pythons else replace(part, files=()) for part in parts]
-        if (project := merged(parts)).needs:
+        parts = [part if part.deps or part.pythons else replace(part, files=()) for part in parts]
+        if (project := merge_projects(parts)).deps:
             return project
     raise InputError(
         "no-project-files",
@@ -84,12 +84,12 @@ def _read_folder(root: Path) -> Project:
 
 
 def _read_first(candidates: list[Path], root: Path) -> Iterator[Project]:
-    """The first that can be read, and why each of the others was not."""
+    """Yields the first readable file, and a reason for skipping each of the others."""
     is_read = False
     for file in candidates:
         name = file.relative_to(root).as_posix()
         if is_read:
-            yield omitting(name, "not read, as another file came first (--from can name a file)")
+            yield omission(name, "not read, as another file came first (--from can name a file)")
             continue
         try:
             yield _read_file(file)
@@ -98,11 +98,11 @@ def _read_first(candidates: list[Path], root: Path) -> Iterator[Project]:
             # Many a file named env.yaml holds an experiment's settings.
             if error.code != "not-an-environment":
                 raise
-            yield omitting(name, "not a conda environment")
+            yield omission(name, "not a conda environment")
 
 
 def _candidates(folder: Path, *, is_dedicated: bool) -> Iterator[list[Path]]:
-    """For each kind of file, those in the folder, with the plainest name first."""
+    """Yields the folder's files of each kind, with the shortest name first."""
     files = sorted(
         (file for file in folder.glob("*") if is_file(file) and not file.name.startswith(".")),
         key=lambda file: (file.suffix == ".in", len(file.name), file.name),
@@ -113,7 +113,7 @@ def _candidates(folder: Path, *, is_dedicated: bool) -> Iterator[list[Path]]:
         yield named or [file for file in files if is_dedicated and file.suffix in suffixes]
 
 
-def cuda_sources(root: Path) -> Iterator[str]:
+def _cuda_sources(root: Path) -> Iterator[str]:
     for file in islice(_own_files(root), _MOST_FILES):
         if file.suffix == ".cu" or (file.name.endswith(_SCRIPTS) and _calls_nvcc(file)):
             yield file.relative_to(root).as_posix()

@@ -1,4 +1,8 @@
-"""Lines meant for pip. One that a recipe would refuse is mended, or left out with the reason."""
+"""Reads the lines of a requirements file, and repairs or omits those that a recipe would refuse.
+
+An index that may hold private packages is never omitted, since the recipe would then take public
+packages of the same names. If a recipe cannot name that index, reading fails.
+"""
 
 import os
 import re
@@ -21,7 +25,7 @@ from stackbuild.compat.frameworks import find_framework
 from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.model.recipe import NO_CUDA, PipRequirement
 from stackbuild.net.mirrors import require_trusted
-from stackbuild.project.model import Need, Project, merged, omitting, without_login
+from stackbuild.project.model import Dependency, Project, merge_projects, omission, source_error
 from stackbuild.project.packages import package_facts
 from stackbuild.project.reading.conda_specs import read_conda_spec
 from stackbuild.recipe.document import Text
@@ -47,11 +51,11 @@ _PAGE_OF_BUILDS = re.compile(r"jax[-_]\w*releases|/torch-?\d+\.\d")
 
 def read_pip_lines(lines: Iterable[Text]) -> Project:
     entries = entries_of(word for line in lines for word in _arguments(line))
-    return merged(replace(_read(entry), files=(entry.argument.path,)) for entry in entries)
+    return merge_projects(replace(_read(entry), files=(entry.argument.path,)) for entry in entries)
 
 
 def _arguments(line: Text) -> list[Text]:
-    """People paste whole commands, and put pip's options after a requirement."""
+    """Splits a pasted `pip install` command, or a requirement that options follow."""
     if len(line.value) > _LONGEST_LINE:
         hint = "Check that this is the file you meant."
         raise line.error(f"the line is over {_LONGEST_LINE} characters.", hint, "bad-project")
@@ -65,25 +69,25 @@ def _arguments(line: Text) -> list[Text]:
 def _read(entry: Entry) -> Project:
     line = entry.argument
     if entry.flag:
-        return read_option(entry.flag, line)
+        return _read_option(entry.flag, line)
     project = _requirement(line)
     if entry.hashes:
         project = _with_hashes(project, entry)
     if entry.constraining:
-        return replace(project, needs=(), sources=(), constraints=project.needs)
+        return replace(project, deps=(), sources=(), constraints=project.deps)
     return project
 
 
 def _with_hashes(project: Project, entry: Entry) -> Project:
     text = entry.argument.value
     # The hashes are those of one build, and its tag or its file name has been dropped.
-    kept = "".join(map(str, project.needs))
+    kept = "".join(map(str, project.deps))
     if kept and "+" not in kept and re.search(r"\d\+\w|\.whl\b", text):
         warning = f"The hashes of {redact(text)} are left out, as the stack gets another file."
         return replace(project, warnings=(*project.warnings, warning))
     return replace(
         project,
-        needs=tuple(replace(need, hashes=entry.hashes) for need in project.needs),
+        deps=tuple(replace(dep, hashes=entry.hashes) for dep in project.deps),
         sources=tuple(replace(source, hashes=entry.hashes) for source in project.sources),
     )
 
@@ -100,7 +104,7 @@ def _requirement(line: Text) -> Project:
         if project := read_conda_spec(text):
             return project
         is_path = re.match(r"\.*[/\\]|[A-Za-z]:[/\\]", text)
-        return omitting(text, "no such path here" if is_path else _NOT_A_REQUIREMENT)
+        return omission(text, "no such path here" if is_path else _NOT_A_REQUIREMENT)
     if parsed.path:
         return _wheel(parsed.path.name) or Project(sources=(parsed,))
     if not parsed.name:
@@ -115,12 +119,12 @@ def _requirement(line: Text) -> Project:
 
 def _at_file(line: Text, name: str, extras: str, address: str) -> Project:
     if _INSTALLERS_FOLDER.search(address) or find_framework(name):
-        return Project(needs=(Need(name, from_conda=True),))
-    path = local_path(address.partition("#")[0], line.path)
+        return Project(deps=(Dependency(name, from_conda=True),))
+    path = _local_path(address.partition("#")[0], line.path)
     if project := _wheel(path.name):
         return project
     if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises if the name is too long.
-        return omitting(line.value, "no such path here")
+        return omission(line.value, "no such path here")
     found = _requirement(replace(line, value=f"{path.resolve()}{extras}"))
     return replace(found, sources=tuple(replace(source, name=name) for source in found.sources))
 
@@ -135,22 +139,22 @@ def _named(requirement: Requirement) -> Project:
         with suppress(InvalidVersion):  # `===` takes any text
             Version(version.removesuffix(".*"))
             clauses.append(clause.operator[:2] + version)
-    need = Need(
+    dep = Dependency(
         requirement.name,
         SpecifierSet(",".join(clauses)),
         frozenset(requirement.extras),
         str(requirement.marker) if requirement.marker else None,
     )
-    return Project(needs=(need,), cuda=cuda_in(str(requirement.specifier)))
+    return Project(deps=(dep,), cuda=_cuda_in(str(requirement.specifier)))
 
 
 def _address(url: str, named: Requirement | None = None) -> Project:
     if not re.match(r"(git\+(https?|ssh|git|file)|https?)://", url):
-        return omitting(url, "only git repositories and web addresses can be locked")
+        return omission(url, "only git repositories and web addresses can be locked")
     try:
         filename = PurePosixPath(unquote(urlsplit(redact(url)).path)).name
     except ValueError:
-        return omitting(url, _NOT_A_REQUIREMENT)
+        return omission(url, _NOT_A_REQUIREMENT)
     if project := _wheel(filename):
         return project
     # Locks take nothing over plain git:// or http://, which the big hosts have turned off too.
@@ -161,11 +165,13 @@ def _address(url: str, named: Requirement | None = None) -> Project:
     guessed = egg[1] if egg else re.split(r"\.git\b|@", filename)[0]
     name = canonicalize_name(named.name if named else guessed)
     if find_framework(name):
-        return replace(omitting(url, "a stack has a release of its framework"), needs=(Need(name),))
+        return replace(
+            omission(url, "a stack has a release of its framework"), deps=(Dependency(name),)
+        )
     if named:
         named.url = clean
     source = PipRequirement(str(named) if named else clean, name)
-    return Project(sources=(source,), warnings=login_warning(url))
+    return Project(sources=(source,), warnings=_login_warning(url))
 
 
 def _wheel(filename: str) -> Project | None:
@@ -179,65 +185,54 @@ def _wheel(filename: str) -> Project | None:
     if any(tag.platform == "any" or re.search("linux.*x86_64", tag.platform) for tag in tags):
         return None
     # PyPI's project of that name may be a stranger's.
-    return omitting(filename, f"for another system: add {name} under `pip:` if PyPI's is the same")
+    return omission(filename, f"for another system: add {name} under `pip:` if PyPI's is the same")
 
 
-def read_option(flag: str, line: Text) -> Project:
+def _read_option(flag: str, line: Text) -> Project:
     """Returns what one option adds to a project."""
     value, shown = line.value, f"{flag} {line.value}".strip()
     if flag == "--no-index":
         return Project(no_index=True)
     if flag not in (*_INDEX_FLAGS, *_LINK_FLAGS):
-        return omitting(shown, "an option of pip's that a recipe has no use for")
+        return omission(shown, "an option of pip's that a recipe has no use for")
     is_links = flag in _LINK_FLAGS
     if is_links and not re.match(r"https?://", value):
         return Project(links=(_folder(line),))
-    if _is_frameworks(value) or (is_links and _PAGE_OF_BUILDS.search(value)):
-        root = _is_frameworks(value) and re.match(r"https://[!-~]+/whl(?=/)", redact(value))
-        left_out = omitting(shown, "the recipe's own keys choose the framework's build")
-        return replace(left_out, cuda=cuda_in(value), torch_index=root[0] if root else None)
+    if _is_pytorch_source(value) or (is_links and _PAGE_OF_BUILDS.search(value)):
+        root = _is_pytorch_source(value) and re.match(r"https://[!-~]+/whl(?=/)", redact(value))
+        left_out = omission(shown, "the recipe's own keys choose the framework's build")
+        return replace(left_out, cuda=_cuda_in(value), torch_index=root[0] if root else None)
     if _is_public_mirror(value):
-        return omitting(shown, "PyPI or a public mirror of it, which belongs in pip's settings")
+        return omission(shown, "PyPI or a public mirror of it, which belongs in pip's settings")
     _require_usable(line)
     if is_links:
-        return Project(links=(value,), cuda=cuda_in(value), warnings=login_warning(value))
-    cuda = cuda_in(layout[0]) if (layout := _LAID_OUT_AS_PYTORCHS.search(value)) else None
-    return Project(indexes=(redact(value).rstrip("/"),), cuda=cuda, warnings=login_warning(value))
+        return Project(links=(value,), cuda=_cuda_in(value), warnings=_login_warning(value))
+    cuda = _cuda_in(layout[0]) if (layout := _LAID_OUT_AS_PYTORCHS.search(value)) else None
+    return Project(indexes=(redact(value).rstrip("/"),), cuda=cuda, warnings=_login_warning(value))
 
 
-def unusable_source(problem: str, hint: str) -> InputError:
-    """Returns the error for a source of packages that a recipe cannot use."""
-    return InputError(
-        "project-index",
-        f"{without_login(problem)} No recipe was written, as it could take public packages in"
-        " place of the project's own.",
-        f"{hint}\nIf PyPI has all that the project needs from there, remove that line from the"
-        " project's file.",
-    )
-
-
-def login_warning(url: str) -> tuple[str, ...]:
+def _login_warning(url: str) -> tuple[str, ...]:
     if redact(url) == url or url.startswith("git+ssh://git@"):
         return ()
     return (f"{redact(url)} had a login or a query, which the recipe lacks. Use ~/.netrc.",)
 
 
-def cuda_in(text: str) -> str | None:
+def _cuda_in(text: str) -> str | None:
     """Returns the CUDA that a tag such as `cu111` or `cpu` in `text` stands for."""
     tag = _BUILD_TAG.search(text)
     return tag and (f"{tag[1]}.{tag[2]}" if tag[1] else NO_CUDA)
 
 
-def local_path(written: str, beside: Path) -> Path:
-    """Returns the place that a path or a file: address in the file `beside` names."""
+def _local_path(written: str, beside: Path) -> Path:
+    """Returns the path that a relative path or a `file:` URL in the file `beside` names."""
     text = re.sub(r"^(file:/*)?(\$\{PROJECT_ROOT\}|\{root:uri\})", ".", written)
     if text.startswith("file:"):
         text = url2pathname(re.sub(r"^file:(//(localhost)?)?", "", text))
     return beside.parent / text.replace("\\", "/")
 
 
-def _is_frameworks(url: str) -> bool:
-    """Tells whether this is PyTorch's index or a mirror. Other publishers use its layout too."""
+def _is_pytorch_source(url: str) -> bool:
+    """Returns whether this is PyTorch's index or a mirror, and not just laid out like it."""
     is_mirror = "torch" in redact(url).lower() and _LAID_OUT_AS_PYTORCHS.search(url)
     return is_pytorch_index(url) or bool(is_mirror)
 
@@ -255,7 +250,7 @@ def _require_usable(line: Text) -> None:
     address = redact(line.value)
     if "${" in address:
         problem = f"{line.path} names the index {address}, whose address holds a variable."
-        raise unusable_source(problem, "Write the address out, and keep its login in ~/.netrc.")
+        raise source_error(problem, "Write the address out, and keep its login in ~/.netrc.")
     try:
         require_trusted(address)
         is_usable = bool(re.fullmatch(r"https?://[!-~]+", address))
@@ -263,12 +258,12 @@ def _require_usable(line: Text) -> None:
         is_usable = False
     if not is_usable:
         problem = f"{line.path} names the index {address}, which is not an https:// address."
-        raise unusable_source(problem, "Give its https:// address there.")
+        raise source_error(problem, "Give its https:// address there.")
 
 
 def _folder(line: Text) -> Path:
-    folder = local_path(line.value, line.path)
+    folder = _local_path(line.value, line.path)
     if not os.path.isdir(folder):  # noqa: PTH112  # Path.is_dir raises if the name is too long.
         problem = f"{line.path} looks for packages in {line.value}, and no such folder is here."
-        raise unusable_source(problem, f"Put the folder beside {line.path.name}.")
+        raise source_error(problem, f"Put the folder beside {line.path.name}.")
     return folder

@@ -1,4 +1,4 @@
-"""pyproject.toml: the standard `[project]` table, and Poetry's own."""
+"""Reads pyproject.toml: the `[project]` table, Poetry's, and the indexes of uv, Poetry and PDM."""
 
 import glob
 import re
@@ -14,14 +14,14 @@ from stackbuild.base import toml
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
 from stackbuild.compat.frameworks import find_framework
-from stackbuild.project.model import Need, Project, merged, omitting
-from stackbuild.project.packages import may_hold
-from stackbuild.project.reading.pip_lines import read_pip_lines, unusable_source
+from stackbuild.project.model import Dependency, Project, merge_projects, omission, source_error
+from stackbuild.project.packages import marker_may_hold
+from stackbuild.project.reading.pip_lines import read_pip_lines
 from stackbuild.recipe.document import DEEPEST, Text
 from stackbuild.recipe.requirements import SIZE_LIMIT
 
 _CLAUSE = re.compile(r"(?:(\^|~=?|[<>!=]=?)\s*)?v?(\d[\w.*+!]*)")
-# The TOML reader takes time and memory by the square of a key's parts.
+# The TOML reader takes time and memory quadratic in the number of a key's parts.
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{DEEPEST}}}"""
 )
@@ -33,9 +33,9 @@ def read_pyproject(path: Path) -> Project:
     try:
         document = _load(path)
         tool = document.get("tool", {})
-        packages = merged([_standard(document, path), _poetry(document, path)])
-        options = index_options(tool, _indexes_used(tool, packages), path)
-        return merged([packages, _read(list(options), path)])
+        packages = merge_projects([_standard(document, path), _poetry(document, path)])
+        options = _index_options(tool, _indexes_used(tool, packages), path)
+        return merge_projects([packages, _read(list(options), path)])
     except RecursionError:
         problem = "is nested too deeply"
     except toml.TOMLDecodeError as error:
@@ -54,19 +54,19 @@ def _load(path: Path) -> dict[str, Any]:
 
 def _standard(document: Mapping[str, Any], path: Path) -> Project:
     table, tool = document.get("project", {}), document.get("tool", {})
-    lines = _listed(table.get("dependencies", []))
+    lines = _as_list(table.get("dependencies", []))
     files = tool.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
-    lines += [f"-r {file}" for file in _listed(files)]
+    lines += [f"-r {file}" for file in _as_list(files)]
     parts = [_read([_from_source(line, tool, path) for line in lines], path)]
     for extra, optional in table.get("optional-dependencies", {}).items():
-        parts.append(_optional(f"the extra {extra}", _read(_listed(optional), path), parts))
+        parts.append(_optional(f"the extra {extra}", _read(_as_list(optional), path), parts))
     python = table.get("requires-python")
-    return merged([*parts, Project(pythons=(SpecifierSet(python),) if python else ())])
+    return merge_projects([*parts, Project(pythons=(SpecifierSet(python),) if python else ())])
 
 
 def _indexes_used(tool: Mapping[str, Any], packages: Project) -> set[str]:
     """Returns the names of the indexes that uv or Poetry is told to take a needed package from."""
-    needed = {need.name for need in packages.needs}
+    needed = {dep.name for dep in packages.deps}
     tables = (tool.get("uv", {}).get("sources", {}), tool.get("poetry", {}).get("dependencies", {}))
     return {
         fields[key]
@@ -89,23 +89,23 @@ def _from_source(line: str, tool: Mapping[str, Any], path: Path) -> str:
     named = re.match(r"([\w.-]*) *(\[[^\]]*\])?", line)
     name, extras = (canonicalize_name(named[1]), named[2] or "") if named else ("", "")
     for fields in _variants(tool.get("uv", {}).get("sources", {}), name):
-        if "marker" in fields and not may_hold(Need(name, marker=fields["marker"])):
+        if "marker" in fields and not marker_may_hold(Dependency(name, marker=fields["marker"])):
             continue
         if fields.get("workspace"):
             return f"./{_member(name, tool['uv'].get('workspace', {}), path)}{extras}"
-        if direct := _direct(name + extras, fields):
+        if direct := _direct_requirement(name + extras, fields):
             return direct
     return line
 
 
 def _member(name: str, workspace: Mapping[str, Any], path: Path) -> str:
     """Returns the folder of a member of uv's workspace."""
-    for pattern in _listed(workspace.get("members", [])):
+    for pattern in _as_list(workspace.get("members", [])):
         for found in sorted(glob.glob(f"{pattern}/pyproject.toml", root_dir=path.parent)):  # noqa: PTH207
             member = _load(path.parent / found).get("project", {})
             if canonicalize_name(member.get("name", "")) == name:
                 return Path(found).parent.as_posix()
-    raise unusable_source(
+    raise source_error(
         f"{path} takes {name} from its workspace, which has no such member here.",
         "Give --from the pyproject.toml at the workspace's root.",
     )
@@ -128,24 +128,28 @@ def _poetry(document: Mapping[str, Any], path: Path) -> Project:
                 parts.append(found)
     for name, found in optional.items():
         parts.append(_optional(name, found, parts))
-    return merged(parts)
+    return merge_projects(parts)
 
 
 def _optional(what: str, found: Project, required: list[Project]) -> Project:
-    """Libraries often make their framework an extra, so that users can choose its build."""
-    left_out = omitting(what, _OPTIONAL)
-    if any(find_framework(need.name) for part in required for need in part.needs):
+    """Omits optional packages, except a framework that the project requires nowhere else.
+
+    Libraries often make their framework an extra, so that users can choose its build.
+    """
+    left_out = omission(what, _OPTIONAL)
+    if any(find_framework(dep.name) for part in required for dep in part.deps):
         return left_out
-    frameworks = tuple(need for need in found.needs if find_framework(need.name))
-    return (
-        found if frameworks and frameworks == found.needs else replace(left_out, needs=frameworks)
-    )
+    frameworks = tuple(dep for dep in found.deps if find_framework(dep.name))
+    return found if frameworks and frameworks == found.deps else replace(left_out, deps=frameworks)
 
 
 def _poetry_line(name: str, fields: Mapping[str, Any]) -> str:
-    extras = f"[{','.join(_listed(fields['extras']))}]" if fields.get("extras") else ""
+    extras = f"[{','.join(_as_list(fields['extras']))}]" if fields.get("extras") else ""
     # A requirement cannot say "or", so the last range stands for all. It is usually the newest.
-    line = _direct(name + extras, fields) or name + extras + _ranges(fields.get("version", "*"))[-1]
+    line = (
+        _direct_requirement(name + extras, fields)
+        or name + extras + _ranges(fields.get("version", "*"))[-1]
+    )
     markers = [fields["markers"]] if "markers" in fields else []
     if "platform" in fields:
         markers.append(f"sys_platform == '{fields['platform']}'")
@@ -156,7 +160,7 @@ def _poetry_line(name: str, fields: Mapping[str, Any]) -> str:
     return f"{line} ; {' and '.join(f'({marker})' for marker in markers)}"
 
 
-def _direct(name: str, fields: Mapping[str, Any]) -> str | None:
+def _direct_requirement(name: str, fields: Mapping[str, Any]) -> str | None:
     if "git" in fields:
         ref = next((f"@{fields[key]}" for key in ("rev", "tag", "branch") if key in fields), "")
         folder = f"#subdirectory={fields['subdirectory']}" if "subdirectory" in fields else ""
@@ -172,7 +176,7 @@ def _python_marker(versions: str) -> str:
 
 
 def _ranges(constraint: str) -> list[str]:
-    """Poetry's constraint as pip's ranges, any one of which will do."""
+    """Translates Poetry's constraint into pip's ranges, of which any one will do."""
     return [
         ",".join(clause for found in _CLAUSE.findall(option) for clause in _clauses(*found))
         for option in re.split(r"\|\|?", constraint)
@@ -185,13 +189,13 @@ def _clauses(operator: str, version: str) -> Iterator[str]:
         return
     version = version.partition("+")[0].removesuffix(".*")
     parts = [int(part) for part in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
-    first_nonzero = next((place for place, part in enumerate(parts) if part), len(parts) - 1)
+    first_nonzero = next((position for position, part in enumerate(parts) if part), len(parts) - 1)
     held = first_nonzero if operator == "^" else min(1, len(parts) - 1)
     yield f">={version}"
     yield "<" + ".".join(map(str, [*parts[:held], parts[held] + 1]))
 
 
-def _listed(value: Any) -> list[str]:
+def _as_list(value: Any) -> list[str]:
     if isinstance(value, dict):
         raise TypeError("a table where a list belongs")
     return [item.strip() for item in ([value] if isinstance(value, str) else value)]
@@ -201,7 +205,7 @@ def _read(lines: list[str], path: Path) -> Project:
     return read_pip_lines(Text(line, path, 1) for line in lines)
 
 
-def index_options(tool: Mapping[str, Any], used: Collection[str], path: Path) -> Iterator[str]:
+def _index_options(tool: Mapping[str, Any], used: Collection[str], path: Path) -> Iterator[str]:
     """Yields an option for each index that may supply a package.
 
     `used` holds the names of the indexes that the project ties a requirement to.
@@ -220,7 +224,7 @@ def index_options(tool: Mapping[str, Any], used: Collection[str], path: Path) ->
                 yield f"{'--find-links' if is_flat else '--index-url'} {table['url']}"
     if unknown := sorted(wanted - addressed - {"pypi"}):
         problem = f"{path} uses the index `{unknown[0]}`, and does not give its address."
-        raise unusable_source(problem, "Add its `url` to the file.")
+        raise source_error(problem, "Add its `url` to the file.")
     for settings in (uv, uv.get("pip", {})):
         for key in _UV_OPTIONS:
             values = settings.get(key, [])

@@ -1,15 +1,13 @@
-"""The parts of an earlier lock that a recipe's change cannot have touched.
-
-They are taken as they are, which spares the package lists of Debian and conda-forge.
-"""
+"""Chooses a recipe's conda packages, and reuses an earlier lock's if the request is the same."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from stackbuild.base.errors import InputError
 from stackbuild.base.files import bundled_folder, write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.compat.plan import plan
@@ -17,8 +15,14 @@ from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.lock_json import read_lock
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
+from stackbuild.net.downloads import Downloads
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.debian.solver import BASE, DebianFiles, has_security_updates
+from stackbuild.resolve.conda.distributions import (
+    CondaDistribution,
+    ReadInstalled,
+    distributions_in,
+)
+from stackbuild.resolve.conda.solver import CondaSolver
 
 _FORMAT = 1
 
@@ -34,46 +38,98 @@ class CondaRequest:
 
 
 @dataclass(frozen=True)
-class CondaAnswer:
+class CondaSolution:
     files: tuple[LockedFile, ...]
     for_python: tuple[LockedFile, ...]
-    """Those that may hold a Python distribution."""
+    """The files that may hold a Python distribution."""
 
 
-def settled_debian(
-    recipe: Recipe, earlier: Lock, cache: Path, *, security: bool
-) -> DebianFiles | None:
-    """Returns the earlier lock's Debian files, unless `apt:` changed or they lack the updates."""
-    files = DebianFiles(earlier.base, earlier.debian, earlier.debian_snapshot)
-    has_base = {file.name for file in earlier.base}.issuperset(BASE)
-    is_same = earlier.apt == tuple(sorted(recipe.apt)) and has_base
-    return files if is_same and has_security_updates(files, cache) == security else None
+@dataclass(frozen=True)
+class CondaChoice:
+    """conda's files, with the `limits` and `added` specs that were needed to fit the wheels."""
+
+    files: tuple[LockedFile, ...]
+    distributions: dict[str, CondaDistribution]
+    limits: tuple[str, ...]
+    added: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CondaChooser:
+    solver: Callable[[], CondaSolver]
+    """Called only if needed, since it fetches the package lists."""
+    recipe: Recipe
+    stack: Stack
+    keep: Sequence[Lock]
+    downloads: Downloads
+    installed: ReadInstalled | None
+    earlier: Lock | None
+    """A lock whose files are reused if the request is unchanged."""
+
+    def choose(self, limits: tuple[str, ...] = (), added: tuple[str, ...] = ()) -> CondaChoice:
+        cache = self.downloads.settings.cache
+        solution = self._solve(limits, added, cache)
+        distributions = {
+            found.name: found
+            for file in solution.for_python
+            for found in distributions_in(file, self.downloads, cache, self.installed)
+        }
+        return CondaChoice(solution.files, distributions, limits, added)
+
+    def _solve(self, limits: tuple[str, ...], added: tuple[str, ...], cache: Path) -> CondaSolution:
+        request, is_plain = CondaRequest.of(self.recipe, self.stack), not (limits or added)
+        earlier = self.earlier if is_plain else None
+        if earlier and (solution := reusable_conda(self.recipe, request, earlier, cache)):
+            return solution
+        solver, keep = self.solver(), [file for lock in self.keep for file in lock.conda]
+        files = solver.solve([*request.specs, *added], cuda=request.cuda, limits=limits, keep=keep)
+        for_python = tuple(filter(solver.depends_on_python, files))
+        if is_plain:
+            names = json.dumps([file.name for file in for_python])
+            write_atomically(_record_path(request, files, cache), names.encode())
+        return CondaSolution(files, for_python)
+
+    def absent_companions(self, chosen: CondaChoice) -> list[str]:
+        """Returns the missing companions that must come from conda, as the framework does."""
+        if self.stack.distribution not in chosen.distributions:
+            return []
+        return [name for name in self.stack.companions if name not in chosen.distributions]
+
+    def with_companion(self, chosen: CondaChoice, name: str) -> CondaChoice:
+        with suppress(InputError):
+            if name in (revised := self.choose(chosen.limits, (*chosen.added, name))).distributions:
+                return revised
+        framework = f"{self.stack.distribution} {self.stack.version}"
+        raise InputError(
+            "no-companion",
+            f"This stack's {framework} is conda-forge's build. conda-forge has no {name} for it,"
+            f" and PyPI's {name} is compiled against another.",
+            f"Leave {name} out, choose another release or CUDA, or use the framework's own index.",
+        )
 
 
 def reusable_conda(
     recipe: Recipe, request: CondaRequest, earlier: Lock, cache: Path
-) -> CondaAnswer | None:
-    """A lock does not say what conda was asked. A note in the cache does, or the catalogue."""
+) -> CondaSolution | None:
+    """Returns the earlier lock's conda files, if they are known to be the solution of `request`.
+
+    A lock does not record its request, so the evidence comes from the cache or the catalogue.
+    """
     files = earlier.conda
     with suppress(OSError, TypeError, ValueError):
-        names = json.loads(_note(request, files, cache).read_bytes())
-        return CondaAnswer(files, tuple(file for file in files if file.name in names))
-    if any(_catalogue_answers(parent.name, request, files) for parent in recipe.ancestors()):
-        return CondaAnswer(files, tuple(filter(is_built_for_python, files)))
+        names = json.loads(_record_path(request, files, cache).read_bytes())
+        return CondaSolution(files, tuple(file for file in files if file.name in names))
+    if any(_is_catalogue_solution(parent.name, request, files) for parent in recipe.ancestors()):
+        return CondaSolution(files, tuple(filter(_is_built_for_python, files)))
     return None
 
 
-def remember(request: CondaRequest, answer: CondaAnswer, cache: Path) -> None:
-    names = [file.name for file in answer.for_python]
-    write_atomically(_note(request, answer.files, cache), json.dumps(names).encode())
-
-
-def is_built_for_python(file: LockedFile) -> bool:
-    """By conda-forge's custom for build names. It is relied on for the catalogue's locks alone."""
+def _is_built_for_python(file: LockedFile) -> bool:
+    """Guesses from the build name, which is reliable enough only for the catalogue's locks."""
     return file.name != "python" and "py" in file.filename.rpartition("-")[2]
 
 
-def _catalogue_answers(name: str, request: CondaRequest, files: tuple[LockedFile, ...]) -> bool:
+def _is_catalogue_solution(name: str, request: CondaRequest, files: tuple[LockedFile, ...]) -> bool:
     if not (path := bundled_folder("recipes") / f"{name}.yaml").is_file():
         return False
     recipe = read_recipe(path)
@@ -82,6 +138,6 @@ def _catalogue_answers(name: str, request: CondaRequest, files: tuple[LockedFile
     return CondaRequest.of(recipe, plan(recipe)) == request
 
 
-def _note(request: CondaRequest, files: Sequence[LockedFile], cache: Path) -> Path:
+def _record_path(request: CondaRequest, files: Sequence[LockedFile], cache: Path) -> Path:
     key = json.dumps([_FORMAT, request.specs, request.cuda, [file.sha256 for file in files]])
     return CacheFolders(cache).conda_solved / hashlib.sha256(key.encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""The Python distributions inside conda packages, under the names that pip knows them by."""
+"""Finds the Python distributions inside conda packages, under the names that pip uses."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _METADATA = re.compile(
 )
 
 ReadInstalled = Callable[[LockedFile, re.Pattern[str]], dict[str, bytes] | None]
-"""A package's files that match, out of a parent image, or None if none holds the package."""
+"""Reads a package's matching files from a parent image. Returns None if no image has it."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,14 @@ class CondaDistribution:
 def distributions_in(
     package: LockedFile, downloads: Downloads, cache: Path, installed: ReadInstalled | None = None
 ) -> list[CondaDistribution]:
-    """What was read is cached, since a framework's package takes a minute to decode."""
+    """Returns the package's distributions. They are cached, as unpacking can take a minute."""
     cached = CacheFolders(cache).conda_python / f"{package.sha256}.json"
-    if (known := _recalled(cached)) is not None:
-        folders = known
-    elif installed and (lent := installed(package, _METADATA)):
-        folders = _by_folder(lent)  # An image's word alone, so other recipes do not get it.
-    else:
-        folders = _by_folder(_metadata_files(package, downloads))
-        write_atomically(cached, json.dumps(folders).encode())
+    if (folders := _read_cached(cached)) is None:
+        # An image's files are not checked against the package's hash, so they are never cached.
+        from_image = installed and installed(package, _METADATA)
+        folders = _by_folder(from_image or _metadata_files(package, downloads))
+        if not from_image:
+            write_atomically(cached, json.dumps(folders).encode())
     found = []
     for files in folders.values():
         read = _Metadata(files)
@@ -62,7 +61,7 @@ def distributions_in(
                 CondaDistribution(
                     name=canonicalize_name(read.name),
                     version=Version(read.version),
-                    requires=tuple(_usable(read.requires or [])),
+                    requires=tuple(_valid_requirements(read.requires or [])),
                     extras=tuple(read.metadata.get_all("Provides-Extra") or ()),
                     package=package,
                 )
@@ -70,7 +69,7 @@ def distributions_in(
     return found
 
 
-def _recalled(cached: Path) -> dict[str, dict[str, str]] | None:
+def _read_cached(cached: Path) -> dict[str, dict[str, str]] | None:
     with suppress(OSError, TypeError, ValueError):  # A damaged entry is made again.
         return dict(json.loads(cached.read_bytes()))
     return None
@@ -99,14 +98,14 @@ def _by_folder(files: dict[str, bytes]) -> dict[str, dict[str, str]]:
     return folders
 
 
-def _usable(requirements: list[str]) -> list[str]:
-    usable = []
+def _valid_requirements(requirements: list[str]) -> list[str]:
+    valid = []
     for text in requirements:
         with suppress(InvalidRequirement):
             requirement = Requirement(text)
-            requirement.url = None  # `pip check` is content with any copy
-            usable.append(str(requirement))
-    return usable
+            requirement.url = None  # `pip check` accepts any copy
+            valid.append(str(requirement))
+    return valid
 
 
 class _Metadata(metadata.Distribution):

@@ -1,4 +1,4 @@
-"""Choosing conda-forge's files. The host's GPU and system play no part."""
+"""Chooses conda-forge's files. The host's GPU and system play no part."""
 
 import asyncio
 import difflib
@@ -24,24 +24,24 @@ class CondaSolver:
         self._repodata: list[rattler.SparseRepoData] = []
         self._python_packages: set[LockedFile] = set()
 
-    def stack(
+    def solve(
         self,
         specs: Sequence[str],
         *,
-        cuda: str | None,
-        limits: Sequence[str],
-        keep: Sequence[LockedFile],
+        cuda: str | None = None,
+        limits: Sequence[str] = (),
+        keep: Sequence[LockedFile] = (),
     ) -> tuple[LockedFile, ...]:
-        """`limits` bind a package only if it is installed."""
+        """Returns the files for a stack. `limits` apply to a package only if it is installed."""
         system = {"__glibc": _STACK_GLIBC} | ({"__cuda": cuda} if cuda else {})
         return self._solve(specs, system, [*limits, *(() if cuda else _NO_CUDA)], keep)
 
-    def tool(self, name: str, keep: Sequence[LockedFile]) -> tuple[LockedFile, ...]:
-        """A program that runs on other people's systems, with its libraries."""
+    def host_tool(self, name: str, keep: Sequence[LockedFile]) -> tuple[LockedFile, ...]:
+        """Returns a program and its libraries, in builds that run on any Linux host."""
         return self._solve([name], {"__glibc": _HOST_GLIBC}, [], keep)
 
     def installer(self, keep: Sequence[LockedFile]) -> LockedFile:
-        """micromamba, in the one format that a bare Debian can unpack."""
+        """Returns micromamba, in the one format that a bare Debian can unpack."""
         tarballs = rattler.PackageFormatSelection.ONLY_TAR_BZ2
         files = self._solve(["micromamba"], {"__glibc": _HOST_GLIBC}, [], keep, tarballs)
         return next(file for file in files if file.name == "micromamba")
@@ -57,41 +57,31 @@ class CondaSolver:
         keep: Sequence[LockedFile],
         formats: rattler.PackageFormatSelection = rattler.PackageFormatSelection.PREFER_CONDA,
     ) -> tuple[LockedFile, ...]:
-        """On the first mirror whose packages suffice."""
-        refusals = []
+        """Solves on the first mirror that has the packages."""
+        system = {"__unix": "0", "__linux": "5.10", "__archspec": "1", **system}
+        errors = []
         for lists in self._mirrors:
             self._repodata = lists
             try:
-                return self._solve_here(specs, system, limits, keep, formats)
-            except InputError as refusal:
-                if refusal.code == "bad-conda-spec":
+                solving = rattler.solve_with_sparse_repodata(
+                    [self._parse_spec(spec) for spec in specs],
+                    self._repodata,
+                    locked_packages=self._still_listed(keep),
+                    virtual_packages=[_virtual(name, version) for name, version in system.items()],
+                    constraints=[rattler.MatchSpec(limit) for limit in limits],
+                    package_format_selection=formats,
+                )
+                return self._locked_files(asyncio.run(solving))
+            except SolverError as error:
+                errors.append(_conflict(specs, str(error), is_cpu=_NO_CUDA[0] in limits))
+            except InputError as error:
+                if error.code == "bad-conda-spec":
                     raise
-                refusals.append(refusal)
-        # The mirror that knew the most of what was asked gives the truest reason.
-        raise max(refusals, key=lambda r: (r.code == "conflict", r.code == "unknown-version"))
+                errors.append(error)
+        # The mirror that got furthest gives the most accurate reason.
+        raise max(errors, key=lambda x: (x.code == "conflict", x.code == "unknown-version"))
 
-    def _solve_here(
-        self,
-        specs: Sequence[str],
-        system: dict[str, str],
-        limits: Sequence[str],
-        keep: Sequence[LockedFile],
-        formats: rattler.PackageFormatSelection,
-    ) -> tuple[LockedFile, ...]:
-        wanted = [self._available(spec) for spec in specs]
-        system = {"__unix": "0", "__linux": "5.10", "__archspec": "1", **system}
-        solving = rattler.solve_with_sparse_repodata(
-            wanted,
-            self._repodata,
-            locked_packages=self._still_listed(keep),
-            virtual_packages=[_virtual(name, version) for name, version in system.items()],
-            constraints=[rattler.MatchSpec(limit) for limit in limits],
-            package_format_selection=formats,
-        )
-        try:
-            records = asyncio.run(solving)
-        except SolverError as error:
-            raise _conflict(specs, str(error), is_cpu=_NO_CUDA[0] in limits) from None
+    def _locked_files(self, records: list[rattler.RepoDataRecord]) -> tuple[LockedFile, ...]:
         files = {_locked(record): record for record in records}
         self._python_packages.update(file for file in files if _needs_python(files[file]))
         return tuple(sorted(files, key=lambda file: file.name))
@@ -103,7 +93,7 @@ class CondaSolver:
         ]
 
     def _still_listed(self, keep: Sequence[LockedFile]) -> list[rattler.RepoDataRecord]:
-        """One record for each name: the first that `keep` gives."""
+        """Returns the record of each name's first file in `keep` that the mirror still has."""
         found: dict[str, rattler.RepoDataRecord] = {}
         for file in keep:
             for record in self._records(file.name):
@@ -111,8 +101,8 @@ class CondaSolver:
                     found.setdefault(file.name, record)
         return list(found.values())
 
-    def _available(self, text: str) -> rattler.MatchSpec:
-        """The solver reports a wrong name or version without saying what exists."""
+    def _parse_spec(self, text: str) -> rattler.MatchSpec:
+        """Parses a spec and checks that it exists, as the solver would suggest no other."""
         try:
             spec = rattler.MatchSpec(text)
         except InvalidMatchSpecError as error:
@@ -124,7 +114,7 @@ class CondaSolver:
         if spec.channel and spec.channel.name != "conda-forge":
             raise InputError(
                 "bad-conda-spec",
-                f"`{text.rpartition('::')[2]}` is asked of a channel other than conda-forge.",
+                f"`{text.rpartition('::')[2]}` names a channel other than conda-forge.",
                 "Drop the channel, or move the package to `pip:`.",
             )
         name = str(spec.name.normalized)

@@ -1,4 +1,4 @@
-"""Looking packages up in Debian's Packages files.
+"""Looks packages up in Debian's Packages files.
 
 They hold some 60,000 stanzas and a stack needs about 100, so each is parsed only on demand.
 """
@@ -27,7 +27,7 @@ _OPERATORS = {
     ">>": operator.gt,
 }
 _LONGEST_VERSION = 200
-_OURS = (None, "any", "amd64")
+_ARCHITECTURES = (None, "any", "amd64")
 _PRIORITIES = {"required": 0, "important": 1, "standard": 2}
 
 
@@ -41,7 +41,7 @@ class Relation:
         if self.bound is None:
             return True
         comparison, limit = self.bound
-        with _intact():
+        with _reporting_damage():
             compare = _OPERATORS[comparison]
             return version is not None and compare(Version(version), Version(limit))
 
@@ -50,13 +50,13 @@ class Relation:
 
 
 Alternatives = tuple[Relation, ...]
-"""Alternatives, the preferred one first."""
+"""Relations of which any one will do, with the preferred one first."""
 
 
 class DebianPackage:
     def __init__(self, archive: Archive, stanza: bytes) -> None:
         self._archive = archive
-        with _intact():
+        with _reporting_damage():
             self._fields = Deb822(stanza.decode(errors="replace"))
             self.name: str = self._fields["Package"]
             self.version = _version(self._fields["Version"])
@@ -64,7 +64,7 @@ class DebianPackage:
 
     @property
     def file(self) -> LockedFile:
-        with _intact():
+        with _reporting_damage():
             path, size, sha256 = (self._fields[key] for key in ("Filename", "Size", "SHA256"))
             return LockedFile(self._archive, self.name, self.version, path, int(size), sha256)
 
@@ -73,16 +73,16 @@ class DebianPackage:
         return self._relations("Pre-Depends", "Depends")
 
     def satisfies(self, relation: Relation) -> bool:
-        return relation.name in self._offers and relation.admits(self._offers[relation.name])
+        return relation.name in self._provides and relation.admits(self._provides[relation.name])
 
     def excludes(self, other: "DebianPackage") -> bool:
         return any(other.satisfies(relation) for relation in self._conflicts)
 
     @cached_property
-    def _offers(self) -> dict[str, str | None]:
-        """The names it answers to, each with its version if it has one."""
+    def _provides(self) -> dict[str, str | None]:
+        """Maps its own name and each name that it provides to a version, if there is one."""
         provided = (choice[0] for choice in self._relations("Provides"))
-        virtual = {offer.name: offer.bound[1] if offer.bound else None for offer in provided}
+        virtual = {x.name: x.bound[1] if x.bound else None for x in provided}
         return {**virtual, self.name: self.version}
 
     @cached_property
@@ -92,10 +92,12 @@ class DebianPackage:
         ]
 
     def _relations(self, *keys: str) -> list[Alternatives]:
-        """Leaves out those about other architectures, such as `libc6:i386`."""
+        """Parses these fields, without relations to other architectures such as `libc6:i386`."""
         text = ", ".join(self._fields[key] for key in keys if self._fields.get(key))
         choices = [
-            tuple(Relation(r["name"], r["version"]) for r in choice if r["archqual"] in _OURS)
+            tuple(
+                Relation(r["name"], r["version"]) for r in choice if r["archqual"] in _ARCHITECTURES
+            )
             for choice in (PkgRelation.parse_relations(text) if text else ())
         ]
         return [choice for choice in choices if choice]
@@ -108,7 +110,7 @@ def _version(text: str) -> str:
 
 
 @contextmanager
-def _intact() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
     try:
         yield
     except (KeyError, ValueError) as error:
@@ -127,7 +129,7 @@ class DebianIndex:
             self._scan(archive, text)
 
     def _scan(self, archive: Archive, text: bytes) -> None:
-        """Relies on Package being a stanza's first field, as Debian's archive writes it."""
+        """Records where each stanza starts. Debian's archive always writes Package first."""
         name = ""
         # The added newline lets the first stanza match, and makes each offset that of its field.
         for match in _FIELD.finditer(b"\n" + text):
@@ -136,8 +138,8 @@ class DebianIndex:
                 name = value
                 self._starts[name].append((archive, match.start()))
             elif key == b"Provides":
-                for offer in value.split(","):
-                    self._providers[offer.partition("(")[0].strip()].add(name)
+                for entry in value.split(","):
+                    self._providers[entry.partition("(")[0].strip()].add(name)
             elif value == "yes":
                 self._essential.add(name)
 
@@ -148,14 +150,14 @@ class DebianIndex:
         return sorted(self._essential)
 
     def versions(self, name: str) -> list[DebianPackage]:
-        """Newest first. Of two equal ones the release's leads, as its files stay longer."""
+        """Returns the newest first. In a tie the main suite leads, as it keeps files longer."""
         if name not in self._parsed:
             found = [self._parse(*start) for start in self._starts.get(name, ())]
             self._parsed[name] = sorted(found, key=lambda p: Version(p.version), reverse=True)
         return self._parsed[name]
 
     def candidates(self, relation: Relation) -> list[DebianPackage]:
-        """What satisfies it: the package of that name, then providers by priority and name."""
+        """Returns what satisfies the relation: the named package, then providers by priority."""
         names = sorted(self._providers.get(relation.name, ()))
         providers = sorted((p for name in names for p in self.versions(name)), key=lambda p: p.rank)
         return [p for p in (*self.versions(relation.name), *providers) if p.satisfies(relation)]

@@ -1,9 +1,9 @@
-"""Choosing the Debian packages: a base that every stack shares, and what `apt:` adds to it."""
+"""Chooses Debian's packages: the base that every stack shares, and what `apt:` adds to it."""
 
 import difflib
 import hashlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -13,7 +13,8 @@ from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting
-from stackbuild.model.lock import LockedFile
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.recipe import Recipe
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import SNAPSHOT_STAMP, Archive, Mirrors
 from stackbuild.resolve.debian.archive import RELEASE, fetch_suite
@@ -21,7 +22,7 @@ from stackbuild.resolve.debian.index import Alternatives, DebianIndex, DebianPac
 
 # WSL calls mount for Windows' drives, VS Code's server comes by wget, and PyCharm needs rsync.
 _FOR_WSL = ("mount", "wget", "rsync")
-# mawk and usr-is-merged settle choices that the Essential set leaves open.
+# mawk and usr-is-merged decide alternatives that the Essential set leaves open.
 BASE = ("mawk", "usr-is-merged", "apt", "ca-certificates", "sudo", "passwd", *_FOR_WSL)
 
 # A release is signed some hours before it is published.
@@ -30,6 +31,8 @@ _PUBLICATION_DELAY = timedelta(days=1)
 
 @dataclass(frozen=True)
 class DebianFiles:
+    """The base's packages, those that `apt:` adds, and a snapshot that holds them all."""
+
     base: tuple[LockedFile, ...]
     extra: tuple[LockedFile, ...]
     snapshot: str
@@ -53,22 +56,28 @@ def resolve_debian(
 
     published = max(suite.signed for suite in suites) + _PUBLICATION_DELAY
     files = DebianFiles(_files(base.values()), _files(extra), published.strftime(SNAPSHOT_STAMP))
-    if security and not _names_security(files):
-        write_atomically(_nothing_to_fix(files, client.settings.cache), b"")
+    if security and not _has_security_files(files):
+        write_atomically(_no_updates_marker(files, client.settings.cache), b"")
     return files
 
 
-def has_security_updates(files: DebianFiles, cache: Path) -> bool:
-    """Tells whether the files were chosen with the security suite."""
-    return _names_security(files) or _nothing_to_fix(files, cache).exists()
+def reusable_debian(
+    recipe: Recipe, earlier: Lock, cache: Path, *, security: bool
+) -> DebianFiles | None:
+    """Returns the earlier lock's Debian files, if `apt:` and `security` are what they were."""
+    files = DebianFiles(earlier.base, earlier.debian, earlier.debian_snapshot)
+    has_base = {file.name for file in earlier.base}.issuperset(BASE)
+    had_security = _has_security_files(files) or _no_updates_marker(files, cache).exists()
+    is_same = earlier.apt == tuple(sorted(recipe.apt)) and had_security == security
+    return files if has_base and is_same else None
 
 
-def _names_security(files: DebianFiles) -> bool:
+def _has_security_files(files: DebianFiles) -> bool:
     return any(file.source == "debian-security" for file in (*files.base, *files.extra))
 
 
-def _nothing_to_fix(files: DebianFiles, cache: Path) -> Path:
-    """Returns the path of a note that the security suite had no update for these files.
+def _no_updates_marker(files: DebianFiles, cache: Path) -> Path:
+    """Returns the path of a marker that the security suite had no update for these files.
 
     That happens after a point release, and the lock then looks like one made without the suite.
     """
@@ -77,7 +86,7 @@ def _nothing_to_fix(files: DebianFiles, cache: Path) -> Path:
 
 
 class _Selection:
-    """A set of packages closed over Depends and Pre-Depends. Like apt, it is greedy."""
+    """A set of packages with all their Depends and Pre-Depends. Like apt, it never backtracks."""
 
     def __init__(self, index: DebianIndex) -> None:
         self._index = index
@@ -90,10 +99,10 @@ class _Selection:
         def take(package: DebianPackage) -> None:
             if package.name in self.packages:
                 return
-            if rival := self._rival(package):
+            if other := self._conflicting(package):
                 raise InputError(
                     "apt-conflict",
-                    f"Debian's {package.name} cannot be installed together with {rival.name}.",
+                    f"Debian's {package.name} cannot be installed together with {other.name}.",
                     "Remove the package that needs one of them from `apt:`.",
                 )
             self.packages[package.name] = package
@@ -103,7 +112,7 @@ class _Selection:
 
         for package in wanted:
             take(package)
-        # Choices wait, since a package that is needed anyway often settles them.
+        # Alternatives come last, since a package that is needed anyway often satisfies them.
         while needs or choices:
             package, choice = (needs or choices).popleft()
             if not any(self.satisfier(relation) for relation in choice):
@@ -114,7 +123,8 @@ class _Selection:
         return next((found for found in candidates if self.packages.get(found.name) is found), None)
 
     def _pick(self, needed_by: DebianPackage, choice: Alternatives) -> DebianPackage:
-        options = list(self._options(choice))
+        candidates = (found for relation in choice for found in self._index.candidates(relation))
+        options = [package for package in candidates if package.name not in self.packages]
         if not options:
             raise StackbuildError(
                 "apt-unsatisfiable",
@@ -122,15 +132,9 @@ class _Selection:
                 " which the archive cannot supply beside the other packages.",
                 "The mirror may be part-way through an update: try again, or use another.",
             )
-        return next((option for option in options if not self._rival(option)), options[0])
+        return next((option for option in options if not self._conflicting(option)), options[0])
 
-    def _options(self, choice: Alternatives) -> Iterator[DebianPackage]:
-        for relation in choice:
-            for package in self._index.candidates(relation):
-                if package.name not in self.packages:
-                    yield package
-
-    def _rival(self, package: DebianPackage) -> DebianPackage | None:
+    def _conflicting(self, package: DebianPackage) -> DebianPackage | None:
         for chosen in self.packages.values():
             if chosen.excludes(package) or package.excludes(chosen):
                 return chosen

@@ -1,4 +1,8 @@
-"""Copies a local project folder for a wheel build, and tells whether its code has changed since."""
+"""Copies a local project folder for a wheel build, and detects later changes to its code.
+
+The folder may also hold data, results and scripts that are no part of the package. So the wheel
+decides which files count: those that it was made from, and those that a new build would add.
+"""
 
 import glob
 import hashlib
@@ -17,12 +21,12 @@ from stackbuild.base.files import is_file
 from stackbuild.model.content_hash import content_hash
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PROJECT_FILES, Recipe
+from stackbuild.model.wheel_origin import FOLDER, SDIST, WheelOrigin
 
-_FOLDER = "folder"
 _LARGE_DATA = 64 << 20
 _GENERATED = "_version.py"
 """versioneer and setuptools-scm write this file into the wheel."""
-_LITTER = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", "node_modules")
+_IGNORED = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", "node_modules")
 _NOT_CODE = re.compile(r"(?i).*\.(md|rst)|(readme|licen[sc]e|copying).*")
 _IMPORT = re.compile(r"""(?m)^\s*(?:import\s|from\s|build-backend\s*=\s*["'])\s*(\w+)""")
 # A data set may have millions of files, and every `run` looks at the folder.
@@ -30,18 +34,18 @@ _MOST_ENTRIES = 2000
 _MOST_ENTRIES_WITHOUT_CODE = 50
 
 
-def copy_project(project: Path, copy: Path, recipe: Recipe, work: Path) -> str:
+def copy_project(project: Path, copy: Path, recipe: Recipe, work: Path) -> WheelOrigin:
     """Copies the project's source files, and returns the `origin` for the wheel built from them.
 
     Building needs a copy, as it leaves files behind and picks up those of earlier builds. The
     origin is provisional: `with_code_hashes` replaces it once the wheel exists.
     """
-    ours = (work.resolve(), recipe.wheels_folder.resolve())
+    own_folders = (work.resolve(), recipe.wheels_folder.resolve())
     # Builds may read their version from git.
-    needed = {".git", "src", *(x.partition("/")[0] for x in named_by_build(project))}
+    needed = {".git", "src", *(x.partition("/")[0] for x in _named_by_build(project))}
 
     def is_unwanted(path: Path) -> bool:
-        if is_litter(path, project) or path.resolve() in ours:
+        if _is_ignored(path, project) or path.resolve() in own_folders:
             return True
         return path.parent == project and path.name not in needed and _is_large_data(path)
 
@@ -59,16 +63,16 @@ def with_code_hashes(lock: Lock, recipe: Recipe, started: float) -> Lock:
     """
     projects = {_provisional(project): project for project in _projects(recipe)}
 
-    def completed(wheel: LockedFile) -> LockedFile:
-        if not (project := projects.get(wheel.origin or "")):
+    def with_hash(wheel: LockedFile) -> LockedFile:
+        if not (project := projects.get(WheelOrigin.parse(wheel.origin))):
             return wheel
         with ZipFile(recipe.wheels_folder / wheel.filename) as archive:
-            files = sources_of(project, _members(archive))
+            files = _source_files(project, _members(archive))
         origin = _origin(project, files)
         was_edited = any(started < file.stat().st_mtime <= time.time() for file in files)
-        return replace(wheel, origin=_FOLDER if was_edited else origin)
+        return replace(wheel, origin=FOLDER if was_edited else str(origin))
 
-    return replace(lock, wheels=tuple(map(completed, lock.wheels)))
+    return replace(lock, wheels=tuple(map(with_hash, lock.wheels)))
 
 
 def has_current_code(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
@@ -80,21 +84,18 @@ def has_current_code(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
         except (FileNotFoundError, BadZipFile):
             return False
         with archive:
-            if wheel.origin == _FOLDER:  # Without a hash, the wheel itself is the only evidence.
+            if wheel.origin == FOLDER:  # Without a hash, the wheel itself is the only evidence.
                 return _holds_code_of(archive, project)
-            files = sources_of(project, _members(archive))
-        return _origin(project, files) == wheel.origin
+            files = _source_files(project, _members(archive))
+        return str(_origin(project, files)) == wheel.origin
 
     # The fingerprint covers a file that a path names, but not one that a `file:` URL names.
     by_url = (entry.local_path for entry in recipe.pip if not entry.path)
     if any(path and is_file(path) and _has_changed(path, lock) for path in by_url):
         return False
     projects = _projects(recipe)
-    return not projects or all(any(matches(w, x) for x in projects) for w in _folder_wheels(lock))
-
-
-def _folder_wheels(lock: Lock) -> list[LockedFile]:
-    return [wheel for wheel in lock.wheels if (wheel.origin or "").partition(" ")[0] == _FOLDER]
+    wheels = (wheel for wheel in lock.wheels if WheelOrigin.parse(wheel.origin).kind == FOLDER)
+    return not projects or all(any(matches(wheel, x) for x in projects) for wheel in wheels)
 
 
 def _projects(recipe: Recipe) -> list[Path]:
@@ -102,19 +103,21 @@ def _projects(recipe: Recipe) -> list[Path]:
 
 
 def _has_changed(file: Path, lock: Lock) -> bool:
-    """Returns whether the lock has another wheel or sdist of this file's name."""
-    sdist = f"sdist {file.name} "
-    same = [x for x in lock.wheels if x.filename == file.name or (x.origin or "").startswith(sdist)]
-    return any(content_hash(file) not in f"{x.sha256} {x.origin}" for x in same)
+    """Returns whether the lock has a wheel or an sdist of this name with other content."""
+    origins = (WheelOrigin.parse(wheel.origin) for wheel in lock.wheels)
+    hashes = [x.sha256 for x in origins if (x.kind, x.name) == (SDIST, file.name)]
+    hashes += [wheel.sha256 for wheel in lock.wheels if wheel.filename == file.name]
+    return any(sha256 != content_hash(file) for sha256 in hashes)
 
 
-def _provisional(project: Path) -> str:
-    return f"{_FOLDER} at:{hashlib.sha256(os.fsencode(project.resolve())).hexdigest()[:12]}"
+def _provisional(project: Path) -> WheelOrigin:
+    path_hash = hashlib.sha256(os.fsencode(project.resolve())).hexdigest()
+    return WheelOrigin(FOLDER, f"at:{path_hash[:12]}")
 
 
-def _origin(project: Path, files: set[Path]) -> str:
+def _origin(project: Path, files: set[Path]) -> WheelOrigin:
     hashes = sorted((x.relative_to(project).as_posix(), content_hash(x, text=True)) for x in files)
-    return f"{_FOLDER} sha256:{hashlib.sha256(ascii(hashes).encode()).hexdigest()}"
+    return WheelOrigin(FOLDER, sha256=hashlib.sha256(ascii(hashes).encode()).hexdigest())
 
 
 def _members(wheel: ZipFile) -> dict[PurePosixPath, str]:
@@ -135,24 +138,26 @@ def _holds_code_of(wheel: ZipFile, project: Path) -> bool:
     members = {path: name for path, name in _members(wheel).items() if path.name != _GENERATED}
 
     def is_copy(member: PurePosixPath, file: Path) -> bool:
-        return is_file(file) and _plain(file.read_bytes()) == _plain(wheel.read(members[member]))
+        return is_file(file) and _normalise(file.read_bytes()) == _normalise(
+            wheel.read(members[member])
+        )
 
     def is_root(root: Path, inside: list[PurePosixPath]) -> bool:
-        added = set(neighbours(root, inside)) - {root / x for x in inside}
+        added = set(_sibling_files(root, inside)) - {root / x for x in inside}
         has_new_code = any(file.suffix == ".py" and file.name != _GENERATED for file in added)
         return not has_new_code and all(is_copy(member, root / member) for member in inside)
 
     def is_current(top: str, inside: list[PurePosixPath]) -> bool:
-        if roots := roots_of(project, top, inside):
+        if roots := _package_roots(project, top, inside):
             return any(is_root(root, inside) for root in roots)
-        files = list(code_in(project))
+        files = list(_python_files(project))
         code = (member for member in inside if member.suffix == ".py")
         return all(any(is_copy(x, file) for file in files if file.name == x.name) for x in code)
 
-    return all(is_current(*package) for package in by_package(members).items())
+    return all(is_current(*package) for package in _by_package(members).items())
 
 
-def _plain(content: bytes) -> bytes:
+def _normalise(content: bytes) -> bytes:
     """Drops what git and builds change: the line ends, and a script's `#!` line."""
     return re.sub(rb"\A#!.*", b"", content.replace(b"\r\n", b"\n"))
 
@@ -162,34 +167,36 @@ def _is_large_data(path: Path) -> bool:
     if is_file(path):
         return path.stat().st_size > _LARGE_DATA
     sizes = accumulate(file.lstat().st_size for file in path.rglob("*"))
-    return not any(code_in(path)) and any(size > _LARGE_DATA for size in sizes)
+    return not any(_python_files(path)) and any(size > _LARGE_DATA for size in sizes)
 
 
-def sources_of(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
+def _source_files(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
     """Returns the files whose change would change a wheel that holds `members`."""
-    files = {project / word for word in named_by_build(project) if not _NOT_CODE.fullmatch(word)}
+    files = {project / word for word in _named_by_build(project) if not _NOT_CODE.fullmatch(word)}
     files.update(_build_files(project))
-    for top, inside in by_package(members).items():
-        roots = roots_of(project, top, inside)
+    for top, inside in _by_package(members).items():
+        roots = _package_roots(project, top, inside)
         suffixes = {".py", *(member.suffix for member in inside if member.suffix)}
         for root in roots:
             files.update(root / member for member in inside)
-            files.update(neighbours(root, inside))
+            files.update(_sibling_files(root, inside))
             # A build that ships one kind of data file may ship it from any folder of the package.
-            files.update(x for x in files_near_code(root / top) if x.suffix in suffixes)
+            files.update(x for x in _files_near_code(root / top) if x.suffix in suffixes)
             # New packages and modules beside this one. Those at the top are mostly scripts.
-            files.update(x for x in root.glob("*/__init__.py") if not is_litter(x.parent, project))
+            files.update(
+                x for x in root.glob("*/__init__.py") if not _is_ignored(x.parent, project)
+            )
             files.update(root.glob("*.py") if root != project else ())
         if not roots:  # The build renames or generates these files, so any code may be theirs.
             names = {member.name for member in inside}
-            near = list(files_near_code(project))
+            near = list(_files_near_code(project))
             files.update(x for x in near if x.suffix == ".py" or x.name in names)
             packages = {x.parent for x in near if x.name == "__init__.py"} - {project}
             files.update(x for x in near if x.suffix in suffixes and packages & set(x.parents))
     return {file for file in files if is_file(file) and not file.name.endswith(".lock.json")}
 
 
-def by_package(members: Iterable[PurePosixPath]) -> dict[str, list[PurePosixPath]]:
+def _by_package(members: Iterable[PurePosixPath]) -> dict[str, list[PurePosixPath]]:
     """Groups a wheel's files by their top-level package or module."""
     groups = defaultdict(list)
     for member in members:
@@ -197,26 +204,26 @@ def by_package(members: Iterable[PurePosixPath]) -> dict[str, list[PurePosixPath
     return groups
 
 
-def roots_of(project: Path, top: str, inside: Collection[PurePosixPath]) -> list[Path]:
+def _package_roots(project: Path, top: str, inside: Collection[PurePosixPath]) -> list[Path]:
     """Returns the folders, such as `src`, that hold the most files of one top-level package."""
     below = (path.parent for path in project.glob(f"*/{glob.escape(top)}"))
-    candidates = [project, *(folder for folder in below if not is_litter(folder, project))]
+    candidates = [project, *(folder for folder in below if not _is_ignored(folder, project))]
     counts = {root: sum(is_file(root / member) for member in inside) for root in candidates}
     return [root for root, count in counts.items() if count == max(*counts.values(), 1)]
 
 
-def neighbours(root: Path, members: Iterable[PurePosixPath]) -> Iterator[Path]:
+def _sibling_files(root: Path, members: Iterable[PurePosixPath]) -> Iterator[Path]:
     """Yields the files that have the folder and the suffix of one of a package's files."""
     for folder, suffix in {(x.parent, x.suffix) for x in members if x.parent.name and x.suffix}:
         yield from (root / folder).glob(f"[!.]*{glob.escape(suffix)}")
 
 
-def code_in(folder: Path) -> Iterator[Path]:
+def _python_files(folder: Path) -> Iterator[Path]:
     """Yields the Python files below `folder`."""
-    return (file for file in files_near_code(folder) if file.suffix == ".py")
+    return (file for file in _files_near_code(folder) if file.suffix == ".py")
 
 
-def files_near_code(folder: Path, levels: int = 3) -> Iterator[Path]:
+def _files_near_code(folder: Path, levels: int = 3) -> Iterator[Path]:
     """Yields the files below `folder`, but goes only `levels` deep where there is no Python."""
     try:
         with os.scandir(folder) as entries:
@@ -229,21 +236,21 @@ def files_near_code(folder: Path, levels: int = 3) -> Iterator[Path]:
     for entry in found:
         if not entry.is_dir(follow_symlinks=False):
             yield Path(entry)
-        elif (has_code or levels) and not is_litter(Path(entry), folder):
-            yield from files_near_code(Path(entry), 1 if has_code else levels - 1)
+        elif (has_code or levels) and not _is_ignored(Path(entry), folder):
+            yield from _files_near_code(Path(entry), 1 if has_code else levels - 1)
 
 
-def named_by_build(project: Path) -> set[str]:
+def _named_by_build(project: Path) -> set[str]:
     """Returns the build files' words that may be relative paths, such as `requirements.txt`."""
     words = (re.findall(r"\w[\w./-]*", _read(file)) for file in _build_files(project))
     return {word for found in words for word in found if ".." not in word}
 
 
-def is_litter(path: Path, project: Path) -> bool:
+def _is_ignored(path: Path, project: Path) -> bool:
     """Returns whether this is a cache, an environment, or what an earlier build left."""
     is_leftover = path.parent == project and path.name in ("build", "dist")
     is_environment = is_file(path / "pyvenv.cfg") or os.path.isdir(path / "conda-meta")  # noqa: PTH112
-    return path.name in _LITTER or is_leftover or is_environment
+    return path.name in _IGNORED or is_leftover or is_environment
 
 
 def _build_files(project: Path) -> list[Path]:

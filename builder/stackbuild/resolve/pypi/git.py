@@ -1,4 +1,4 @@
-"""pip's `git+URL@REF#subdirectory=PATH` requirements."""
+"""Parses and checks out pip's `git+URL@REF#subdirectory=PATH` requirements."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ class GitSource:
         if ref.startswith("-") or ".." in subdirectory.split("/"):
             raise InputError(
                 "bad-requirement",
-                f"{redact(url)} names a revision or subdirectory that cannot be.",
+                f"{redact(url)} has an invalid revision or subdirectory.",
                 "Write it like git+https://example.org/project.git@v1.0#subdirectory=python.",
             )
         if parts.scheme in ("http", "git"):
@@ -41,7 +41,7 @@ class GitSource:
 
     @property
     def label(self) -> str:
-        """Tells the source without its host, or a local repository's place on this machine."""
+        """Returns a name for the source that reveals neither its host nor a local path."""
         parts = urlsplit(self.address)
         path = parts.path.strip("/")
         repository = path.rpartition("/")[2] if parts.scheme == "file" else path
@@ -49,7 +49,7 @@ class GitSource:
 
     @property
     def address_hash(self) -> str:
-        """Tells repositories with one label apart, as a lock names no host."""
+        """Returns a hash that distinguishes repositories with the same label."""
         return hashlib.sha256(redact(self.address).encode(errors="replace")).hexdigest()[:12]
 
     def check_out(self, folder: Path, locked: str = "") -> str:
@@ -59,10 +59,10 @@ class GitSource:
         """
         ref = locked if re.fullmatch(r"[0-9a-f]+", locked) else self.ref
         self._git(folder, "clone", "--quiet", "--no-checkout", "--", redact(self.address), ".")
-        known = self._git(folder, "rev-list", "--ignore-missing", "-1", ref, "--")
-        if not known:  # a branch, or a ref that a clone leaves out
+        commit = self._git(folder, "rev-list", "--ignore-missing", "-1", ref, "--")
+        if not commit:  # a branch, or a ref that a clone leaves out
             self._git(folder, "fetch", "--quiet", "origin", ref)
-        self._git(folder, "checkout", "--quiet", "--detach", known or "FETCH_HEAD")
+        self._git(folder, "checkout", "--quiet", "--detach", commit or "FETCH_HEAD")
         self._git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
         return self._git(folder, "rev-parse", "HEAD")
 

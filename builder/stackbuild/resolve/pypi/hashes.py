@@ -1,10 +1,11 @@
-"""Holds a lock to the `--hash` options of its recipe's requirements."""
+"""Checks a lock against the `--hash` options of its recipe's requirements."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 from stackbuild.base.errors import InputError
 from stackbuild.model.lock import LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
+from stackbuild.model.wheel_origin import SDIST, STAND_IN, WheelOrigin
 from stackbuild.resolve.pypi.target import applies, parse_named
 
 
@@ -25,7 +26,7 @@ def hash_mismatch(
         named = [wheel for wheel in wheels if entry.name in (wheel.name, None)]
         if any(_digests(entry) & _digests_of(wheel) for wheel in named):
             continue
-        if named and not (named[0].origin or "").startswith("stand-in"):
+        if named and WheelOrigin.parse(named[0].origin).kind != STAND_IN:
             return wrong_hash(entry.name or entry.text)
         if named or entry in recipe.pip or entry.name in from_conda:
             return InputError(
@@ -58,5 +59,5 @@ def _digests(entry: PipRequirement) -> frozenset[str]:
 
 def _digests_of(wheel: LockedFile) -> set[str]:
     """Returns the wheel's hash, and that of the sdist that it was built from."""
-    origin = wheel.origin or ""
-    return {wheel.sha256, origin.rpartition("sha256:")[2] if origin.startswith("sdist ") else ""}
+    origin = WheelOrigin.parse(wheel.origin)
+    return {wheel.sha256, origin.sha256} if origin.kind == SDIST else {wheel.sha256}

@@ -32,7 +32,7 @@ _AS_STORED = {"Accept-Encoding": "identity"}
 
 
 class IndexFiles:
-    """Safe to share between threads."""
+    """Reads the files that indexes list. It is safe to share between threads."""
 
     def __init__(
         self, client: Client, downloads: Downloads, reporter: Reporter, keep: Sequence[Lock] = ()
@@ -44,12 +44,12 @@ class IndexFiles:
         self._measured = {(file.source, file.path): file for lock in keep for file in lock.wheels}
 
     def locked(self, file: IndexFile) -> LockedFile:
-        """Returns the file's entry for a lock. It is downloaded only if nothing else tells."""
+        """Returns the file's lock entry, and downloads it only if its size or hash is unknown."""
         listed = file.listed
         size, sha256 = listed.size, listed.sha256
-        known = self._measured.get((file.source, listed.filename))
-        if known and sha256 in (None, known.sha256):
-            return known
+        earlier = self._measured.get((file.source, listed.filename))
+        if earlier and sha256 in (None, earlier.sha256):
+            return earlier
         if sha256 and size is None:
             size = self._size_of(listed.url)
         if not sha256 or size is None:
@@ -108,7 +108,7 @@ class IndexFiles:
         return found
 
     def _fetch_metadata(self, wheel: IndexFile) -> bytes:
-        """Takes the cheapest that the index allows: its own copy, parts of the wheel, or all."""
+        """Reads the index's metadata file, or else part of the wheel, or else all of it."""
         listed = wheel.listed
         if listed.metadata_hashes is not None:
             with suppress(StatusError):  # Some mirrors announce the file and do not have it.
@@ -127,9 +127,7 @@ class IndexFiles:
         content = self._client.read(url, lambda response: in_memory(response).content)
         expected = (wheel.listed.metadata_hashes or {}).get("sha256")
         if expected and _checksum(content) != expected.lower().encode():
-            message = (
-                f"The metadata of {wheel.listed.filename} lacks the hash that its index gives."
-            )
+            message = f"The metadata of {wheel.listed.filename} does not match the index's hash."
             raise StackbuildError("hash-mismatch", message, "Try another mirror.")
         return content
 

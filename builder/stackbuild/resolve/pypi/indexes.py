@@ -36,7 +36,7 @@ class IndexFile:
     listed: ListedFile
     source: FileSource
     is_private: bool = False
-    """The period limits only public files, which are those that PyPI has too."""
+    """True if PyPI does not have the file, which exempts it from the as-of date."""
 
 
 class Indexes:
@@ -62,15 +62,15 @@ class Indexes:
 
     def _find(self, project: str) -> list[IndexFile]:
         if self._index and is_pytorch_index(self._index):
-            return self._beside_pytorch(self._index, project)
+            return self._from_pytorch_index(self._index, project)
         if self._index and (own := self._page(self._index, project)) is not None:
             return self._from_private_index(own, "index")
-        return self._from_this_machines_indexes(project)
+        return self._from_configured_indexes(project)
 
-    def _from_this_machines_indexes(self, project: str) -> list[IndexFile]:
+    def _from_configured_indexes(self, project: str) -> list[IndexFile]:
         for extra in self._extras:
             if (own := self._page(extra, project)) is not None:
-                self._refuse_namesakes(extra, project, own)
+                self._refuse_ambiguous(extra, project, own)
                 return self._from_private_index(own, "pypi")
         return self._from_mirrors([*self._mirrors, *self._fallbacks], project)
 
@@ -79,7 +79,7 @@ class Indexes:
             return []
         first, *later = mirrors
         if later and not is_trusted(first):
-            # Its hashes are of no use to a lock, so it gives way unless it has private releases.
+            # Its hashes cannot be trusted, so it is skipped. Private releases on it are an error.
             files = self._from_mirrors(later, project)
             versions = self._read(first, partial(list_versions, self._client, first, project))
             if (versions or set()) - {file.listed.version for file in files}:
@@ -89,7 +89,7 @@ class Indexes:
         return self._from_mirrors(later, project) if own is None else self._from_mirror(own, later)
 
     def _from_private_index(self, own: list[ListedFile], source: FileSource) -> list[IndexFile]:
-        """Many private indexes also relay PyPI, and those copies keep to the period."""
+        """Marks the files that are copies of PyPI's as public, so the as-of date applies."""
         public = self._public_copies(own, [*self._mirrors, *self._fallbacks])
         return [
             IndexFile(replace(file, uploaded=file.uploaded or copy.uploaded), source)
@@ -99,7 +99,7 @@ class Indexes:
         ]
 
     def _from_mirror(self, own: list[ListedFile], later: Sequence[str]) -> list[IndexFile]:
-        """A mirror with no upload dates borrows them from the later ones, for the same files."""
+        """Returns a mirror's files, with upload dates from later mirrors if it has none."""
         if not later or any(file.uploaded for file in own):
             return [IndexFile(file, "pypi") for file in own]
         public = self._public_copies(own, later)
@@ -122,8 +122,8 @@ class Indexes:
                 break
         return copies
 
-    def _refuse_namesakes(self, extra: str, project: str, own: list[ListedFile]) -> None:
-        """pip ranks its indexes alike, so any of them may be the private one."""
+    def _refuse_ambiguous(self, extra: str, project: str, own: list[ListedFile]) -> None:
+        """Refuses a name that two indexes use for different packages, as pip ranks them alike."""
         others = [*self._extras, *(self._mirrors if self._pip_has_no_order else ())]
         identities = {file.sha256 or file.filename for file in own}
         for other in others:
@@ -136,12 +136,12 @@ class Indexes:
                     "Name the one that you mean in the recipe's `index:`.",
                 )
 
-    def _beside_pytorch(self, index: str, project: str) -> list[IndexFile]:
-        """PyTorch's index is public. Besides its own builds, it has copies of PyPI's packages."""
+    def _from_pytorch_index(self, index: str, project: str) -> list[IndexFile]:
+        """Returns PyTorch's own builds, or else the usual files plus any versions they lack."""
         own = self._page(index, project) or []
         if any(file.version.local for file in own):
             return [IndexFile(file, "index", is_private=True) for file in own]
-        usual = self._from_this_machines_indexes(project)
+        usual = self._from_configured_indexes(project)
         if not usual:
             return [IndexFile(file, "index", is_private=True) for file in own]
         if any(file.is_private for file in usual):
@@ -171,9 +171,9 @@ class Indexes:
             absent = (403, 404) if is_pytorch_index(index) else (404,)
             if isinstance(failure, StatusError) and failure.status in absent:
                 return None
-            raise self._explained(failure, index) from None
+            raise self._error_for(failure, index) from None
 
-    def _explained(self, failure: FetchError, index: str) -> StackbuildError:
+    def _error_for(self, failure: FetchError, index: str) -> StackbuildError:
         if is_pytorch_index(index):
             return StackbuildError(
                 "index-unreachable",

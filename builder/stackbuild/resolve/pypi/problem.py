@@ -1,4 +1,4 @@
-"""The question that the wheel solver is asked, its answer, and the ways in which it fails."""
+"""Defines the wheel solver's input, its result, and its error for a conflict."""
 
 import re
 import textwrap
@@ -36,15 +36,16 @@ class Problem:
     """Names that may take only a file with one of these sha256 hashes."""
     preferred: Mapping[str, str] = field(default_factory=dict)
     as_of: date | None = None
-    later: Mapping[str, date | None] = field(default_factory=dict)
-    """Names with a last day of their own. None is no limit."""
+    """The last day whose uploads count."""
+    own_as_of: Mapping[str, date | None] = field(default_factory=dict)
+    """The projects that are exempt from `as_of`, each with its own last day or None."""
 
     def without_sdists_of(self, name: str) -> "Problem":
         return replace(self, wheels_only=(*self.wheels_only, name))
 
 
 @dataclass(frozen=True)
-class Chosen:
+class SolvedPackage:
     """One package of a solution. It has a `file` from an index, or else a wheel's `url`."""
 
     version: Version
@@ -57,11 +58,11 @@ class Chosen:
 
     @property
     def uploaded(self) -> date | None:
-        """The file's upload day, if the period applies to it."""
+        """Returns the file's upload day, unless it is private and so exempt from `as_of`."""
         return self.file.listed.uploaded if self.file and not self.file.is_private else None
 
 
-Solution = dict[str, Chosen]
+Solution = dict[str, SolvedPackage]
 
 
 class ConflictError(InputError):
@@ -80,7 +81,7 @@ class ConflictError(InputError):
         return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", self.explanation))
 
     def ranges(self) -> list[tuple[str, SpecifierSet]]:
-        """The names and version ranges that take part."""
+        """Returns the names and version ranges that the explanation mentions."""
         found: list[tuple[str, SpecifierSet]] = []
         for name, bounds in _RANGE.findall(self.explanation):
             with suppress(InvalidSpecifier):  # uv also writes bounds such as >1.0+cu113

@@ -1,8 +1,9 @@
-"""A release's wheels and metadata, read from the package index without downloading it."""
+"""Describes a project's releases from the package index, without downloading their wheels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
+from functools import cache
 
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
@@ -12,12 +13,8 @@ from packaging.version import Version
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
 from stackbuild.compat.frameworks import pythons_in
 from stackbuild.compat.newer import PublishedVersion
-from stackbuild.net.client import Client
-from stackbuild.net.downloads import Downloads
-from stackbuild.net.mirrors import load_mirrors
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
 from stackbuild.resolve.pypi.target import applies, best_wheel
@@ -25,36 +22,28 @@ from stackbuild.resolve.pypi.target import applies, best_wheel
 _EXTRA = re.compile(r'extra == "([^"]+)"')
 
 
-class Publications:
-    def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        client, mirrors = Client(settings, reporter), load_mirrors()
-        self._indexes = Indexes(client, mirrors, None)
-        self._files = IndexFiles(client, Downloads(settings, mirrors, reporter), reporter)
+class PublishedReleases:
+    def __init__(self, indexes: Indexes, files: IndexFiles, reporter: Reporter) -> None:
+        self._indexes = indexes
+        self._files = files
         self._reporter = reporter
-        self._wheels: dict[str, dict[Version, list[IndexFile]]] = {}
-        self._read: dict[tuple[str, Version], PublishedVersion | None] = {}
+        self._describe = cache(self._describe_release)
 
     def find(self, project: str, versions: SpecifierSet) -> PublishedVersion | None:
-        """The newest that has a wheel for a stack."""
+        """Returns the newest of `versions` that has a wheel for some stack."""
         project = canonicalize_name(project)
-        if project not in self._wheels:
-            self._wheels[project] = self._by_version(project)
-        for version in sorted(versions.filter(self._wheels[project]), reverse=True):
-            if (project, version) not in self._read:
-                self._read[project, version] = self._published(self._wheels[project][version])
-            if published := self._read[project, version]:
-                return published
-        return None
+        allowed = versions.filter({wheel.listed.version for wheel in self._wheels(project)})
+        releases = (self._describe(project, version) for version in sorted(allowed, reverse=True))
+        return next(filter(None, releases), None)
 
-    def _by_version(self, project: str) -> dict[Version, list[IndexFile]]:
-        wheels: dict[Version, list[IndexFile]] = {}
+    def _wheels(self, project: str) -> Iterator[IndexFile]:
         for file in self._indexes.files_of(project):
             listed, version = file.listed, file.listed.version
             if listed.is_wheel and not (listed.is_yanked or version.is_prerelease or version.local):
-                wheels.setdefault(version, []).append(file)
-        return wheels
+                yield file
 
-    def _published(self, wheels: Sequence[IndexFile]) -> PublishedVersion | None:
+    def _describe_release(self, project: str, version: Version) -> PublishedVersion | None:
+        wheels = [wheel for wheel in self._wheels(project) if wheel.listed.version == version]
         try:
             fitting = _wheel_for_each_python(wheels)
             if not fitting:
@@ -68,14 +57,12 @@ class Publications:
         days = [day for file in fitting.values() if (day := file.listed.uploaded)]
         if not days:
             name = wheel.listed.filename
-            self._reporter.warn(f"The index gives no date for {name}, so today's counts.")
+            self._reporter.warn(f"The index gives no date for {name}, so today's date is used.")
         return PublishedVersion(
             version=str(wheel.listed.version),
             day=min(days, default=date.today()),
             pythons=frozenset(fitting),
-            requires=lambda extras: [
-                need for need in needs if any(applies(need, python, e) for e in ("", *extras))
-            ],
+            requires=lambda extras: [need for need in needs if applies(need, python, extras)],
             extras=sorted({extra for need in needs for extra in _EXTRA.findall(str(need.marker))}),
         )
 

@@ -1,4 +1,4 @@
-"""Chooses wheels, and builds the sdists that a solution cannot do without."""
+"""Solves pip requirements with uv, and builds the sdists that a solution needs."""
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -20,20 +20,30 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
-from stackbuild.resolve.pypi.problem import Chosen, ConflictError, Problem, Solution
+from stackbuild.resolve.pypi.problem import ConflictError, Problem, Solution, SolvedPackage
 from stackbuild.resolve.pypi.target import applies, parse_named
 from stackbuild.resolve.pypi.uv import Uv
 from stackbuild.resolve.pypi.wheel_files import read_metadata
 from stackbuild.resolve.pypi.wheelhouse import Wheelhouse
 from stackbuild.resolve.wheel_builder import BuildFailedError, GetSystem, WheelBuilder
 
-Settle = Callable[[Problem], tuple[Problem, Solution]]
+SolveOnce = Callable[[Problem], tuple[Problem, Solution]]
 """Solves a problem, or a looser one, and returns the problem that it solved."""
 # A project that stopped publishing wheels is better built than taken from long ago.
 _WHEEL_AGE_LIMIT = timedelta(days=730)
 
 
-class Solver:
+@dataclass(frozen=True)
+class WheelRequirement:
+    name: str
+    requirement: Requirement
+    wheel: LockedFile | None = None
+    """The file, if a path or a URL names one."""
+    is_override: bool = False
+    """True if another wheel requires it by URL, which uv must not follow."""
+
+
+class WheelSolver:
     def __init__(
         self,
         recipe: Recipe,
@@ -41,38 +51,63 @@ class Solver:
         uv: Uv,
         builder: WheelBuilder,
         system: GetSystem,
-        work: Path,
         reporter: Reporter,
-        keep: Sequence[Lock] = (),
+        keep: Sequence[Lock],
     ) -> None:
         self.uv = uv
-        self._files = files = uv.index.files
-        self.wheelhouse = Wheelhouse(recipe, stack.python, keep, self._build, files, work, reporter)
+        self._files = uv.index.files
+        self.wheelhouse = Wheelhouse(
+            recipe, stack.python, keep, self._build, self._files, uv.work, reporter
+        )
         self._stack = stack
         self._builder = builder
         self._system = system
-        self._work = work
 
-    def solve(self, problem: Problem, settle: Settle | None = None) -> tuple[Problem, Solution]:
-        """Returns the problem as it was finally posed, and a solution whose sdists are built."""
-        settle = settle or (lambda problem: (problem, self.uv.solve(problem)))
-        problem, solution = settle(problem)
+    def prepare(self, entries: Iterable[PipRequirement], python: str) -> list[WheelRequirement]:
+        """Returns the requirements that apply, with each path and URL turned into a wheel."""
+        wanted = []
+        for entry in sorted(entries, key=lambda entry: entry.text):  # The order would sway uv.
+            parsed = None if entry.path else parse_named(entry.text)
+            if parsed and not applies(parsed, python):
+                continue
+            if parsed and not parsed.url:
+                wanted.append(WheelRequirement(canonicalize_name(parsed.name), parsed))
+                continue
+            if entry.path:
+                wheel = self.wheelhouse.from_path(entry.path)
+            else:
+                wheel = self.wheelhouse.from_url((parsed and parsed.url) or entry.text)
+            wanted.append(self._pin(wheel, entry.name, (parsed or entry).extras))
+
+        for parent in wanted:  # The list grows, as those wheels may require URLs in turn.
+            for need in self._url_dependencies(parent, python):
+                name = canonicalize_name(need.name)
+                given = [entry for entry in wanted if entry.name == name and entry.wheel]
+                if not any(x.is_override and need.extras <= x.requirement.extras for x in given):
+                    wheel = (given and given[0].wheel) or self.wheelhouse.from_url(str(need.url))
+                    wanted.append(replace(self._pin(wheel, name, need.extras), is_override=True))
+        return wanted
+
+    def solve(self, problem: Problem, attempt: SolveOnce | None = None) -> tuple[Problem, Solution]:
+        """Returns the problem in its final form, and a solution whose sdists are built."""
+        attempt = attempt or (lambda problem: (problem, self.uv.solve(problem)))
+        problem, solution = attempt(problem)
         while True:
             problem, solution = self._prefer_wheels(problem, solution)
             try:
-                if not self._learn_from_sdists(solution):
+                if not self._build_sdists(solution):
                     return problem, solution
             except BuildFailedError as failure:
                 if failure.name not in solution or not solution[failure.name].sdist:
                     raise
                 try:
-                    problem, solution = settle(problem.without_sdists_of(failure.name))
+                    problem, solution = attempt(problem.without_sdists_of(failure.name))
                 except ConflictError:
                     raise failure from None
             else:
-                problem, solution = settle(problem)
+                problem, solution = attempt(problem)
 
-    def wheel_of(self, chosen: Chosen) -> LockedFile:
+    def wheel_of(self, chosen: SolvedPackage) -> LockedFile:
         """Returns the lock's entry for a package of a solution."""
         if not (file := chosen.file):
             return self.wheelhouse.from_url(str(chosen.url))
@@ -83,7 +118,26 @@ class Solver:
             locked.name, locked.filename, locked.sha256, lambda: self._files.get(file)
         )
 
-    def _learn_from_sdists(self, solution: Solution) -> bool:
+    def _pin(self, wheel: LockedFile, name: str | None, extras: Iterable[str]) -> WheelRequirement:
+        if name and name != wheel.name:
+            raise InputError(
+                "bad-requirement",
+                f"The source given for {name} holds the package {wheel.name}.",
+                "Correct the name under `pip:`.",
+            )
+        url = self.wheelhouse.path_of(wheel).as_uri()
+        requirement = Requirement(f"{wheel.name}[{','.join(sorted(extras))}] @ {url}")
+        return WheelRequirement(wheel.name, requirement, wheel)
+
+    def _url_dependencies(self, parent: WheelRequirement, python: str) -> list[Requirement]:
+        if not parent.wheel:
+            return []
+        with translate_archive_errors(parent.wheel.filename):
+            fields, _ = parse_email(read_metadata(self.wheelhouse.path_of(parent.wheel)))
+        needs = filter(None, map(parse_named, fields.get("requires_dist", ())))
+        return [x for x in needs if x.url and applies(x, python, parent.requirement.extras)]
+
+    def _build_sdists(self, solution: Solution) -> bool:
         """Builds the new sdists. Returns whether one has requirements that the solver missed."""
         built = self.uv.index.built
         for chosen in solution.values():
@@ -99,11 +153,12 @@ class Solver:
         return False
 
     def _prefer_wheels(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Replaces each new sdist with an older release that has a wheel, where that is safe."""
         for name, chosen in list(solution.items()):
             if chosen.sdist and problem.preferred.get(name) != str(chosen.version):
                 with suppress(ConflictError):
                     found = self.uv.solve(stricter := problem.without_sdists_of(name))
-                    if _is_fair_trade(name, solution, found):
+                    if _is_wheel_acceptable(name, solution, found):
                         problem, solution = stricter, found
         return problem, solution
 
@@ -111,7 +166,7 @@ class Solver:
         return self._builder.build(
             source,
             name,
-            Path(mkdtemp(dir=self._work)),
+            Path(mkdtemp(dir=self.uv.work)),
             system=self._system,
             python=self._stack.python,
             get_wheels=self._build_tools,
@@ -120,9 +175,9 @@ class Solver:
         )
 
     def _build_tools(self, needs: Sequence[str], python: str, day: date | None) -> list[Path]:
-        wanted = prepare(map(PipRequirement, needs), python, self.wheelhouse)
-        _, solution = self.solve(problem_for(wanted, Problem(python, (), as_of=day)))
-        folder, paths = Path(mkdtemp(dir=self._work)), []
+        wanted = self.prepare(map(PipRequirement, needs), python)
+        _, solution = self.solve(with_requirements(wanted, Problem(python, (), as_of=day)))
+        folder, paths = Path(mkdtemp(dir=self.uv.work)), []
         for chosen in solution.values():
             if chosen.file and not chosen.sdist:
                 target = folder / chosen.file.listed.filename
@@ -132,8 +187,8 @@ class Solver:
         return paths
 
 
-def _is_fair_trade(name: str, with_source: Solution, with_wheel: Solution) -> bool:
-    """Whether the wheel is recent enough, and sends no other package back to an older version."""
+def _is_wheel_acceptable(name: str, with_source: Solution, with_wheel: Solution) -> bool:
+    """Returns whether the wheel is recent enough, and downgrades no other package."""
     if name not in with_wheel or name not in with_source:
         return False
     source_day, wheel_day = with_source[name].uploaded, with_wheel[name].uploaded
@@ -143,74 +198,10 @@ def _is_fair_trade(name: str, with_source: Solution, with_wheel: Solution) -> bo
     return all(with_wheel[other].version >= with_source[other].version for other in others)
 
 
-@dataclass(frozen=True)
-class Wanted:
-    name: str
-    requirement: Requirement
-    wheel: LockedFile | None = None
-    """Set where the requirement is for one particular file."""
-    is_override: bool = False
-    """Whether another wheel asks for it by an address, which uv must not follow."""
-
-
-def prepare(entries: Iterable[PipRequirement], python: str, wheelhouse: Wheelhouse) -> list[Wanted]:
-    """Returns the requirements that apply, sorted so that their order does not sway the solver."""
-    wanted = []
-    for entry in sorted(entries, key=lambda entry: entry.text):
-        parsed = None if entry.path else parse_named(entry.text)
-        if parsed and not applies(parsed, python):
-            continue
-        if parsed and not parsed.url:
-            wanted.append(Wanted(canonicalize_name(parsed.name), parsed))
-            continue
-        if entry.path:
-            wheel = wheelhouse.from_path(entry.path)
-        else:
-            wheel = wheelhouse.from_url((parsed and parsed.url) or entry.text)
-        wanted.append(
-            _given(wheel, entry.name, parsed.extras if parsed else entry.extras, wheelhouse)
-        )
-
-    for parent in wanted:  # The list grows, as those wheels may ask for addresses in turn.
-        for need in _needs_by_address(parent, python, wheelhouse):
-            name = canonicalize_name(need.name)
-            given = [entry for entry in wanted if entry.name == name and entry.wheel]
-            if not any(x.is_override and need.extras <= x.requirement.extras for x in given):
-                wheel = (given and given[0].wheel) or wheelhouse.from_url(str(need.url))
-                wanted.append(
-                    replace(_given(wheel, name, need.extras, wheelhouse), is_override=True)
-                )
-    return wanted
-
-
-def problem_for(wanted: Sequence[Wanted], problem: Problem) -> Problem:
+def with_requirements(wanted: Sequence[WheelRequirement], problem: Problem) -> Problem:
     """Returns `problem` with these requirements added."""
     return replace(
         problem,
         requirements=(*(str(entry.requirement) for entry in wanted), *problem.requirements),
         overrides=tuple(str(entry.requirement) for entry in wanted if entry.is_override),
     )
-
-
-def _given(
-    wheel: LockedFile, name: str | None, extras: Iterable[str], wheelhouse: Wheelhouse
-) -> Wanted:
-    if name and name != wheel.name:
-        raise InputError(
-            "bad-requirement",
-            f"The source given for {name} holds the package {wheel.name}.",
-            "Correct the name under `pip:`.",
-        )
-    address = wheelhouse.path_of(wheel).as_uri()
-    requirement = Requirement(f"{wheel.name}[{','.join(sorted(extras))}] @ {address}")
-    return Wanted(wheel.name, requirement, wheel)
-
-
-def _needs_by_address(parent: Wanted, python: str, wheelhouse: Wheelhouse) -> list[Requirement]:
-    if not parent.wheel:
-        return []
-    with translate_archive_errors(parent.wheel.filename):
-        fields, _ = parse_email(read_metadata(wheelhouse.path_of(parent.wheel)))
-    needs = filter(None, map(parse_named, fields.get("requires_dist", ())))
-    extras = ("", *parent.requirement.extras)
-    return [need for need in needs if need.url and any(applies(need, python, x) for x in extras)]

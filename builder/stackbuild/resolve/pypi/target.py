@@ -1,4 +1,4 @@
-"""The Python that wheels are chosen for: the stack's, whatever runs stackbuild."""
+"""Evaluates wheel tags and markers for a stack's Python, and not the host's."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -12,7 +12,7 @@ _ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 def best_wheel(filenames: Iterable[str], python: str) -> str | None:
-    """The one that pip would take, or None if none fits."""
+    """Returns the wheel that pip would take, or None if none fits."""
     ranked = [(rank, name) for name in filenames if (rank := wheel_rank(name, python))]
     return max(ranked)[-1] if ranked else None
 
@@ -26,9 +26,9 @@ def wheel_rank(filename: str, python: str) -> tuple[int, BuildTag] | None:
         _, _, build, wheel_tags = parse_wheel_filename(filename)
     except InvalidWheelFilename:
         return None
-    merit = _merit_of_tags(python)
-    merits = [merit[tag] for tag in wheel_tags if tag in merit]
-    return (max(merits), build) if merits else None
+    priority = _tag_priorities(python)
+    priorities = [priority[tag] for tag in wheel_tags if tag in priority]
+    return (max(priorities), build) if priorities else None
 
 
 def parse_named(text: str) -> Requirement | None:
@@ -39,28 +39,28 @@ def parse_named(text: str) -> Requirement | None:
         return None
 
 
-def applies(requirement: Requirement, python: str, extra: str = "") -> bool:
-    """Whether its marker holds inside the stack."""
-    return requirement.marker is None or requirement.marker.evaluate(
-        {
-            "extra": extra,
-            "implementation_name": "cpython",
-            "implementation_version": f"{python}.0",
-            "os_name": "posix",
-            "platform_machine": "x86_64",
-            "platform_python_implementation": "CPython",
-            "platform_release": "",
-            "platform_system": "Linux",
-            "platform_version": "",
-            "python_full_version": f"{python}.0",
-            "python_version": python,
-            "sys_platform": "linux",
-        }
-    )
+def applies(requirement: Requirement, python: str, extras: Iterable[str] = ()) -> bool:
+    """Returns whether the requirement's marker holds inside a stack, given these extras."""
+    if requirement.marker is None:
+        return True
+    environment = {
+        "implementation_name": "cpython",
+        "implementation_version": f"{python}.0",
+        "os_name": "posix",
+        "platform_machine": "x86_64",
+        "platform_python_implementation": "CPython",
+        "platform_release": "",
+        "platform_system": "Linux",
+        "platform_version": "",
+        "python_full_version": f"{python}.0",
+        "python_version": python,
+        "sys_platform": "linux",
+    }
+    return any(requirement.marker.evaluate(environment | {"extra": x}) for x in ("", *extras))
 
 
 @cache
-def _merit_of_tags(python: str) -> dict[tags.Tag, int]:
+def _tag_priorities(python: str) -> dict[tags.Tag, int]:
     version = tuple(int(part) for part in python.split("."))
     interpreter = "cp" + python.replace(".", "")
     abi = interpreter + ("m" if version < (3, 8) else "")
@@ -74,4 +74,4 @@ def _merit_of_tags(python: str) -> dict[tags.Tag, int]:
         *tags.cpython_tags(version, [abi], platforms),
         *tags.compatible_tags(version, interpreter, platforms),
     ]
-    return {tag: merit for merit, tag in enumerate(reversed(best_first))}
+    return {tag: priority for priority, tag in enumerate(reversed(best_first))}

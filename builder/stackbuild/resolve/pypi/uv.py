@@ -1,4 +1,4 @@
-"""Runs uv's resolver, cut off from the host's settings. uv only chooses, and builds nothing."""
+"""Runs uv's resolver, isolated from the host's settings, against an index that we serve."""
 
 import json
 import os
@@ -28,8 +28,15 @@ from stackbuild.base.settings import describe_setting
 from stackbuild.base.workers import cancellable_pool
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
-from stackbuild.resolve.pypi.problem import EVERY_PROJECT, Chosen, ConflictError, Problem, Solution
+from stackbuild.resolve.pypi.problem import (
+    EVERY_PROJECT,
+    ConflictError,
+    Problem,
+    Solution,
+    SolvedPackage,
+)
 from stackbuild.resolve.pypi.target import GLIBC_MINOR, wheel_rank
+from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
 
 _HOST_SETTINGS = ("UV_", "PIP_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "RUST_LOG", "SSL_", "NO_PROXY")
 _CONNECTIONS = 6
@@ -53,7 +60,7 @@ def open_uv(indexes: Indexes, files: IndexFiles, work: Path) -> Iterator["Uv"]:
 class Uv:
     def __init__(self, index: "SolverIndex", work: Path) -> None:
         self.index = index
-        self._work = work
+        self.work = work
         inherited = (x for x in os.environ.items() if not x[0].upper().startswith(_HOST_SETTINGS))
         self._environment = dict(inherited) | _SETTINGS
 
@@ -76,7 +83,7 @@ class Uv:
                     *("--no-build", "--no-config", "--no-sources", "--cache-dir=uv-cache"),
                     "--color=never",
                 ],
-                cwd=self._work,
+                cwd=self.work,
                 env=self._environment | {"UV_DEFAULT_INDEX": address},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -84,23 +91,32 @@ class Uv:
                 errors="replace",
             )
         if finished.returncode:
-            raise failures[0] if failures else _failure(redact(finished.stderr))
+            raise failures[0] if failures else _error_from(redact(finished.stderr))
         pins = map(Requirement, finished.stdout.splitlines())
-        return {pin.name: self._chosen(pin, problem) for pin in pins}
+        return {pin.name: self._package(pin, problem) for pin in pins}
 
-    def _chosen(self, pin: Requirement, problem: Problem) -> Chosen:
+    def pin_installed(
+        self, name: str, version: str, requires: Iterable[str] = (), extras: Iterable[str] = ()
+    ) -> str:
+        """Returns a requirement that makes uv accept a package that is installed another way.
+
+        It points to an empty wheel, since no index need have that version.
+        """
+        return f"{name} @ {write_empty_wheel(self.work, name, version, requires, extras).as_uri()}"
+
+    def _package(self, pin: Requirement, problem: Problem) -> SolvedPackage:
         if pin.url:
             filename = unquote(pin.url.partition("#")[0].partition("?")[0]).rpartition("/")[2]
-            return Chosen(parse_wheel_filename(filename)[1], url=pin.url)
+            return SolvedPackage(parse_wheel_filename(filename)[1], url=pin.url)
         version = Version(next(iter(pin.specifier)).version)
-        return Chosen(version, self.index.offered(pin.name, problem)[version])
+        return SolvedPackage(version, self.index.candidates(pin.name, problem)[version])
 
     def _write(self, name: str, lines: Iterable[str]) -> str:
-        (self._work / name).write_bytes("".join(f"{line}\n" for line in lines).encode())
+        (self.work / name).write_bytes("".join(f"{line}\n" for line in lines).encode())
         return name
 
 
-def _failure(log: str) -> InputError:
+def _error_from(log: str) -> InputError:
     # uv's hints speak of its own options.
     log = log[max(log.find("error: "), 0) :].partition("\nhint:")[0]
     log = re.sub(r" @ file://\S+[^\s,.`]", "", log)
@@ -116,19 +132,25 @@ def _failure(log: str) -> InputError:
 
 
 class SolverIndex:
+    """The package index that uv sees. It runs on loopback, and has one file for each version.
+
+    On its own, uv would choose among indexes by its own rules, and would run sdists' build code on
+    this machine to learn their dependencies. Here `Indexes` chooses, and an sdist appears as a
+    wheel, which has no dependencies until it has been built in the sandbox.
+    """
+
     def __init__(self, indexes: Indexes, files: IndexFiles, network: Executor) -> None:
-        """`network` has the threads that read the real indexes, which keep their connections."""
         self.built: dict[str, bytes] = {}
         """The metadata of the wheels built from sdists, by the sdist's file name."""
         self.indexes = indexes
         self.files = files
-        self._network = network
+        self._network = network  # Its threads outlive each solve, and keep their connections.
         self._installable = cache(self._installable_files)
 
-    def offered(self, project: str, problem: Problem) -> dict[Version, IndexFile]:
+    def candidates(self, project: str, problem: Problem) -> dict[Version, IndexFile]:
         """Returns the best file of each version that `problem` allows."""
         files = self._installable(project, problem.python)
-        if last_day := problem.later.get(project, problem.as_of) if problem.as_of else None:
+        if last_day := problem.own_as_of.get(project, problem.as_of) if problem.as_of else None:
             if files and not any(file.is_private or file.listed.uploaded for file in files):
                 raise _no_upload_dates(problem)
             files = [
@@ -144,19 +166,18 @@ class SolverIndex:
 
     @contextmanager
     def serving(self, problem: Problem) -> Iterator[tuple[str, list[BaseException]]]:
-        """Yields the index's address, and a list that gathers the errors behind its refusals."""
+        """Yields the index's address, and a list that collects the errors of failed requests."""
         secret, failures = secrets.token_hex(16), list[BaseException]()
-        offered = cache(lambda project: self.offered(project, problem))
-
+        candidates = cache(lambda project: self.candidates(project, problem))
         submit = self._network.submit
 
         def answer(path: str) -> bytes | None:
             match unquote(path).strip("/").split("/"):
                 case [given, project] if given == secret and self.indexes.files_of(project):
-                    return _page(project, offered(project))
+                    return _project_page(project, candidates(project))
                 case [given, project, version, name] if given == secret:
                     if name.endswith(".metadata"):
-                        return self._metadata(offered(project)[Version(version)])
+                        return self._metadata(candidates(project)[Version(version)])
             return None
 
         class Handler(BaseHTTPRequestHandler):
@@ -212,10 +233,10 @@ class _Server(ThreadingTCPServer):
     request_queue_size = 64
 
 
-def _page(project: str, offered: dict[Version, IndexFile]) -> bytes:
+def _project_page(project: str, candidates: dict[Version, IndexFile]) -> bytes:
     entries: list[dict[str, object]] = []
-    for version, file in offered.items():
-        # Whether the real file fits the platform has been decided already.
+    for version, file in candidates.items():
+        # The real file is already known to fit the platform.
         name = f"{project.replace('-', '_')}-{version}-py3-none-any.whl"
         entries.append(
             {

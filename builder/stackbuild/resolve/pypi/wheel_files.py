@@ -28,7 +28,7 @@ def read_metadata(wheel: Path | IO[bytes]) -> bytes:
 def write_empty_wheel(
     folder: Path, name: str, version: str, requires: Iterable[str], extras: Iterable[str] = ()
 ) -> Path:
-    """A wheel with metadata and no code, which stands for something installed another way."""
+    """Writes a wheel with metadata and no code, to represent a package installed another way."""
     stem = f"{name.replace('-', '_')}-{version}"
     headers = [
         "Metadata-Version: 2.1",
@@ -44,7 +44,7 @@ def write_empty_wheel(
         ),
     }
     record = f"{stem}.dist-info/RECORD"
-    rows = b"".join(_row(path, data) + b"\n" for path, data in files.items())
+    rows = b"".join(_record_row(path, data) + b"\n" for path, data in files.items())
     files[record] = rows + f"{record},,\n".encode()
     wheel = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -54,24 +54,24 @@ def write_empty_wheel(
 
 
 def repack(wheel: Path, target: Path) -> None:
-    """Fixes order, times and modes. Entries are stored, since zlib's builds differ in output."""
+    """Copies a wheel with fixed order, times and modes, uncompressed since zlib builds differ."""
     with open_zip(wheel) as source, zipfile.ZipFile(target, "w") as archive:
         files = [entry for entry in source.infolist() if not entry.is_dir()]
-        mended = _with_plain_line_ends(source)
+        rewritten = _metadata_with_lf(source)
         for entry in sorted(files, key=lambda e: (".dist-info/" in e.filename, e.filename)):
             is_executable = bool(entry.external_attr >> 16 & 0o100)
-            content = mended.get(entry.filename) or source.read(entry)
+            content = rewritten.get(entry.filename) or source.read(entry)
             archive.writestr(_entry(entry.filename, is_executable), content)
 
 
-def _with_plain_line_ends(wheel: zipfile.ZipFile) -> dict[str, bytes]:
-    """METADATA, which setuptools writes with CRLF on Windows, and the RECORD to match."""
+def _metadata_with_lf(wheel: zipfile.ZipFile) -> dict[str, bytes]:
+    """Returns METADATA without the CRLF that setuptools writes on Windows, and its new RECORD."""
     names = wheel.namelist()
     for path in filter(_METADATA.fullmatch, names):
         if (record := path.removesuffix("METADATA") + "RECORD") in names:
             built = wheel.read(path)
             plain = built.replace(b"\r\n", b"\n")
-            rows = wheel.read(record).replace(_row(path, built), _row(path, plain))
+            rows = wheel.read(record).replace(_record_row(path, built), _record_row(path, plain))
             return {path: plain, record: rows}
     return {}
 
@@ -83,6 +83,6 @@ def _entry(path: str, is_executable: bool) -> zipfile.ZipInfo:
     return entry
 
 
-def _row(path: str, data: bytes) -> bytes:
+def _record_row(path: str, data: bytes) -> bytes:
     digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
     return f"{path},sha256={digest},{len(data)}".encode()

@@ -1,4 +1,4 @@
-"""The wheels that no index serves. They are staged, and reach NAME.wheels/ once locking works."""
+"""Collects the wheels that no index serves, and puts them in NAME.wheels/ once locking succeeds."""
 
 import shutil
 import tempfile
@@ -11,12 +11,13 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.sdist import check_sdist
-from stackbuild.base.errors import InputError
+from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
+from stackbuild.model.wheel_origin import GIT, SDIST, STAND_IN, WHEEL, WheelOrigin
 from stackbuild.resolve.pypi.folders import copy_project
 from stackbuild.resolve.pypi.git import GitSource
 from stackbuild.resolve.pypi.index_files import IndexFiles
@@ -41,7 +42,7 @@ class Wheelhouse:
     ) -> None:
         self._recipe = recipe
         self._python = python
-        self._origins = [file.origin for lock in keep for file in lock.wheels if file.origin]
+        self._origins = [WheelOrigin.parse(file.origin) for lock in keep for file in lock.wheels]
         # A build script may list other dependencies on another Python, whatever its wheel's tag.
         self._kept = [file for lock in keep if lock.python == python for file in lock.wheels]
         self._own = [file for lock in keep if lock.name == recipe.name for file in lock.wheels]
@@ -50,7 +51,7 @@ class Wheelhouse:
         self._work = work
         self._reporter = reporter
         self._staged: dict[LockedFile, Path] = {}
-        self._failed: dict[str, BuildFailedError] = {}
+        self._failed: dict[WheelOrigin, BuildFailedError] = {}
 
     def path_of(self, file: LockedFile) -> Path:
         return self._staged[file]
@@ -58,7 +59,7 @@ class Wheelhouse:
     def from_sdist(
         self, name: str, filename: str, sha256: str, get: Callable[[], Path]
     ) -> LockedFile:
-        origin = f"sdist {filename} sha256:{sha256}"
+        origin = WheelOrigin(SDIST, filename, sha256=sha256)
         if reused := self._reuse(origin):
             return reused
         if origin in self._failed:
@@ -81,7 +82,7 @@ class Wheelhouse:
         if not path.is_file():
             raise InputError("not-found", f"{path} does not exist.", "Check the path under `pip:`.")
         if path.suffix == ".whl":
-            return self._stage(path, "wheel")
+            return self._stage(path, WheelOrigin(WHEEL))
         return self.from_sdist(path.name, path.name, sha256_of(path), lambda: path)
 
     def from_url(self, url: str) -> LockedFile:
@@ -103,52 +104,60 @@ class Wheelhouse:
         return self.from_path(target)
 
     def stand_in(self, name: str, distribution: str, version: str) -> LockedFile:
-        """Satisfies those who ask for the framework under another of its names."""
+        """Returns an empty wheel that satisfies requirements on another name of the framework."""
         public = version.partition("+")[0]
         requires = [f"{distribution}=={public}"]
         wheel = write_empty_wheel(self._new_folder(), name, f"{public}+standin", requires)
-        return self._stage(wheel, f"stand-in for {distribution}")
+        return self._stage(wheel, WheelOrigin(STAND_IN, distribution))
 
     def publish(self, wheels: Iterable[LockedFile]) -> None:
         """Fills NAME.wheels/, and removes what only the earlier lock needed."""
-        folder = self._recipe.wheels_folder
-        local = {file.filename: file for file in wheels if file.source == "local"}
+        try:
+            local = {file.filename: file for file in wheels if file.source == "local"}
+            self._replace_wheels(self._recipe.wheels_folder, local)
+        except OSError as error:
+            raise StackbuildError(
+                "unwritable",
+                f"Cannot write to {self._recipe.wheels_folder}: {error.strerror}.",
+                "Copy the recipe to a folder of your own, and lock it there.",
+            ) from None
+
+    def _replace_wheels(self, folder: Path, local: dict[str, LockedFile]) -> None:
         for filename, file in local.items():
-            if not _holds(folder, file):
-                with scratch_path(folder) as draft:
-                    shutil.copyfile(self._staged[file], draft)
-                    move_into_place(draft, folder / filename)
+            if not _has_file(folder, file):
+                with scratch_path(folder) as copy:
+                    shutil.copyfile(self._staged[file], copy)
+                    move_into_place(copy, folder / filename)
         for file in self._own:
-            if file.source == "local" and file.filename not in local and _holds(folder, file):
+            if file.source == "local" and file.filename not in local and _has_file(folder, file):
                 (folder / file.filename).unlink()
                 if not any(folder.iterdir()):
                     folder.rmdir()
 
     def _from_git(self, source: GitSource) -> LockedFile:
         # A branch stays at its locked commit, as a range stays at its locked version.
-        start = f"git {source.label} from:{source.address_hash} commit:"
-        starts = (start, f"git {source.label} commit:")  # Older locks have no hash of the address.
-        origin = next((origin for origin in self._origins if origin.startswith(starts)), "")
-        locked = origin.rpartition("commit:")[2]
-        if origin and (same := self._reuse(origin)):
-            return self._stage(self._staged[same], start + locked)
+        origin = WheelOrigin(GIT, source.label, source.address_hash)
+        forms = (origin, origin._replace(address_hash=""))  # Older locks have no address hash.
+        locked = next((x for x in self._origins if x._replace(commit="") in forms), origin)
+        if locked.commit and (same := self._reuse(locked)):
+            return self._stage(self._staged[same], origin._replace(commit=locked.commit))
         folder = self._new_folder()
-        commit = source.check_out(folder, locked)
-        return self._build(folder, source.label, start + commit, source.subdirectory)
+        origin = origin._replace(commit=source.check_out(folder, locked.commit))
+        return self._build(folder, source.label, origin, source.subdirectory)
 
-    def _reuse(self, origin: str) -> LockedFile | None:
-        if staged := next((file for file in self._staged if file.origin == origin), None):
+    def _reuse(self, origin: WheelOrigin) -> LockedFile | None:
+        if staged := next((file for file in self._staged if file.origin == str(origin)), None):
             return staged
-        recipe: Recipe | None = self._recipe
-        while recipe:
+        for recipe in (self._recipe, *self._recipe.ancestors()):
             for file in self._kept:
-                fits = file.origin == origin and best_wheel([file.filename], self._python)
-                if fits and _holds(recipe.wheels_folder, file):
+                fits = file.origin == str(origin) and best_wheel([file.filename], self._python)
+                if fits and _has_file(recipe.wheels_folder, file):
                     return self._stage(recipe.wheels_folder / file.filename, origin)
-            recipe = recipe.parent
         return None
 
-    def _build(self, source: Path, name: str, origin: str, subdirectory: str = "") -> LockedFile:
+    def _build(
+        self, source: Path, name: str, origin: WheelOrigin, subdirectory: str = ""
+    ) -> LockedFile:
         self._reporter.note(f"Building a wheel of {name}.")
         built = self._build_wheel(source, name, subdirectory)
         if not built.name.endswith("-none-any.whl"):
@@ -158,14 +167,14 @@ class Wheelhouse:
             repack(built, wheel)
         return self._stage(wheel, origin)
 
-    def _stage(self, wheel: Path, origin: str) -> LockedFile:
+    def _stage(self, wheel: Path, origin: WheelOrigin) -> LockedFile:
         try:
             name, version, _, _ = parse_wheel_filename(wheel.name)
         except InvalidWheelFilename:
             raise InputError(
                 "bad-wheel",
-                f"{wheel.name} is not named as a wheel must be.",
-                "Give it back its name, such as name-1.0-py3-none-any.whl.",
+                f"{wheel.name} is not a valid file name for a wheel.",
+                "Restore its original name, such as name-1.0-py3-none-any.whl.",
             ) from None
         if not best_wheel([wheel.name], self._python):
             raise InputError(
@@ -174,7 +183,7 @@ class Wheelhouse:
                 "Use a wheel for that platform, or choose another `python:`.",
             )
         size, sha256 = wheel.stat().st_size, sha256_of(wheel)
-        file = LockedFile("local", name, str(version), wheel.name, size, sha256, origin=origin)
+        file = LockedFile("local", name, str(version), wheel.name, size, sha256, origin=str(origin))
         self._staged[file] = wheel.resolve()
         return file
 
@@ -182,6 +191,6 @@ class Wheelhouse:
         return Path(tempfile.mkdtemp(dir=self._work))
 
 
-def _holds(folder: Path, file: LockedFile) -> bool:
+def _has_file(folder: Path, file: LockedFile) -> bool:
     path = folder / file.filename
     return path.is_file() and sha256_of(path) == file.sha256

@@ -11,6 +11,7 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 from stackbuild import __version__
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.wheel_origin import SDIST, WheelOrigin
 from stackbuild.targets.sbom.metadata import DebianPackage, ImageMetadata
 
 Json = dict[str, Any]
@@ -95,7 +96,7 @@ def _conda(file: LockedFile) -> Json:
 
 def _wheel(file: LockedFile, licences: Sequence[str]) -> Json:
     # A wheel of the user's own is not the project of that name on PyPI.
-    is_published = file.source != "local" or (file.origin or "").startswith("sdist ")
+    is_published = file.source != "local" or WheelOrigin.parse(file.origin).kind == SDIST
     qualifiers = {"file_name": file.filename if file.source != "local" else None}
     stated = [file.license] if file.license else licences
     return _library("pypi" if is_published else "generic", file, qualifiers, file, stated)
