@@ -10,7 +10,7 @@ import pytest
 from stackbuild.base.settings import Settings
 from stackbuild.cli import main
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.marker import marker_of_file
+from stackbuild.targets.wsl.marker import read_file_marker
 from support.distro import exported, stack_of, tar_of
 from support.tools import needs
 
@@ -56,7 +56,7 @@ def test_a_wsl_name_tells_the_format(cli, image, tmp_path):
         "path": str(path),
         "size": path.stat().st_size,
     }
-    assert marker_of_file(path).digest == image.digest
+    assert read_file_marker(path).digest == image.digest
 
 
 @pytest.mark.parametrize(

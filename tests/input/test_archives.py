@@ -32,7 +32,7 @@ from stackbuild.rootfs.scan import survey_image
 from stackbuild.rootfs.unpack import extract_layer, unpack_root
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.reader import import_image
-from stackbuild.targets.wsl.marker import marker_of_file
+from stackbuild.targets.wsl.marker import read_file_marker
 from stackbuild.verify.audit.tree import image_tree, wheel_tree
 from support import packages
 from support.locks import lock_of
@@ -190,7 +190,7 @@ def test_a_layer_that_docker_saved_cannot_outgrow_its_size(compress, store, tmp_
 def test_a_wsl_file_that_opens_so_is_refused(fault, tmp_path):
     (tmp_path / "a.wsl").write_bytes(gzip.compress(TARS[fault][0] + bytes(1024)))
     with refused(r"not a \.wsl file"):
-        marker_of_file(tmp_path / "a.wsl")
+        read_file_marker(tmp_path / "a.wsl")
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from stackbuild.archives.bzip2 import open_bzip2
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar import read_tar
+from stackbuild.base.errors import StackbuildError
 from stackbuild.base.settings import Settings
 from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.host import read_smi
@@ -30,8 +33,8 @@ from stackbuild.resolve.debian.index import DebianIndex, Relation
 from stackbuild.runtime.gpus import read_gpus
 from stackbuild.runtime.sharing import read_variables, read_volumes
 from stackbuild.targets.registry.reference import parse_reference
-from stackbuild.targets.wsl.exe import Wsl
-from stackbuild.targets.wsl.in_distro import smoke_test
+from stackbuild.targets.wsl.exe import Wsl, require_success
+from stackbuild.targets.wsl.installed import smoke_test
 from stackbuild.targets.wsl.marker import Marker, marker_from_json, marker_to_json
 from stackbuild.verify.audit.elf import MAGIC, read_binary
 from stackbuild.verify.probing import read_checks
@@ -253,7 +256,9 @@ def wsl_output(data, folder):
             return subprocess.CompletedProcess(argv, 255, data, data)
 
     checks = smoke_test(Answering("wsl.exe"), "name", require_gpu=False)
-    return Wsl.failure(-1, data, stderr=data), checks
+    with pytest.raises(StackbuildError) as raised:
+        require_success(subprocess.CompletedProcess((), -1, data, data))
+    return raised.value, checks
 
 
 @parser(".:/data:ro", ".:~/a", ".")

@@ -14,7 +14,7 @@ from stackbuild.store.naming import release_name
 from stackbuild.store.owners import owner_of
 from stackbuild.store.prune import Amount, Pruned, amounts, find_reclaimable, prune
 from stackbuild.store.usage import Sizes, Usage, usage_of
-from stackbuild.targets.wsl.records import installed
+from stackbuild.targets.wsl.records import read_records
 
 _reclaimable = partial(find_reclaimable, kernel_key=kernel_key, lab_key=lab_key)
 
@@ -50,7 +50,7 @@ def remove_images(workspace: Workspace, stacks: Sequence[str]) -> list[str]:
     names = [stored_name(stack, store) for stack in stacks]
     in_distros = set(names)  # This is assumed if a distro's record is damaged.
     with suppress(StackbuildError):
-        in_distros = {distro.stack for distro in installed(workspace.settings)}
+        in_distros = {distro.stack for distro in read_records(store).values()}
     for name in names:
         store.remove(name)
         release_name(name, store, has_distro=name in in_distros)

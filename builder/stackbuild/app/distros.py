@@ -9,8 +9,7 @@ from stackbuild.model.lock import Lock
 from stackbuild.model.recipe import Recipe
 from stackbuild.resolve.lock_status import has_current_wheels, matching_lock
 from stackbuild.runtime.protocol import Runtime
-from stackbuild.targets.wsl.runtime.commands import InWsl
-from stackbuild.targets.wsl.runtime.opening import not_installed, open_distro, update_hint
+from stackbuild.targets.wsl.runtime import WslRuntime, not_installed, open_distro, update_hint
 
 
 def open_distro_alone(workspace: Workspace, stack: str) -> Runtime:
@@ -35,8 +34,8 @@ def open_distro_alone(workspace: Workspace, stack: str) -> Runtime:
 
 def stale_distro(opened: Runtime, stack: str) -> StackbuildError:
     """Returns the error for a distro that holds another build than STACK means."""
-    assert isinstance(opened, InWsl)
-    distro = opened.account.distro
+    assert isinstance(opened, WslRuntime)
+    distro = opened.distro
     message = f"The distro {distro} holds another build of {opened.image.name}."
     return StackbuildError("image-stale", message, update_hint(stack, distro))
 

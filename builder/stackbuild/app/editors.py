@@ -41,12 +41,12 @@ def register_stack(
     workspace: Workspace, stack: str, options: RunOptions
 ) -> register.Registration | InDistro:
     """Writes an interpreter and a Jupyter kernel that start the stack with these options."""
-    from stackbuild.targets.wsl.runtime.commands import InWsl
+    from stackbuild.targets.wsl.runtime import WslRuntime
 
     options = _with_ports("editor", options)
     runtime, request = prepare_run(workspace, stack, (), options)
-    if isinstance(runtime, InWsl):
-        return InDistro(runtime.image.name, runtime.account.distro)
+    if isinstance(runtime, WslRuntime):
+        return InDistro(runtime.image.name, runtime.distro)
     entry = register.registration_for(runtime.image.name, workspace.store)
     register.refuse_foreign_kernelspec(entry)
     # These are done now, because an editor gives its interpreter only seconds to answer.

@@ -46,7 +46,7 @@ def open_runtime(workspace: Workspace, name: str | None, image: Image) -> Runtim
             bwrap = working_bwrap(store, store.lock_of(image), reporter)
             return open_sandbox(store, image, reporter, bwrap)
         if candidate == "wsl":
-            from stackbuild.targets.wsl.runtime.opening import open_wsl
+            from stackbuild.targets.wsl.runtime import open_wsl
 
             return open_wsl(store, image, reporter)
         from stackbuild.targets.docker.runtime import open_docker

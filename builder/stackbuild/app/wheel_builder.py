@@ -25,9 +25,9 @@ def _open_runner(
 
         return open_sandbox(system, workspace.store, workspace.reporter)
     if name == "wsl":
-        from stackbuild.targets.wsl.wheel_runner import open_wsl
+        from stackbuild.targets.wsl.wheel_runner import open_wsl_runner
 
-        return open_wsl(system, workspace.store, workspace.reporter)
+        return open_wsl_runner(system, workspace.store, workspace.reporter)
     from stackbuild.targets.docker.wheel_runner import open_docker
 
     return open_docker(system, workspace.store, workspace.reporter)

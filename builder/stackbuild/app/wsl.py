@@ -17,15 +17,17 @@ from stackbuild.model.image import Image
 from stackbuild.recipe.catalogue import catalogue, locate, unknown_stack
 from stackbuild.store.naming import track_project
 from stackbuild.targets.registry.reference import looks_like_reference, parse_reference
-from stackbuild.targets.wsl.discovery import survey
-from stackbuild.targets.wsl.in_distro import compile_sources, smoke_test
-from stackbuild.targets.wsl.install import ImageSource, Installer
-from stackbuild.targets.wsl.installed import Registered, check_name, ours
-from stackbuild.targets.wsl.marker import marker_of_file
-from stackbuild.targets.wsl.prerequisites import usable_wsl
-from stackbuild.targets.wsl.records import Distro, forget
-from stackbuild.targets.wsl.registration import unregister
-from stackbuild.targets.wsl.update import Updated, Updater
+from stackbuild.targets.wsl.install import ImageSource, Installer, check_distro_name
+from stackbuild.targets.wsl.installed import (
+    RegisteredDistro,
+    find_stack_distros,
+    require_stack_distro,
+    unregister,
+)
+from stackbuild.targets.wsl.marker import read_file_marker
+from stackbuild.targets.wsl.prerequisites import require_wsl
+from stackbuild.targets.wsl.records import DistroRecord, delete_record
+from stackbuild.targets.wsl.update import Updater, UpdateResult
 
 RequireConsent = Callable[[str], None]
 """Tells the user what is about to happen, and raises unless they agree."""
@@ -38,30 +40,22 @@ _GZIP = b"\x1f\x8b"
 @uses_store
 def install_distro(
     workspace: Workspace, what: str, name: str | None, location: str | None, *, plain_http: bool
-) -> tuple[Distro, list[Check]]:
+) -> tuple[DistroRecord, list[Check]]:
     """Installs a stack, a registry's image or a .wsl file as a new distro, and smoke-tests it."""
     store, reporter = workspace.store, workspace.reporter
     if name is not None:
-        check_name(name)
+        check_distro_name(name)
     if file := _distro_file(what):
-        marker = marker_of_file(file)
-        installer = Installer(name, location, store, reporter)
-        installed = installer.from_file(file, marker)
-    else:
-        source = _image_source(workspace, what, plain_http=plain_http)
-        installer = Installer(name, location, store, reporter)
-        installed = installer.from_image(source)
-    distro = installed.distro
-    with reporter.stage("compiling"):
-        compile_sources(installer.wsl, distro.name)
-    with reporter.stage("smoke test"):
-        return distro, smoke_test(installer.wsl, distro.name, require_gpu=installed.expects_gpu)
+        marker = read_file_marker(file)
+        return Installer(name, location, store, reporter).install_file(file, marker)
+    source = _image_source(workspace, what, plain_http=plain_http)
+    return Installer(name, location, store, reporter).install_image(source)
 
 
 @uses_store
 def update_distro(
     workspace: Workspace, what: str, name: str | None, consent: RequireConsent, *, plain_http: bool
-) -> Updated:
+) -> UpdateResult:
     """Brings a distro up to date with a stack or a registry's image, and smoke-tests it."""
     if _distro_file(what):
         hint = "Give its recipe or its REF, or install the file under another --name."
@@ -70,23 +64,25 @@ def update_distro(
     return Updater(workspace.store, workspace.reporter, consent).update(source, name)
 
 
-def list_distros(workspace: Workspace, *, look_in_all: bool) -> list[tuple[Distro, Registered]]:
-    """Returns the distros that hold a stack. Looking into one starts it, so few are by default."""
+def list_distros(
+    workspace: Workspace, *, look_in_all: bool
+) -> list[tuple[DistroRecord, RegisteredDistro]]:
+    """Returns the distros that hold a stack. By default only likely ones are started."""
     likely = None if look_in_all else {*catalogue(), *workspace.store.names()}
-    return survey(usable_wsl()[0], workspace.settings, workspace.reporter, likely)
+    return find_stack_distros(require_wsl()[0], workspace.store, workspace.reporter, likely)
 
 
 def remove_distro(workspace: Workspace, name: str, consent: RequireConsent) -> str:
     """Deletes a distro that holds a stack, and returns its name as WSL spells it."""
-    wsl = usable_wsl()[0]
-    name = ours(wsl, name)[0].name
+    wsl = require_wsl()[0]
+    name = require_stack_distro(wsl, name)[0].name
     if name.lower() == os.environ.get("WSL_DISTRO_NAME", "").lower():
         hint = "Run it in a Windows terminal."
         raise StackbuildError("own-distro", f"This command is running inside {name}.", hint)
     consent(f"This deletes {name} for good, with your files in \\\\wsl$\\{name}\\home.")
-    ours(wsl, name)  # Checked again, as the user may have taken hours to answer.
+    require_stack_distro(wsl, name)  # The user may have taken hours to answer.
     unregister(wsl, name)
-    forget(workspace.settings, name)
+    delete_record(workspace.store, name)
     return name
 
 

@@ -73,7 +73,7 @@ def list_(look_in_all: bool, as_json: bool) -> None:
     """Show the distros that hold a stack."""
     found = list_distros(open_workspace(), look_in_all=look_in_all)
     if as_json:
-        print_json([asdict(ours) | {"wsl_version": seen.version} for ours, seen in found])
+        print_json([asdict(record) | {"wsl_version": seen.version} for record, seen in found])
     elif found:
         rows = [
             (d.name, d.stack, d.digest[:19], str(seen.version), d.location) for d, seen in found

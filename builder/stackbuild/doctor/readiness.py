@@ -36,10 +36,10 @@ def wsl_readiness(seconds: float) -> Readiness | None:
     """None on a machine that has nothing to do with Windows."""
     if sys.platform != "win32" and not is_in_wsl() and not shutil.which("wsl.exe"):
         return None
-    from stackbuild.targets.wsl.prerequisites import usable_wsl
+    from stackbuild.targets.wsl.prerequisites import require_wsl
 
     try:
-        release = ".".join(map(str, usable_wsl(seconds)[1]))
+        release = ".".join(map(str, require_wsl(seconds)[1]))
     except StackbuildError as error:
         return _refused("wsl", error)
     return Readiness("wsl", True, f"WSL {release}. `wsl install` checks that virtualisation is on.")

@@ -18,7 +18,7 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import LAYER_TYPE, Layer
 from stackbuild.targets.wsl.filesystem.distro import distro_chunks
-from stackbuild.targets.wsl.marker import marker_from_json, marker_of_file, marker_to_json
+from stackbuild.targets.wsl.marker import marker_from_json, marker_to_json, read_file_marker
 from stackbuild.targets.wsl.places import MARKER
 from support.distro import exported, members_of, stack_of, tar_of
 from support.packages import HardLink, Symlink
@@ -193,7 +193,7 @@ def test_an_image_without_a_lock_is_refused(store, tiny_image):
 def test_the_marker_comes_first_and_describes_the_stack(store, tmp_path):
     image = stack_of(store, {"opt/stack/big": NOISE}, cuda="11.2")
     (tmp_path / "a.wsl").write_bytes(content := exported(store, image))
-    marker = marker_of_file(tmp_path / "a.wsl")
+    marker = read_file_marker(tmp_path / "a.wsl")
     with tarfile.open(fileobj=io.BytesIO(content)) as tar:
         assert tar.getnames()[0] == MARKER[1:]
         size = sum(member.size for member in tar)
@@ -218,4 +218,4 @@ def test_the_marker_comes_first_and_describes_the_stack(store, tmp_path):
 def test_any_other_file_gets_a_clear_error(store, tmp_path, spoil, complaint):
     (tmp_path / "a.wsl").write_bytes(spoil(exported(store, stack_of(store, {"srv/a": NOISE}))))
     with pytest.raises(InputError, match=complaint):
-        marker_of_file(tmp_path / "a.wsl")
+        read_file_marker(tmp_path / "a.wsl")

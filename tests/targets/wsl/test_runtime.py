@@ -23,8 +23,8 @@ from stackbuild.base.settings import Settings
 from stackbuild.model.lock_json import write_lock
 from stackbuild.recipe.read import read_recipe
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.records import Distro, remember
-from stackbuild.targets.wsl.runtime.opening import open_distro
+from stackbuild.targets.wsl.records import DistroRecord, save_record
+from stackbuild.targets.wsl.runtime import open_distro
 from support.distro import exported, without_framework
 from support.wsl import Windows, needs_stand_in
 
@@ -247,7 +247,7 @@ def test_a_distro_is_checked_against_the_lock_when_the_store_lacks_its_image(
 
 
 def test_a_record_leads_to_a_distro_and_proves_nothing(run, settings):
-    remember(settings, Distro("small", "other", "sha256:0", None))
+    save_record(Store(settings), DistroRecord("small", "other", "sha256:0", None))
     Store(settings).save("other", {}, [])
     assert "other is not installed as a WSL distro" in run("run", "true", stack="other").stderr
 

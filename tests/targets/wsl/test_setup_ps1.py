@@ -18,7 +18,7 @@ from stackbuild.model.lock_json import lock_to_json, read_lock
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import setup_scripts as scripts
-from stackbuild.targets.wsl.failures import known
+from stackbuild.targets.wsl.failures import error_for
 from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from stackbuild.targets.wsl.places import COMPILE_COMMAND
 from stackbuild.targets.wsl.setup_scripts import powershell_string
@@ -118,7 +118,7 @@ def laptop(tmp_path, exported):
 
 
 def assert_says(finished, code, **values):
-    failure = known(code, **values)
+    failure = error_for(code, **values)
     said = " ".join(
         re.sub(r"\x1b\[[\d;]*m|WARNING:", "", finished.stdout + finished.stderr).split()
     )
@@ -203,7 +203,7 @@ def test_bad_input_is_refused_before_wsl_changes(laptop, exported):
         "There is no file": {"Image": laptop.downloads / "none.wsl"},
         "is not a .wsl file of tiny": {"Image": laptop.script},
         "is cut short": {"Image": laptop.downloads / "cut.wsl"},
-        "takes no distro named 我的 x": {"Name": "我的 x"},
+        "我的 x is not a valid name": {"Name": "我的 x"},
         "folder for the distro is in use": {"Location": laptop.downloads},
     }
     runs = run_each(*((laptop, options) for options in cases.values()))

@@ -135,7 +135,7 @@ class TestInstalled:
     def test_it_needs_no_root_and_writes_only_in_its_folder(self, installed):
         assert installed.apt_changes() == []
         assert [path.name for path in installed.home.iterdir()] == [".stacks"]
-        assert "Left out: the recipe's run: steps" in installed.first.stderr
+        assert "Skipped the recipe's run: steps" in installed.first.stderr
 
     def test_the_login_is_kept_nowhere(self, installed):
         assert "hunter2" not in installed.first.stdout + installed.first.stderr

@@ -3,15 +3,12 @@ from pathlib import PurePosixPath, PureWindowsPath
 import pytest
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.targets.wsl.runtime.paths import InDistro, place_of
-from stackbuild.targets.wsl.runtime.plan import Account, Bind, folders
-from stackbuild.targets.wsl.runtime.sharing import locate
-
-ACCOUNT = Account("tf", 1000, PurePosixPath("/home/stack"))
+from stackbuild.targets.wsl.runtime import plan_folders
+from stackbuild.targets.wsl.sharing import DistroPath, path_in_distro, to_linux_path
 
 
 def place(text):
-    return place_of(PureWindowsPath(text))
+    return to_linux_path(PureWindowsPath(text))
 
 
 @pytest.mark.parametrize(
@@ -35,7 +32,7 @@ def test_drives_and_shares_lie_under_mnt(typed, volume, path):
 
 @pytest.mark.parametrize("server", ["wsl.localhost", "WSL$", r"?\UNC\wsl.localhost"])
 def test_a_distros_share_is_its_root(server):
-    expected = InDistro("Ubuntu-24.04", PurePosixPath("/home/李/a b"))
+    expected = DistroPath("Ubuntu-24.04", PurePosixPath("/home/李/a b"))
     assert place(rf"\\{server}\Ubuntu-24.04\home\李\a b") == expected
 
 
@@ -46,8 +43,8 @@ def test_other_paths_are_refused_by_name(typed):
 
 
 def test_each_volume_in_use_is_named_and_outer_mounts_come_first():
-    binds = [Bind(place(r"\\lab\sets\a"), "/data/a", False), Bind(place(r"E:\b"), "/data", True)]
-    plan = folders(ACCOUNT, place(r"C:\work"), binds)
+    binds = [(place(r"\\lab\sets\a"), "/data/a", False), (place(r"E:\b"), "/data", True)]
+    plan = plan_folders(place(r"C:\work"), binds)
     assert plan["workdir"] == "/mnt/c/work"
     assert plan["volumes"] == {"/mnt/c": "C:", "/mnt/e": "E:", "/mnt/unc/lab/sets": r"\\lab\sets"}
     assert plan["binds"] == [("/mnt/e/b", "/data", True), ("/mnt/unc/lab/sets/a", "/data/a", False)]
@@ -55,7 +52,7 @@ def test_each_volume_in_use_is_named_and_outer_mounts_come_first():
 
 def test_of_another_distro_only_what_it_has_put_in_mnt_wsl_is_in_reach():
     reachable = (r"\\wsl$\TF\home", r"\\wsl$\Ubuntu\mnt\wsl\set", r"C:\home")
-    found = [str(locate(PureWindowsPath(text), "tf").path) for text in reachable]
+    found = [str(path_in_distro(PureWindowsPath(text), "tf").path) for text in reachable]
     assert found == ["/home", "/mnt/wsl/set", "/mnt/c/home"]
     with pytest.raises(StackbuildError, match="tf cannot see /home, which is in the distro Ubuntu"):
-        locate(PureWindowsPath(r"\\wsl$\Ubuntu\home"), "tf")
+        path_in_distro(PureWindowsPath(r"\\wsl$\Ubuntu\home"), "tf")

@@ -7,7 +7,7 @@ import pytest
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.base.progress import Reporter
 from stackbuild.targets.wsl import places
-from stackbuild.targets.wsl.filesystem.update import UPDATE_COMMAND, update_to
+from stackbuild.targets.wsl.filesystem.update import UPDATE_COMMAND, update_archive
 from stackbuild.targets.wsl.marker import marker_from_json
 from support.distro import Distro, exported, needs_distro, stack_of, tar_of
 from support.packages import Symlink, deb
@@ -54,7 +54,7 @@ class Scene:
         return marker_from_json((self.distro / places.MARKER).read_text())
 
     def stream(self, image):
-        return b"".join(update_to(self.store, image, self.marker, Reporter()).chunks)
+        return b"".join(update_archive(self.store, image, self.marker, Reporter()).chunks)
 
     def apply(self, stream, **options):
         return self.distro.run(*UPDATE_COMMAND, uid=0, stdin=stream, **options)
@@ -199,7 +199,7 @@ def test_the_stacks_package_wins_over_one_that_pip_installed(scene, metadata, sc
     if "link" not in metadata:
         assert aside["bin/f2py"].read_text() == aside[f"{SITE}/numpy/__init__.py"].read_text()
     assert {path.stat().st_uid for path in aside.values()} == {site.stat().st_uid}
-    assert "replace what pip had installed of: numpy" in said
+    assert "replace your pip installs of: numpy" in said
     assert "Your pip installs stay: mine\n" in said
 
 
@@ -212,7 +212,7 @@ def test_debians_packages_are_brought_up_to_the_locks(scene, tmp_path):
     dpkg.write_text('#!/bin/sh\n[ "$1" = --configure ] || exec real-dpkg "$@"')
     (scene.distro / "/usr/bin/real-dpkg").hardlink_to(scene.distro / "/usr/bin/dpkg")
     offline = scene.apply(stream, mounts={"/usr/bin/dpkg": dpkg})
-    assert "those lack Debian's fixes" in offline.stdout
+    assert "those packages lack Debian's fixes" in offline.stdout
     scene.assert_is(new)
     scene.apply(stream, mounts={"/usr/bin/dpkg": dpkg, "/usr/bin/apt-get": apt})
     assert (scene.distro / "/tmp/asked").read_text().endswith(" --only-upgrade -- sudo\n")

@@ -1,40 +1,44 @@
-"""The known failures, from failures.toml. setup-wsl.ps1 is rendered from the same file."""
+"""Reads the known WSL errors from failures.toml. setup-wsl.ps1 gets the same table."""
 
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from stackbuild.base import toml
 from stackbuild.base.errors import StackbuildError
 
-_FACTS = toml.loads(Path(__file__).with_name("failures.toml").read_text(encoding="utf-8"))
 
-WINDOWS_BUILD: int = _FACTS["needs"]["windows_build"]
-WSL_FOR_FILES: str = _FACTS["needs"]["wsl_for_files"]
-
-
-@dataclass(frozen=True)
-class Failure:
+class WslFailure(NamedTuple):
     message: str
     hint: str
-    codes: tuple[str, ...]
-    """What wsl.exe calls it."""
+    codes: Sequence[str] = ()
+    """The codes with which wsl.exe reports this failure."""
 
 
-@cache
-def failures() -> dict[str, Failure]:
-    return {
-        code: Failure(row["message"], row["hint"], tuple(row.get("codes", ())))
-        for code, row in _FACTS["failures"].items()
-    }
+_TABLES = toml.loads(Path(__file__).with_name("failures.toml").read_text(encoding="utf-8"))
+
+WINDOWS_BUILD: int = _TABLES["needs"]["windows_build"]
+WSL_FOR_FILES: str = _TABLES["needs"]["wsl_for_files"]
+FAILURES = {code: WslFailure(**row) for code, row in _TABLES["failures"].items()}
 
 
-def known(code: str, said: str = "", **values: str) -> StackbuildError:
-    """`said` follows the message, and `values` fill its braces."""
-    failure = failures()[code]
-    message = f"{failure.message.format(**values)} {said}".strip()
-    return StackbuildError(code, message, failure.hint.format(**values))
+def error_for(code: str, detail: str = "", **values: str) -> StackbuildError:
+    """Returns the error with this code. `values` fill its braces, and `detail` is appended."""
+    message, hint, _ = FAILURES[code]
+    message = f"{message.format(**values)} {detail}".strip()
+    return StackbuildError(code, message, hint.format(**values))
 
 
 def code_for(wsl_code: str) -> str | None:
-    return next((code for code, failure in failures().items() if wsl_code in failure.codes), None)
+    """Returns stackbuild's error code for one of wsl.exe's, if it is a known one."""
+    return next((code for code, failure in FAILURES.items() if wsl_code in failure.codes), None)
+
+
+@contextmanager
+def errors_as_no_wsl() -> Iterator[None]:
+    """Gives any error the code `no-wsl`, which makes the caller try the next runtime."""
+    try:
+        yield
+    except StackbuildError as error:
+        raise StackbuildError("no-wsl", error.message, error.hint) from None

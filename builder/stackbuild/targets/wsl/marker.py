@@ -1,4 +1,4 @@
-"""What a distro says of itself: which stack it is."""
+"""Reads and writes the marker: the file in a distro that says which stack it holds."""
 
 import json
 import os
@@ -14,25 +14,24 @@ from stackbuild.base.errors import InputError
 from stackbuild.targets.wsl.places import MARKER
 
 FORMAT = 1
-_LIMIT = 1 << 20
-_CHECKSUMS = 8
-_MAKE_ONE = "`stackbuild export STACK -o NAME.wsl` makes one."
+_SIZE_LIMIT = 1 << 20
+_GZIP_TRAILER_SIZE = 8
+_EXPORT_HINT = "`stackbuild export STACK -o NAME.wsl` makes one."
 
 
 @dataclass(frozen=True)
 class Marker:
     name: str
     digest: str
-    """The image's. It is empty while an update is half done."""
+    """The image's digest. It is empty while an update is half done."""
     size_unpacked: int
     cuda: str | None
-    python: str = ""
-    layers: tuple[str, ...] = ()
+    python: str
+    layers: tuple[str, ...]
     """The layers that the prefix holds, which an update need not send again."""
     run: tuple[str, ...] = ()
-    """The recipe's `run:` steps. Earlier distros do not record them."""
+    """The recipe's `run:` steps. Distros from the first release have neither this nor the next."""
     recipe_fingerprint: str = ""
-    """The lock's. Earlier distros do not record it."""
 
 
 def marker_to_json(marker: Marker) -> str:
@@ -60,28 +59,30 @@ def marker_from_json(text: str | bytes) -> Marker:
             run = tuple(map(str, steps)) if isinstance(steps := document.get("run"), list) else ()
             recipe = str(document.get("recipe_fingerprint", ""))
             return Marker(name, digest, size, cuda, python, tuple(map(str, layers)), run, recipe)
-    raise InputError("not-a-distro", f"The distro's {MARKER} is damaged.", _MAKE_ONE)
+    raise InputError("not-a-distro", f"The distro's {MARKER} is damaged.", _EXPORT_HINT)
 
 
-def marker_of_file(path: Path) -> Marker:
-    """Reads only the two ends of a .wsl file."""
+def read_file_marker(path: Path) -> Marker:
+    """Returns a .wsl file's marker, and checks that it is complete. Reads only its two ends."""
     try:
         with path.open("rb") as file:
             members = read_tar(decompress(file, ".gz", path.stat().st_size))
             member, content = next(members, (None, iter(())))
-            if member is None or f"/{member.name}" != MARKER or member.size > _LIMIT:
+            if member is None or f"/{member.name}" != MARKER or member.size > _SIZE_LIMIT:
                 raise tarfile.ReadError
             marker = marker_from_json(b"".join(content))
             file.seek(max(file.seek(0, os.SEEK_END) - ENDING_SIZE, 0))
-            is_whole = file.read()[:-_CHECKSUMS] == gzip_ending(0, 0)[:-_CHECKSUMS]
+            is_complete = (
+                file.read()[:-_GZIP_TRAILER_SIZE] == gzip_ending(0, 0)[:-_GZIP_TRAILER_SIZE]
+            )
     except EOFError:
-        is_whole = False
+        is_complete = False
     except ARCHIVE_ERRORS:
         message = f"{path} is not a .wsl file that stackbuild made."
-        raise InputError("not-a-distro", message, _MAKE_ONE) from None
+        raise InputError("not-a-distro", message, _EXPORT_HINT) from None
     except OSError as error:
         message = f"Cannot read {path}: {error.strerror}."
         raise InputError("file-unreadable", message, "Check the path.") from None
-    if not is_whole:
+    if not is_complete:
         raise InputError("truncated", f"{path} is cut short.", "Copy or download it again.")
     return marker

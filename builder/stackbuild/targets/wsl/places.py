@@ -1,6 +1,11 @@
-"""Where things are inside a distro, beyond what `image.places` has."""
+"""Names the paths that a distro has in addition to an image's, which are in `model.places`."""
+
+from pathlib import Path
 
 from stackbuild.model.places import PREFIX, SYSTEM_COMMANDS
+
+SCRIPTS = Path(__file__).with_name("inside")
+"""The folder on the host with the files that are copied into a distro."""
 
 USER = "stack"
 UID = 1000
@@ -11,11 +16,11 @@ MARKER = f"{OURS}/distro.json"
 TEST_COMMAND = f"{SYSTEM_COMMANDS}/stackbuild-test"
 COMPILE_COMMAND = f"{OURS}/compile"
 INVENTORY = f"{PREFIX}/share/stackbuild/inventory"
-"""The prefix's files as they were shipped, by which an update tells them from the user's."""
+"""The list of the files shipped in the prefix, by which an update tells them from the user's."""
 LINK_INVENTORY = f"{INVENTORY}-links"
-"""The same for the prefix's links and folders."""
+"""The same list for the prefix's links and folders."""
 OUTSIDE_INVENTORY = f"{OURS}/inventory"
-"""The same for the files and links outside the prefix that an update replaces."""
+"""The same list for the files and links outside the prefix that an update replaces."""
 
 FIRST_RUN = "/usr/libexec/wsl/first-run"
 ICON = "/usr/share/wsl/stackbuild.ico"

@@ -1,7 +1,7 @@
-"""The store's record of distros that hold our stacks.
+"""Keeps the store's record of the distros that hold a stack.
 
-It says where to look, and proves nothing: a distro may since have been replaced by another of its
-name. `ownership.marker_in` asks the distro itself.
+A record only says where to look, as the distro may since have been replaced by another of the same
+name. `installed.read_marker` asks the distro itself.
 """
 
 import json
@@ -10,51 +10,44 @@ from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import write_atomically
-from stackbuild.base.folders import StoreFolders
-from stackbuild.base.settings import Settings
+from stackbuild.store.store import Store
 
 _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Distro:
+class DistroRecord:
     name: str
     stack: str
     digest: str
     location: str | None
-    """The Windows folder of its disk. Unknown unless it was installed from this store."""
+    """The Windows folder of its disk, or None if it was not installed from this store."""
 
 
-def installed(settings: Settings) -> list[Distro]:
-    return [_read(path) for path in sorted(_folder(settings).glob("*.json"))]
+def read_records(store: Store) -> dict[str, DistroRecord]:
+    """Returns every record by its distro's name in lower case, as WSL ignores case."""
+    records = map(_read, sorted(store.distros.glob("*.json")))
+    return {record.name.lower(): record for record in records}
 
 
-def recorded(settings: Settings, name: str) -> Distro | None:
-    return next((one for one in installed(settings) if one.name.lower() == name.lower()), None)
+def save_record(store: Store, record: DistroRecord) -> None:
+    document = {"format": _FORMAT} | asdict(record)
+    write_atomically(_path(store, record.name), json.dumps(document, indent=2).encode())
 
 
-def remember(settings: Settings, distro: Distro) -> None:
-    document = {"format": _FORMAT} | asdict(distro)
-    write_atomically(_record(settings, distro.name), json.dumps(document, indent=2).encode())
+def delete_record(store: Store, name: str) -> None:
+    _path(store, name).unlink(missing_ok=True)
 
 
-def forget(settings: Settings, name: str) -> None:
-    _record(settings, name).unlink(missing_ok=True)
+def _path(store: Store, name: str) -> Path:
+    return store.distros / f"{name.lower()}.json"
 
 
-def _folder(settings: Settings) -> Path:
-    return StoreFolders(settings.home).distros
-
-
-def _record(settings: Settings, name: str) -> Path:
-    return _folder(settings) / f"{name.lower()}.json"
-
-
-def _read(path: Path) -> Distro:
+def _read(path: Path) -> DistroRecord:
     try:
         document = json.loads(path.read_bytes())
         if document["format"] == _FORMAT:
-            return Distro(*(document[key] for key in ("name", "stack", "digest", "location")))
+            return DistroRecord(*(document[key] for key in ("name", "stack", "digest", "location")))
         problem = "is from a newer stackbuild"
     except (ValueError, KeyError, TypeError):
         problem = "is damaged"

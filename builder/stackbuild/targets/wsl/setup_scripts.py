@@ -1,4 +1,7 @@
-"""A lock as setup-wsl.sh and setup-wsl.ps1. They read the Dockerfile's inputs, and a few more."""
+"""Writes setup-wsl.sh and setup-wsl.ps1, which install a stack without stackbuild.
+
+They read the same input files as the Dockerfile, plus a download list and the smoke test.
+"""
 
 import re
 from pathlib import Path
@@ -23,14 +26,14 @@ SHELL = "setup-wsl.sh"
 POWERSHELL = "setup-wsl.ps1"
 
 _OLDEST_GLIBC = "2.17"
-"""What conda-forge builds for, unless a package asks for more."""
+"""The glibc that conda-forge builds for, unless a package asks for a newer one."""
 
 
 def render(lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None) -> list[Path]:
-    """A script that the user has made their own stays as it is, and is not among the paths."""
+    """Writes the scripts and their inputs, and returns the paths. A user-owned script is kept."""
     scripts = {
-        SHELL: _shell(lock, build_arguments(lock, mirrors, index)).encode(),
-        POWERSHELL: _powershell(lock).encode("ascii"),
+        SHELL: _shell_script(lock, build_arguments(lock, mirrors, index)).encode(),
+        POWERSHELL: _powershell_script(lock).encode("ascii"),
     }
     contents = {name: text for name, text in scripts.items() if not is_user_owned(folder / name)}
     contents[f"{INPUTS}/downloads.txt"] = _download_list(lock).encode()
@@ -56,7 +59,7 @@ def _download_list(lock: Lock) -> str:
     )
 
 
-def _shell(lock: Lock, addresses: dict[str, str]) -> str:
+def _shell_script(lock: Lock, addresses: dict[str, str]) -> str:
     return fill_template(
         Path(__file__).with_name(f"{SHELL}.j2"),
         lock=lock,
@@ -75,12 +78,12 @@ def _shell(lock: Lock, addresses: dict[str, str]) -> str:
     )
 
 
-def _powershell(lock: Lock) -> str:
+def _powershell_script(lock: Lock) -> str:
     return fill_template(
         Path(__file__).with_name(f"{POWERSHELL}.j2"),
         filters={"ps": powershell_string},
         lock=lock,
-        failures=failures.failures(),
+        failures=failures.FAILURES,
         windows_build=failures.WINDOWS_BUILD,
         wsl_for_files=failures.WSL_FOR_FILES,
         query_seconds=int(exe.QUERY_SECONDS),
@@ -107,7 +110,7 @@ def _below_prefix(path: str) -> str:
 
 
 def _glibc_needed(lock: Lock) -> str:
-    """pip would refuse such a wheel too, but only after the whole download."""
+    """Returns the oldest glibc that runs the stack. pip would complain only after the download."""
     needs = [_OLDEST_GLIBC]
     for wheel in lock.wheels:
         if minors := re.findall(r"manylinux_2_(\d+)_", wheel.filename):

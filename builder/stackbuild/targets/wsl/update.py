@@ -1,6 +1,6 @@
-"""The steps of `wsl update`."""
+"""Updates an installed distro to another build of a stack, and keeps the user's files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from stackbuild.base.errors import InputError, StackbuildError
@@ -8,110 +8,146 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model.check import Check
 from stackbuild.model.image import Image
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.discovery import known_location, record
-from stackbuild.targets.wsl.failures import known
-from stackbuild.targets.wsl.filesystem.update import update_to
-from stackbuild.targets.wsl.in_distro import apply_update, check_unchanged, smoke_test
-from stackbuild.targets.wsl.install import ImageSource, gpu_serves
-from stackbuild.targets.wsl.installed import ours, registered
+from stackbuild.targets.wsl.exe import ProcessResult, excerpt, raise_if_wsl_failed
+from stackbuild.targets.wsl.failures import error_for
+from stackbuild.targets.wsl.filesystem.update import (
+    CHECK_COMMAND,
+    EXIT_ALTERED,
+    UPDATE_COMMAND,
+    check_script,
+    update_archive,
+)
+from stackbuild.targets.wsl.install import ImageSource
+from stackbuild.targets.wsl.installed import (
+    list_registered,
+    recorded_location,
+    refresh_record,
+    require_stack_distro,
+    smoke_test,
+)
 from stackbuild.targets.wsl.locations import default_parent
 from stackbuild.targets.wsl.marker import Marker
-from stackbuild.targets.wsl.prerequisites import usable_wsl
-from stackbuild.targets.wsl.records import Distro, installed
+from stackbuild.targets.wsl.prerequisites import check_gpu, require_wsl
+from stackbuild.targets.wsl.records import DistroRecord, read_records
 
 _NEW_STEPS = (
-    "The recipe's `run:` steps differ from the distro's. An update carries only what they wrote in "
+    "The recipe's `run:` steps differ from the distro's. An update brings only what they wrote in "
     "/opt and /usr/local; `stackbuild wsl install --name NEW` makes a distro with all of it."
 )
 
 
 @dataclass(frozen=True)
-class Updated:
-    distro: Distro
+class UpdateResult:
+    distro: DistroRecord
     changed: bool
     notes: list[str]
+    """What the update printed, such as what happened to the user's pip installs."""
     checks: list[Check]
 
 
 class Updater:
+    """Updates and smoke-tests a distro. `consent` raises unless the user agrees to its message."""
+
     def __init__(self, store: Store, reporter: Reporter, consent: Callable[[str], None]) -> None:
-        self._wsl = usable_wsl()[0]
+        self._wsl = require_wsl()[0]
         self._store, self._reporter, self._consent = store, reporter, consent
 
-    def update(self, source: ImageSource, name: str | None) -> Updated:
+    def update(self, source: ImageSource, name: str | None) -> UpdateResult:
         agreed = None
-        if source.name:  # Before the build, where that can be.
-            name, agreed = self._target(name, source.name, agreed)
+        if source.name:  # Check the distro and ask the user before a long build, if possible.
+            name, agreed = self._choose_distro(name, source.name, agreed)
         elif name:
-            self._updatable(name)
-        store = self._store
+            self._require_updatable(name)
         image = source.image()
-        name, marker = self._target(name, image.name, agreed)
-        lock, notes = store.lock_of(image), None
+        name, marker = self._choose_distro(name, image.name, agreed)
+        lock, notes = self._store.lock_of(image), None
         if marker.digest == image.digest:
-            if (notes := check_unchanged(self._wsl, name, lock.python)) is None:
+            checked = self._run_as_root(name, [*CHECK_COMMAND, lock.python], [check_script()])
+            if checked.returncode == EXIT_ALTERED:
                 marker = replace(marker, layers=())
+            else:
+                notes = _read_notes(name, checked)
         elif lock.run and lock.run != marker.run:
             self._consent(_NEW_STEPS)
         changed = notes is None
         if notes is None:
             with self._reporter.stage(f"updating {name}"):
-                notes = self._apply(store, image, name, marker)
-        distro = record(self._wsl, self._store.settings, name, ours(self._wsl, name)[1])
-        expects_gpu = gpu_serves(lock.cuda, lock.cudnn, self._reporter)
+                notes = self._apply(image, name, marker)
+        record = refresh_record(self._store, name, require_stack_distro(self._wsl, name)[1])
+        require_gpu = check_gpu(lock.cuda, lock.cudnn, self._reporter)
         with self._reporter.stage("smoke test"):
-            checks = smoke_test(self._wsl, name, require_gpu=expects_gpu)
-        return Updated(distro, changed, notes, checks)
+            checks = smoke_test(self._wsl, name, require_gpu=require_gpu)
+        return UpdateResult(record, changed, notes, checks)
 
-    def _apply(self, store: Store, image: Image, name: str, marker: Marker) -> list[str]:
-        update = update_to(store, image, marker, self._reporter)
-        self._check_room(name, update.size_unpacked)
+    def _apply(self, image: Image, name: str, marker: Marker) -> list[str]:
+        archive = update_archive(self._store, image, marker, self._reporter)
+        self._check_room(name, archive.size_unpacked)
         try:
-            return apply_update(self._wsl, name, update.chunks)
+            return _read_notes(name, self._run_as_root(name, UPDATE_COMMAND, archive.chunks))
         except StackbuildError as error:
-            # The distro forgets its layers when it finds that one of their files was changed.
-            is_retried = error.code == "update-failed" and marker.layers
-            if not is_retried or (marker := ours(self._wsl, name)[1]).layers:
+            # update.sh empties the marker's layers when it finds one of their files changed.
+            may_retry = error.code == "update-failed" and marker.layers
+            if not may_retry or (marker := require_stack_distro(self._wsl, name)[1]).layers:
                 raise
         self._reporter.note(f"Some of the stack's files were changed in {name}, so all are sent.")
-        return self._apply(store, image, name, marker)
+        return self._apply(image, name, marker)
+
+    def _run_as_root(
+        self, name: str, command: Sequence[str], chunks: Iterable[bytes]
+    ) -> ProcessResult:
+        return self._wsl.feed(self._wsl.argv(name, command, user="root"), chunks, None)
 
     def _check_room(self, name: str, size: int) -> None:
-        """On Windows' drive, since a distro's own disk claims a terabyte."""
-        location = known_location(self._wsl, self._store.settings, name)
+        """Checks the free space on the Windows drive, as a distro's own disk claims a terabyte."""
+        location = recorded_location(self._store, name)
         try:
-            (location or default_parent(self._wsl)).check_room(size)
+            (location or default_parent()).check_room(size)
         except StackbuildError as error:
             if location:
                 error.hint = "Nothing was changed. Free some space there, and run the update again."
                 raise
-            if error.code == "disk-full":  # The drive is a guess, so it stops nothing.
-                self._reporter.warn(f"If {name} is where WSL puts distros: {error.message}")
+            if error.code == "disk-full":  # The drive is only a guess, so the update goes ahead.
+                self._reporter.warn(f"If {name} is in WSL's default folder: {error.message}")
 
-    def _target(self, name: str | None, stack: str, agreed: Marker | None) -> tuple[str, Marker]:
-        name, marker = self._updatable(name or self._holding(stack))
+    def _choose_distro(
+        self, name: str | None, stack: str, agreed: Marker | None
+    ) -> tuple[str, Marker]:
+        """Returns the distro to update. If it holds another stack, the user must agree once."""
+        name, marker = self._require_updatable(name or self._distro_holding(stack))
         if marker.name != stack and marker != agreed:
             self._consent(f"This replaces {marker.name} in {name} with {stack}.")
         return name, marker
 
-    def _updatable(self, name: str) -> tuple[str, Marker]:
-        distro, marker = ours(self._wsl, name)
+    def _require_updatable(self, name: str) -> tuple[str, Marker]:
+        distro, marker = require_stack_distro(self._wsl, name)
         if distro.version == 1:
-            raise known("wsl-1", name=distro.name)
+            raise error_for("wsl-1", name=distro.name)
         return distro.name, marker
 
-    def _holding(self, stack: str) -> str:
-        """The only distro that is recorded to hold the stack, or else the one of its name."""
-        present = {one.name.lower() for one in registered(self._wsl)}
-        records = [one for one in installed(self._store.settings) if one.name.lower() in present]
-        names = [one.name for one in records if one.stack == stack]
+    def _distro_holding(self, stack: str) -> str:
+        """Returns the only distro recorded as holding the stack, or else the one named after it."""
+        registered, records = list_registered(self._wsl), read_records(self._store)
+        names = [x.name for key, x in records.items() if key in registered and x.stack == stack]
         if len(names) == 1:
             return names[0]
-        if stack in present:
+        if stack in registered:
             return stack
         if names:
             message = f"Several distros hold {stack}: {', '.join(names)}."
             raise InputError("usage", message, "Choose one with --name.")
-        error = known("no-distro", name=stack)
+        error = error_for("no-distro", name=stack)
         error.hint = "Give the distro's --name, or run `stackbuild wsl install` first."
         raise error
+
+
+def _read_notes(name: str, result: ProcessResult) -> list[str]:
+    """Returns the lines that an update script printed. Raises if it failed."""
+    raise_if_wsl_failed(result.returncode, result.stdout, name)
+    if result.returncode:
+        raise StackbuildError(
+            "update-failed",
+            f"{name} could not be updated: {excerpt(result.stdout, result.stderr)}",
+            "Your files are kept. Fix that, check that the drive has room, and update again.",
+        )
+    output = (result.stdout + result.stderr).decode(errors="replace")
+    return [line for line in output.splitlines() if line.strip()]

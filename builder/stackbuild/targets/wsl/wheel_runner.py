@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels.runner import WORK, run_process
@@ -19,9 +18,10 @@ from stackbuild.build.wheels.system import root_tar, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.store.store import Store
-from stackbuild.targets.wsl.exe import START_SECONDS, Wsl
-from stackbuild.targets.wsl.prerequisites import usable_wsl
-from stackbuild.targets.wsl.runtime.sharing import locate
+from stackbuild.targets.wsl.exe import START_SECONDS, Wsl, require_success, wsl_environment
+from stackbuild.targets.wsl.failures import errors_as_no_wsl
+from stackbuild.targets.wsl.prerequisites import require_wsl
+from stackbuild.targets.wsl.sharing import path_in_distro
 
 _BWRAP = (f"{places.PREFIX}/bin/bwrap", "--cap-drop", "ALL")
 _ROOT = (
@@ -31,37 +31,31 @@ _ROOT = (
 
 
 @contextmanager
-def open_wsl(
+def open_wsl_runner(
     system: Callable[[], BuildSystem], store: Store, reporter: Reporter
 ) -> Iterator["WslRunner"]:
     """Imports the build system as a distro, and unregisters it afterwards."""
-    with _as_refusal():
-        wsl, _ = usable_wsl()
-    has = {file.name for file in system().conda}
-    bubblewrap = tuple(file for file in system().sandbox if file.name not in has)
+    with errors_as_no_wsl():
+        wsl, _ = require_wsl()
+    present = {file.name for file in system().conda}
+    bubblewrap = tuple(file for file in system().sandbox if file.name not in present)
     layers = system_layers(replace(system(), conda=system().conda + bubblewrap), store, reporter)
     distro = f"stackbuild-builder-{uuid.uuid4().hex[:8]}"
     with temporary_folder() as folder:
         argv = [wsl.program, "--import", distro, str(folder / "disk"), "-", "--version", "2"]
         try:
             imported = wsl.feed(argv, root_tar(store, layers), START_SECONDS)
-            with _as_refusal():
-                wsl.check(imported, distro)
+            with errors_as_no_wsl():
+                require_success(imported, distro)
             yield WslRunner(system().python, wsl, distro)
         finally:
-            wsl.ask("--unregister", distro, seconds=START_SECONDS)
-
-
-@contextmanager
-def _as_refusal() -> Iterator[None]:
-    try:
-        yield
-    except StackbuildError as error:
-        raise StackbuildError("no-wsl", error.message, error.hint) from None
+            wsl.query("--unregister", distro, seconds=START_SECONDS)
 
 
 @dataclass(frozen=True)
 class WslRunner:
+    """Runs the build system's Python in the temporary distro."""
+
     python: str
     wsl: Wsl
     distro: str
@@ -70,8 +64,8 @@ class WslRunner:
         return WORK
 
     def run(self, arguments: Sequence[str], work: Path, log: IO[bytes], seconds: float) -> int:
-        options = isolated_python(self.python, locate(work, self.distro).path, _ROOT)
+        options = isolated_python(self.python, path_in_distro(work, self.distro).path, _ROOT)
         # WSLENV could pass some of the user's variables into the distro.
         command = ["/usr/bin/env", "-i", *_BWRAP, *options, *arguments]
-        argv = self.wsl.argv(self.distro, command, user="root", cwd="/")
-        return run_process(argv, self.wsl.environment(), work, log, seconds)
+        argv = self.wsl.argv(self.distro, command, user="root")
+        return run_process(argv, wsl_environment(), work, log, seconds)

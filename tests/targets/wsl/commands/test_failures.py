@@ -2,12 +2,13 @@ from pathlib import Path
 
 import pytest
 
+from stackbuild.base.errors import StackbuildError
 from stackbuild.compat.drivers import Driver
 from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
-from stackbuild.targets.wsl.exe import Wsl
-from stackbuild.targets.wsl.failures import failures
-from stackbuild.targets.wsl.prerequisites import gpu_obstacles
+from stackbuild.targets.wsl.exe import raise_if_wsl_failed
+from stackbuild.targets.wsl.failures import FAILURES
+from stackbuild.targets.wsl.prerequisites import gpu_problems
 
 SAID = "不存在具有所提供名称的分发。\r\n错误代码: Wsl/Service/WSL_E_DISTRO_NOT_FOUND\r\n"
 
@@ -15,25 +16,29 @@ SAID = "不存在具有所提供名称的分发。\r\n错误代码: Wsl/Service/
 @pytest.mark.parametrize("exit_code", [-1, 255, 4294967295])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_a_failure_is_known_by_its_code_even_after_linux_output(exit_code, encoding):
-    failure = Wsl.failure(exit_code, b"odd" + SAID.encode(encoding), name="Lab")
+    with pytest.raises(StackbuildError) as raised:
+        raise_if_wsl_failed(exit_code, b"odd" + SAID.encode(encoding), "Lab")
+    failure = raised.value
     assert (failure.code, failure.message) == ("no-distro", "There is no distro named Lab.")
 
 
 @pytest.mark.parametrize(("exit_code", "stdout"), [(0, SAID), (1, SAID), (255, "ssh: no route")])
 def test_a_linux_commands_exit_is_no_failure_of_wsl(exit_code, stdout):
-    assert Wsl.failure(exit_code, stdout.encode()) is None
+    assert raise_if_wsl_failed(exit_code, stdout.encode(), "Lab") is None
 
 
 def test_an_unknown_failure_is_quoted():
-    failure = Wsl.failure(4294967295, "灾难性故障\r\nWsl/Service/E_UNEXPECTED".encode("utf-16-le"))
-    assert failure.message == "wsl.exe failed: 灾难性故障 Wsl/Service/E_UNEXPECTED"
+    stdout = "灾难性故障\r\nWsl/Service/E_UNEXPECTED".encode("utf-16-le")
+    with pytest.raises(StackbuildError) as raised:
+        raise_if_wsl_failed(4294967295, stdout, "Lab")
+    assert raised.value.message == "wsl.exe failed: 灾难性故障 Wsl/Service/E_UNEXPECTED"
 
 
 def test_each_failure_has_its_own_codes_message_and_row_in_the_manual():
     manual = (Path(__file__).parents[4] / "docs/reference/wsl.md").read_text(encoding="utf-8")
-    own = [text for one in failures().values() for text in (one.message, *one.codes)]
+    own = [text for one in FAILURES.values() for text in (one.message, *one.codes)]
     assert len(own) == len(set(own))
-    assert [code for code in failures() if f"`{code}`" not in manual] == []
+    assert [code for code in FAILURES if f"`{code}`" not in manual] == []
 
 
 @pytest.mark.parametrize(
@@ -51,4 +56,4 @@ def test_each_failure_has_its_own_codes_message_and_row_in_the_manual():
 )
 def test_what_keeps_a_stack_from_the_gpu(gpus, driver, cuda, cudnn, codes):
     host = Host(tuple(map(find_gpu, gpus)), driver and Driver(driver, windows=True))
-    assert [obstacle.code for obstacle in gpu_obstacles(host, cuda, cudnn)] == codes
+    assert [problem.code for problem in gpu_problems(host, cuda, cudnn)] == codes

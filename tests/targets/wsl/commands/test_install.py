@@ -18,9 +18,6 @@ from stackbuild.recipe.catalogue import catalogue
 from stackbuild.targets.wsl import install as wsl_install
 from stackbuild.targets.wsl.filesystem.distro import contents_chunks, distro_chunks
 from stackbuild.targets.wsl.places import COMPILE_COMMAND
-from stackbuild.targets.wsl.registration import Registrar
-from support.distro import stack_of
-from support.packages import deb
 from support.registry import running_registry
 from support.tools import needs
 
@@ -198,13 +195,13 @@ def test_a_folder_with_files_is_refused(wsl, windows, no_build):
 
 
 def test_a_distro_that_wins_a_race_for_the_name_stays(wsl, windows, exported, monkeypatch):
-    register = Registrar.register
+    register = wsl_install.Installer._import
 
     def after_another(self, *arguments):
         (windows.register("TINY") / "thesis").touch()
         register(self, *arguments)
 
-    monkeypatch.setattr(Registrar, "register", after_another)
+    monkeypatch.setattr(wsl_install.Installer, "_import", after_another)
     assert wsl("install", exported, "--json").code == "distro-exists"
     assert (windows.root("tiny") / "thesis").exists()
 
@@ -267,17 +264,6 @@ def test_ctrl_c_that_also_kills_wsl_exe_leaves_nothing(windows, exported):
         os.killpg(process.pid, signal.SIGINT)
     assert process.returncode == 130
     assert is_untouched(windows)
-
-
-def test_an_image_without_mount_is_refused_with_the_way_to_refresh_it(wsl, windows, store, capsys):
-    stack_of(store, base=(deb("base-files").locked(),))
-    ran = wsl("install", "tiny", "--json")
-    assert ran.code == "old-lock"
-    assert "`stackbuild lock RECIPE`" in ran.json["error"]["hint"]
-    assert is_untouched(windows)
-    assert main(["export", "tiny", "-o", "tiny.wsl"]) == 1
-    assert "`stackbuild lock RECIPE`" in capsys.readouterr().err
-    assert not Path("tiny.wsl").exists()
 
 
 def test_a_recipe_is_built_unless_its_image_is_up_to_date(wsl, tiny, monkeypatch):

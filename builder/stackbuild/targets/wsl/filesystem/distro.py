@@ -1,4 +1,4 @@
-"""An image as a .wsl file: one gzipped tar of the whole file system."""
+"""Turns an image into a .wsl file, which is one gzipped tar of the whole file system."""
 
 import re
 import tarfile
@@ -17,11 +17,11 @@ from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import places
 from stackbuild.targets.wsl.filesystem.entries import file, folder, text_of
-from stackbuild.targets.wsl.filesystem.inventory import inventories, is_in_prefix
-from stackbuild.targets.wsl.filesystem.system import first_files, stack_files
+from stackbuild.targets.wsl.filesystem.inventory import inventory_files, is_in_prefix
+from stackbuild.targets.wsl.filesystem.system import initial_files, updatable_files
 from stackbuild.targets.wsl.marker import Marker, marker_to_json
 
-# What WSL supplies, what Docker leaves behind, and copies of password hashes.
+# These are files that WSL supplies, leftovers from Docker, and copies of password hashes.
 _UNWANTED = re.compile(
     r"/etc/(resolv\.conf|g?shadow-)|/\.dockerenv|/usr/lib/wsl/(lib|drivers)(/.*)?"
     rf"|{SYSTEM_LIBRARIES}/lib(cuda\.so|nvidia-)[^/]*"
@@ -30,75 +30,70 @@ _DISK_BLOCK = 4096
 
 
 @dataclass(frozen=True)
-class Contents:
+class DistroContents:
+    """Everything that goes into a distro: parts of the image's layers, and the added files."""
+
     marker: Marker
     lock: Lock
     parts: list[LayerPart]
-    first_files: list[LayerEntry]
-    stack_files: list[LayerEntry]
-
-
-def check_installable(lock: Lock) -> None:
-    """Locks from before there were distros lack Debian's mount."""
-    if all(deb.name != "mount" for deb in (*lock.base, *lock.debian)):
-        raise StackbuildError(
-            "old-lock",
-            f"{lock.name} was locked without Debian's mount, which WSL needs for Windows' drives.",
-            "Run `stackbuild lock RECIPE`, which keeps its conda and PyPI versions, and "
-            f"then `stackbuild build RECIPE`. RECIPE is the file or catalogue name of {lock.name}.",
-        )
+    initial_files: list[LayerEntry]
+    updatable_files: list[LayerEntry]
 
 
 def distro_chunks(store: Store, image: Image, reporter: Reporter) -> Generator[bytes, None, None]:
-    yield from contents_chunks(store, contents_of(store, image, reporter), reporter)
+    yield from contents_chunks(store, distro_contents(store, image, reporter), reporter)
 
 
-def contents_chunks(store: Store, contents: Contents, reporter: Reporter) -> Iterator[bytes]:
-    check_installable(contents.lock)
-    ours = [*contents.first_files, *contents.stack_files]
+def contents_chunks(store: Store, contents: DistroContents, reporter: Reporter) -> Iterator[bytes]:
+    """Yields the bytes of the .wsl file. The marker comes first, so that it is quick to read."""
+    added = [*contents.initial_files, *contents.updatable_files]
     marker = file(places.MARKER, marker_to_json(contents.marker))
-    there = {entry.path for part in contents.parts for entry in part.entries}
-    needed = {parent for entry in ours for parent in parent_paths(entry.path)}
-    folders = map(folder, sorted(needed - there - {"/"} - {entry.path for entry in ours}))
-    pieces: list[LayerPart | list[LayerEntry]] = [[marker], *contents.parts, [*folders, *ours]]
+    present = {entry.path for part in contents.parts for entry in part.entries}
+    needed = {parent for entry in added for parent in parent_paths(entry.path)}
+    folders = map(folder, sorted(needed - present - {"/"} - {entry.path for entry in added}))
+    pieces: list[LayerPart | list[LayerEntry]] = [[marker], *contents.parts, [*folders, *added]]
     yield from splice(store, pieces, f"Writing {contents.marker.name}", reporter)
 
 
-def contents_of(store: Store, image: Image, reporter: Reporter) -> Contents:
-    surveys = survey_image(store, image, reporter)
-    present = {entry.path: entry for part in _parts(surveys, []) for entry in part.entries}
+def distro_contents(store: Store, image: Image, reporter: Reporter) -> DistroContents:
+    """Reads an image's layers, and decides what its distro holds."""
+    scans = survey_image(store, image, reporter)
+    present = {entry.path: entry for part in _visible_parts(scans, []) for entry in part.entries}
     if LOCK not in present:
         raise StackbuildError(
             "not-a-stack",
-            f"The image {image.name} carries no lock, so it is not a stack.",
+            f"The image {image.name} has no lock, so it is not a stack.",
             f"Remove it with `stackbuild rm {image.name}`.",
         )
     lock = lock_from_json(text_of(present[LOCK]), f"image {image.name}")
-    first = list(first_files(present, image.name))
-    later = list(stack_files(image, lock))
-    later += inventories(present.values(), later)
-    parts = _parts(surveys, [*first, *later, LayerEntry(places.MARKER)])
-    size = size_on_disk((*present.values(), *first, *later))
-    whole = tuple(filter(None, map(holding, parts)))
+    initial = list(initial_files(present, image.name))
+    updatable = list(updatable_files(image, lock))
+    updatable += inventory_files(present.values(), updatable)
+    parts = _visible_parts(scans, [*initial, *updatable, LayerEntry(places.MARKER)])
+    size = size_on_disk((*present.values(), *initial, *updatable))
+    reusable = tuple(filter(None, map(reuse_key, parts)))
     marker = Marker(
         image.name,
         image.digest,
         size,
         lock.cuda,
         lock.python,
-        whole,
+        reusable,
         lock.run,
         lock.recipe_fingerprint,
     )
-    return Contents(marker, lock, parts, first, later)
+    return DistroContents(marker, lock, parts, initial, updatable)
 
 
 def size_on_disk(entries: Iterable[LayerEntry]) -> int:
     return _DISK_BLOCK * sum(-(-entry.size // _DISK_BLOCK) or 1 for entry in entries)
 
 
-def holding(part: LayerPart) -> str | None:
-    """Names a part that lies wholly in the prefix. Equal names mean equal files."""
+def reuse_key(part: LayerPart) -> str | None:
+    """Returns the key by which a later update may reuse a layer's files, or None if it may not.
+
+    Only a whole layer inside the prefix has one. Equal keys mean equal files.
+    """
     if not part.is_whole or not all(e.is_folder or is_in_prefix(e) for e in part.entries):
         return None
     if any(entry.kind == tarfile.LNKTYPE for entry in part.entries):
@@ -106,23 +101,24 @@ def holding(part: LayerPart) -> str | None:
     return "-".join([part.scan.layer.diff_id, *map(str, sorted(part.overwritten))])
 
 
-def _parts(surveys: Sequence[LayerScan], above: Sequence[LayerEntry]) -> list[LayerPart]:
-    *kept, _ = visible_positions([*(survey.entries for survey in surveys), above])
+def _visible_parts(scans: Sequence[LayerScan], above: Sequence[LayerEntry]) -> list[LayerPart]:
+    """Returns the part of each layer that neither a later layer nor `above` hides."""
+    *kept, _ = visible_positions([*(scan.entries for scan in scans), above])
     files = {
-        survey.entries[position].path
-        for survey, positions in zip(surveys, kept, strict=True)
+        scan.entries[position].path
+        for scan, positions in zip(scans, kept, strict=True)
         for position in positions
-        if survey.entries[position].is_file
+        if scan.entries[position].is_file
     }
 
-    def part(survey: LayerScan, positions: set[int]) -> LayerPart:
-        entries = survey.entries
+    def part(scan: LayerScan, positions: set[int]) -> LayerPart:
+        entries = scan.entries
         wanted = frozenset(n for n in positions if not _UNWANTED.fullmatch(entries[n].path))
         if any(entry.kind == tarfile.LNKTYPE for entry in entries):
-            return LayerPart(survey, wanted)
-        # TensorBoard replaces one script of TensorFlow's, which is no reason to pack all that anew.
-        lost = ((n, entry) for n, entry in enumerate(entries) if n not in positions)
-        overwritten = (n for n, e in lost if e.is_file and is_in_prefix(e) and e.path in files)
-        return LayerPart(survey, wanted, frozenset(overwritten))
+            return LayerPart(scan, wanted)
+        # Overwritten files may stay, or TensorBoard's one script would make us repack TensorFlow.
+        hidden = ((n, entry) for n, entry in enumerate(entries) if n not in positions)
+        overwritten = (n for n, e in hidden if e.is_file and is_in_prefix(e) and e.path in files)
+        return LayerPart(scan, wanted, frozenset(overwritten))
 
-    return list(map(part, surveys, kept))
+    return list(map(part, scans, kept))

@@ -1,11 +1,9 @@
-"""Entries that we make ourselves."""
+"""Makes tar entries for the files that a distro has in addition to its image's."""
 
 import tarfile
-from pathlib import Path
 
 from stackbuild.rootfs.scan import LayerEntry
-
-INSIDE = Path(__file__).parents[1] / "inside"
+from stackbuild.targets.wsl.places import SCRIPTS
 
 
 def file(
@@ -24,8 +22,8 @@ def link(path: str, target: str) -> LayerEntry:
 
 
 def script(path: str, source: str) -> LayerEntry:
-    """From `inside/`. It is read as text, which undoes the CRLF of a checkout on Windows."""
-    return file(path, (INSIDE / source).read_text(encoding="utf-8"), 0o755)
+    """Returns a script from inside/. Reading it as text undoes the CRLF of a Windows checkout."""
+    return file(path, (SCRIPTS / source).read_text(encoding="utf-8"), 0o755)
 
 
 def text_of(entry: LayerEntry | None) -> str:

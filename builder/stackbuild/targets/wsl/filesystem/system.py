@@ -1,4 +1,4 @@
-"""The files that make an image a distro."""
+"""Writes the configuration and scripts that turn an image into a distro."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,10 @@ from stackbuild.model.lock import Lock
 from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.targets.wsl import places
 from stackbuild.targets.wsl.filesystem.accounts import account_files
-from stackbuild.targets.wsl.filesystem.entries import INSIDE, file, link, script, text_of
+from stackbuild.targets.wsl.filesystem.entries import file, link, script, text_of
 from stackbuild.verify import probing
 
-_DISTRIBUTION = f"""\
+_DISTRIBUTION_CONF = f"""\
 [oobe]
 command = {places.FIRST_RUN}
 defaultUid = {places.UID}
@@ -21,35 +21,35 @@ defaultName = {{name}}
 [shortcut]
 icon = {places.ICON}
 """
-# Microsoft's validator warns of this key, but without it `--import` and `wsl -e` give root.
-_DEFAULT_USER = f"""\
+# Microsoft's validator warns about this key, but without it `--import` and `wsl -e` use root.
+_WSL_CONF = f"""\
 [user]
 default = {places.USER}
 """
-_REMEMBER_PATH = """\
-# Debian resets PATH below. /etc/profile.d/stackbuild.sh brings back WSL's, for code and nvidia-smi.
+_SAVE_PATH = """\
+# Debian resets PATH below. /etc/profile.d/stackbuild.sh restores WSL's, for `code` and nvidia-smi.
 _wsl_path=$PATH
 
 """
 
 
-def first_files(present: Mapping[str, LayerEntry], name: str) -> Iterator[LayerEntry]:
-    """Written once, and the user's from then on. `present` is the image's files, by path."""
+def initial_files(present: Mapping[str, LayerEntry], name: str) -> Iterator[LayerEntry]:
+    """Yields the files that no update replaces. `present` has the image's entries by path."""
     yield from account_files(present)
-    yield file("/etc/wsl.conf", _DEFAULT_USER)
-    yield file("/etc/wsl-distribution.conf", _DISTRIBUTION.format(name=name))
-    yield file("/etc/profile", _REMEMBER_PATH + text_of(present.get("/etc/profile")))
+    yield file("/etc/wsl.conf", _WSL_CONF)
+    yield file("/etc/wsl-distribution.conf", _DISTRIBUTION_CONF.format(name=name))
+    yield file("/etc/profile", _SAVE_PATH + text_of(present.get("/etc/profile")))
     defaults = [
         file("/etc/fstab", "# <device> <folder> <type> <options> <dump> <pass>\n"),
         file("/etc/default/locale", "LANG=C.UTF-8\n"),  # WSL passes this to `wsl -e` too.
     ]
     yield from (entry for entry in defaults if entry.path not in present)
     yield script(places.FIRST_RUN, "first-run.sh")
-    yield file(places.ICON, (INSIDE / "stackbuild.ico").read_bytes())
+    yield file(places.ICON, (places.SCRIPTS / "stackbuild.ico").read_bytes())
 
 
-def stack_files(image: Image, lock: Lock) -> Iterator[LayerEntry]:
-    """What goes with the stack, and so with each update."""
+def updatable_files(image: Image, lock: Lock) -> Iterator[LayerEntry]:
+    """Yields the files that depend on the stack, which every update replaces."""
     yield file("/etc/profile.d/stackbuild.sh", _profile(image, lock))
     yield script(places.TEST_COMMAND, "smoke.py")
     yield script(places.COMPILE_COMMAND, "compile.sh")

@@ -1,1 +1,1 @@
-"""Holds scripts that run inside a distro, on Python 3.6 and later."""
+"""Holds the files that go into a distro. The Python among them must run on 3.6 and later."""

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Compiles the stack's Python files that have no bytecode, which is all of them in an image built
-# on Windows. It needs root. Without it, each `import tensorflow` would take twice as long.
+# Compiles the stack's Python files that have no bytecode, as in an image built on Windows.
+# Without bytecode, each `import tensorflow` would take twice as long. This needs root.
 exec 2>/dev/null
 umask 022
 export LC_ALL=C.UTF-8

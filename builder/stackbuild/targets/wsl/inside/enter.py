@@ -1,6 +1,6 @@
 """Runs a command in a distro as its user, with mounts that no other process sees.
 
-It starts as root, on the stack's Python, 3.6 or later. The arguments are the command, and the rest
+It starts as root, on the stack's Python (3.6 or later). Its arguments are the command. The plan
 comes as JSON in a variable, since a command line would show passwords to every process.
 """
 
@@ -29,7 +29,7 @@ def main() -> int:
     user = pwd.getpwuid(plan["uid"])
     try:
         link_home(plan["home_link"], user)
-        attach_volumes(plan["volumes"], user)
+        mount_volumes(plan["volumes"], user)
         if plan["binds"] or plan["hidden"]:
             mount_privately(plan, user)
         os.chdir(plan["workdir"])
@@ -42,13 +42,13 @@ def main() -> int:
 def link_home(link: str, user: pwd.struct_passwd) -> None:
     if os.path.realpath(link) != os.path.realpath(user.pw_dir):
         os.makedirs(os.path.dirname(link), exist_ok=True)
-        draft = f"{link}.{os.getpid()}"
-        os.symlink(user.pw_dir, draft)
-        os.replace(draft, link)
+        temporary = f"{link}.{os.getpid()}"
+        os.symlink(user.pw_dir, temporary)
+        os.replace(temporary, link)
 
 
-def attach_volumes(volumes: Dict[str, str], user: pwd.struct_passwd) -> None:
-    """WSL itself mounts only the fixed drives, and only as the distro starts."""
+def mount_volumes(volumes: Dict[str, str], user: pwd.struct_passwd) -> None:
+    """Mounts drives and shares. WSL mounts only fixed drives, and only when the distro starts."""
     for point, volume in volumes.items():
         os.makedirs(point, exist_ok=True)
         if not (os.path.ismount(point) or os.listdir(point)):
@@ -59,13 +59,13 @@ def attach_volumes(volumes: Dict[str, str], user: pwd.struct_passwd) -> None:
 
 
 def mount_privately(plan: Plan, user: pwd.struct_passwd) -> None:
-    checked(libc.unshare(CLONE_NEWNS), "folders")
+    check_result(libc.unshare(CLONE_NEWNS), "folders")
     mount("", "/", MS_REC | MS_SLAVE)
-    # Opened first, as one mount may cover another's source.
+    # The sources are opened first, as one mount may hide another's source.
     sources = [f"/proc/self/fd/{os.open(source, os.O_PATH)}" for source, _, _ in plan["binds"]]
     for source, (_, target, writable) in zip(sources, plan["binds"]):
         try:
-            with acting_as(user):  # What is made in the user's folders must be the user's.
+            with acting_as(user):  # Files made in the user's folders must belong to the user.
                 make_mount_point(source, target)
         except PermissionError:
             make_mount_point(source, target)
@@ -88,10 +88,10 @@ def make_mount_point(source: str, target: str) -> None:
 
 def mount(source: str, target: str, flags: int, kind: bytes = b"") -> None:
     paths = os.fsencode(source), os.fsencode(target)
-    checked(libc.mount(*paths, kind, ctypes.c_ulong(flags), None), target)
+    check_result(libc.mount(*paths, kind, ctypes.c_ulong(flags), None), target)
 
 
-def checked(result: int, subject: str) -> None:
+def check_result(result: int, subject: str) -> None:
     if result != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)
 
@@ -108,9 +108,12 @@ def acting_as(user: pwd.struct_passwd) -> Iterator[None]:
 
 
 def supervise(plan: Plan, user: pwd.struct_passwd) -> int:
-    """Stays as the parent, since WSL reports a death by signal N as the exit code N."""
-    passed_on = {signal.Signals[name] for name in plan["signals"]}
-    signal.pthread_sigmask(signal.SIG_BLOCK, {*passed_on, signal.SIGCHLD})
+    """Runs the command as a child, forwards signals to it, and returns a shell's exit code.
+
+    It cannot simply exec, since WSL reports a death by signal N as the exit code N.
+    """
+    forwarded = {signal.Signals[name] for name in plan["signals"]}
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*forwarded, signal.SIGCHLD})
 
     def become_user() -> None:
         os.initgroups(user.pw_name, user.pw_gid)
@@ -122,7 +125,7 @@ def supervise(plan: Plan, user: pwd.struct_passwd) -> int:
     env = dict(os.environ, USER=user.pw_name, LOGNAME=user.pw_name)
     # WSL's own PATH leads to nvidia-smi, and to Windows programs such as `code`.
     env.update(plan["env"], PATH=":".join([*plan["path"], os.environ["PATH"]]))
-    env.update(plan["own_env"])
+    env.update(plan["request_env"])
     captured = plan["pid_file"] is None
     child = subprocess.Popen(
         sys.argv[1:],
@@ -131,10 +134,10 @@ def supervise(plan: Plan, user: pwd.struct_passwd) -> int:
         start_new_session=captured,
         preexec_fn=become_user,
     )
-    with tied_to_stdin(child.pid, plan["keep_jobs"]) if captured else findable(plan["pid_file"]):
+    with kill_on_eof(child.pid, plan["keep_jobs"]) if captured else write_pid(plan["pid_file"]):
         while child.poll() is None:
-            got = signal.sigwaitinfo({*passed_on, signal.SIGCHLD})
-            # The terminal sends its keys' signals to the command too, and they have no sender.
+            got = signal.sigwaitinfo({*forwarded, signal.SIGCHLD})
+            # The terminal itself sends Ctrl-C and Ctrl-\ to the command, so those are not repeated.
             typed = got.si_signo in (signal.SIGINT, signal.SIGQUIT) and got.si_code > 0
             if got.si_signo != signal.SIGCHLD and not typed:
                 child.send_signal(got.si_signo)
@@ -142,8 +145,8 @@ def supervise(plan: Plan, user: pwd.struct_passwd) -> int:
 
 
 @contextmanager
-def tied_to_stdin(group: int, keep_jobs: bool) -> Iterator[None]:
-    """Killing wsl.exe kills nothing in a distro, but it does end the input."""
+def kill_on_eof(group: int, keep_jobs: bool) -> Iterator[None]:
+    """Kills a process group when stdin closes, which is the only sign that wsl.exe was killed."""
 
     def kill() -> None:
         with suppress(ProcessLookupError):
@@ -160,7 +163,7 @@ def tied_to_stdin(group: int, keep_jobs: bool) -> Iterator[None]:
 
 
 @contextmanager
-def findable(pid_file: str) -> Iterator[None]:
+def write_pid(pid_file: str) -> Iterator[None]:
     with open(pid_file, "x") as file:
         file.write(str(os.getpid()))
     yield

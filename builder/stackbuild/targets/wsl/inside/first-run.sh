@@ -1,11 +1,11 @@
 #!/bin/sh
-# WSL runs this as root before the first shell, and gives no shell if it fails. It never runs after
-# `wsl --import` or for `wsl -e`, so the distro works without it.
+# WSL runs this as root before the first shell, and opens no shell if it fails. It does not run
+# after `wsl --import` or for `wsl -e`, so the distro must work without it.
 
-echo "Setting up, which takes up to a minute and no network."
+echo "Setting up. This takes up to a minute, and needs no network."
 log=/var/log/stackbuild-first-run.log
 DEBIAN_FRONTEND=noninteractive dpkg --configure -a >"$log" 2>&1 </dev/null ||
-    echo "That did not finish: see $log. Python is not affected."
+    echo "Setup did not finish: see $log. Python is not affected."
 /usr/share/stackbuild/compile
 
 cat <<TEXT
@@ -16,8 +16,8 @@ You are $(id -nu 1000), and sudo needs no password. Your Windows files are in /m
   pip install NAME    adds a package, in your home folder
   code .              opens this folder in VS Code
 
-The interpreter, for an editor, is /usr/local/bin/python.
-The GPU's driver is the one in Windows: never install one here.
+In an editor, choose the interpreter /usr/local/bin/python.
+The GPU's driver comes from Windows: never install one here.
 
 TEXT
 exit 0

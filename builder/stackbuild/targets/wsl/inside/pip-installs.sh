@@ -1,5 +1,5 @@
 #!/bin/sh
-# Functions for what users have installed with pip. update.sh and check.sh include them.
+# Functions that deal with the packages that users installed with pip, for update.sh and check.sh.
 
 # Prints the metadata file or folder of each distribution in a site-packages folder.
 metadata_in() {
@@ -35,7 +35,7 @@ hides_the_stack() {
 }
 
 # Moves a distribution from the site-packages folder $1 to $aside. The current folder is ~/.local.
-# Its metadata goes last, so that a run that is stopped leaves it for the next one to find.
+# Its metadata goes last, so that the next run still finds it if this one is interrupted.
 set_aside_distribution() {
     case $2 in
     *.egg-link) on_path=$(sed -n 1p "$1/$2") ;;
@@ -61,8 +61,8 @@ set_aside_distribution() {
     mv "$1/$2" "$aside/$1/"
 }
 
-# Sets aside what hides the stack in the site-packages folders given. They are below the current one.
-set_aside_what_hides_the_stack() {
+# Sets aside the distributions that hide the stack's, in the given relative site-packages folders.
+set_aside_conflicts() {
     aside=$(mktemp -u "$PWD/stack-set-aside-$(date +%F)-XXX")
     for site; do
         metadata_in "$site" | while IFS= read -r metadata; do
@@ -74,10 +74,10 @@ set_aside_what_hides_the_stack() {
     [ -d "$aside" ] || return 0
     chown -hR --reference=. "$aside"
     names=$(for site; do distributions "$aside/$site"; done | sort -u | xargs -d '\n')
-    echo "The stack's packages replace what pip had installed of: $names. That is now in $aside."
+    echo "The stack's packages replace your pip installs of: $names. Those are now in $aside."
 }
 
-# Makes the stack's packages win over each user's, and says what became of the others.
+# Sets aside each user's pip installs that hide the stack's packages, and reports on the rest.
 # $1 is the stack's Python version, and $2 the one before the update.
 reconcile_pip_installs() {
     current=lib/python$1/site-packages
@@ -88,8 +88,8 @@ reconcile_pip_installs() {
     for base in /home/*/.local /root/.local; do
         [ -d "$base" ] || continue
         cd "$base" || exit
-        # The earlier Python's count too, since their commands in ~/.local/bin are first in PATH.
-        set_aside_what_hides_the_stack "$current" "$earlier"
+        # Installs for the earlier Python count too, as their commands are first in PATH.
+        set_aside_conflicts "$current" "$earlier"
         names=$(distributions "$current" | xargs -d '\n')
         [ -z "$names" ] || echo "Your pip installs stay: $names"
         names=$(distributions "$earlier" | xargs -d '\n')

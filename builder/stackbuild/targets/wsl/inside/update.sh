@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs as root in the folder where an update was unpacked. Stopped at any point, it can run again.
+# Applies an update, as root, in the folder where it was unpacked. It is safe to interrupt and rerun.
 set -eu
 export LC_ALL=C
 stage=$PWD
@@ -12,7 +12,7 @@ cache_tag=cpython-$(tr -d . <update/python)
 # shellcheck source=/dev/null
 . update/pip-installs.sh
 
-mark() {
+write_marker() {
     cp "$stage/update/$1.json" "$marker.new"
     sync -f "$marker.new"
     mv "$marker.new" "$marker"
@@ -26,8 +26,8 @@ links_and_folders_in() {
     find "$1" -mindepth 1 -type l -printf '%s %Ts %P\0' -o -type d -printf '- - %P\0' | sort -z
 }
 
-# Gives the size and time of each path that is read, if it exists below the folder $1.
-described_in() {
+# Prints the size, time and name of each path on stdin that exists below the folder $1.
+stat_paths() {
     (cd "$1" && xargs -0r stat --printf '%s %Y %n\0' -- 2>/dev/null) | sort -zu
 }
 
@@ -35,7 +35,7 @@ paths() {
     cut -z -d ' ' -f 3-
 }
 
-new_folder_to_set_aside() {
+new_set_aside_path() {
     mktemp -u "/opt/stack-set-aside-$(date +%F)-XXX"
 }
 
@@ -57,7 +57,7 @@ install_apt_packages() {
     echo "Installing with apt: $*"
     if ! apt_install -- "$@"; then
         tail -n 8 update/log >&2
-        echo "apt could not install $*. The stack is as it was. Check the network." >&2
+        echo "apt could not install $*. The stack is unchanged. Check the network." >&2
         exit 1
     fi
 }
@@ -76,26 +76,26 @@ upgrade_debian_packages() {
     echo "Upgrading with apt: $*"
     # The rest of an update needs no network, so this does not stop it.
     apt_install --only-upgrade -- "$@" ||
-        echo "apt failed, so those lack Debian's fixes. Run: sudo apt-get update && sudo apt-get upgrade"
+        echo "apt failed, so those packages lack Debian's fixes. Run: sudo apt-get update && sudo apt-get upgrade"
 }
 
 link_reused_files() {
     files_in "$prefix" >update/found
     altered=$(sort -z update/reused | comm -z -23 - update/found | paths | tr '\0' '\n' | sed -n 1p)
     if [ -n "$altered" ]; then
-        mark altered
+        write_marker altered
         echo "$prefix/$altered was changed in this distro, perhaps by \`sudo pip\`." >&2
-        echo "The stack is as it was. Run the update again: it will then send every file." >&2
+        echo "The stack is unchanged. Run the update again: it will then send every file." >&2
         exit 1
     fi
     paths <update/reused | (cd "$prefix" && xargs -0r cp -lf --parents -t "$stage$prefix" --)
-    # Their bytecode too, where the distro has compiled it and the update brings none.
+    # Link their bytecode too, if the distro has compiled it and the update brings none.
     paths <update/reused | sed -zn "s|\([^/]*\)\.py\$|__pycache__/\1.$cache_tag.pyc|p" |
         (cd "$prefix" && xargs -0r cp -ln --parents -t "$stage$prefix" -- 2>/dev/null) || :
 }
 
-# Deletes what we shipped of the earlier prefix. An older distro has no list of its links and
-# folders, so those that the new prefix has too count as shipped.
+# Deletes the unchanged shipped files from the old prefix. A distro from the first release has no
+# list of its links and folders, so those that the new prefix also has count as shipped.
 delete_shipped_files() (
     cd "$old"
     lists=share/stackbuild/inventory
@@ -112,7 +112,7 @@ delete_shipped_files() (
     rmdir -p share/stackbuild 2>/dev/null || :
 )
 
-# Puts the user's links back, unless the path is taken or what they name has left the prefix.
+# Puts the user's links back, unless the path is taken or their target in the prefix is gone.
 restore_links() {
     find "$old" -xdev -mindepth 1 -type l -printf '%P\n' | while IFS= read -r link; do
         if target=$(readlink "$old/$link") && ln -sT -- "$target" "$prefix/$link" 2>/dev/null; then
@@ -129,7 +129,7 @@ restore_links() {
     done <update/restored
 }
 
-# Whatever is left of the earlier prefix is the user's, and is kept.
+# Removes the old prefix. Whatever was not shipped in it is the user's, and is set aside.
 retire_old_prefix() {
     [ -d "$old" ] || return 0
     if [ ! -L "$old" ] && [ -f "$old/share/stackbuild/inventory" ]; then
@@ -137,7 +137,7 @@ retire_old_prefix() {
     fi
     restore_links
     ! rmdir "$old" 2>/dev/null || return 0
-    aside=$(new_folder_to_set_aside)
+    aside=$(new_set_aside_path)
     mv -T "$old" "$aside"
     echo "What you had added to $prefix, or changed there, is now in $aside."
     distributions "$prefix/lib/python$python/site-packages" >update/provided
@@ -148,37 +148,37 @@ retire_old_prefix() {
         echo "To get back what \`sudo pip\` installed: pip install $(xargs -d '\n' <update/lost)"
 }
 
-# Prints what we shipped outside the prefix. An older distro has no list, but our files all have
-# one time, which is also that of this script.
+# Prints the files shipped outside the prefix. A distro from the first release has no list, but
+# shipped files all have the same modification time as this script.
 shipped_outside() {
     [ ! -f "$outside_inventory" ] || { sort -z "$outside_inventory" && return; }
     {
         cat update/arriving
         (cd / && find usr/local/bin usr/lib/x86_64-linux-gnu -maxdepth 1 -lname "$prefix/*" \
             -xtype l -print0 2>/dev/null) || :
-    } | described_in / | grep -z "^[0-9]* $(stat -c %Y update/apply) " || :
+    } | stat_paths / | grep -z "^[0-9]* $(stat -c %Y update/apply) " || :
 }
 
-# Replaces our files outside the prefix. Any of the user's that is in the way is set aside first.
+# Replaces the shipped files outside the prefix. A user's file in the way is set aside first.
 replace_outside_files() {
     find . -mindepth 1 -path ./update -prune -o -printf '%P\0' >update/outside
     find . -path ./update -prune -o ! -type d -printf '%P\0' | sort -z >update/arriving
     shipped_outside >update/shipped
-    described_in . <update/arriving | sort -z - update/shipped >update/ours
+    stat_paths . <update/arriving | sort -z - update/shipped >update/replaceable
     {
-        described_in / <update/arriving | comm -z -23 - update/ours | paths
+        stat_paths / <update/arriving | comm -z -23 - update/replaceable | paths
         find . -mindepth 1 -path ./update -prune -o -type d -printf '%P\n' |
             while IFS= read -r path; do
                 [ -d "/$path" ] || printf '%s\0' "$path"
-            done | described_in / | comm -z -23 - update/ours | paths
-    } | grep -zvxF "${outside_inventory#/}" >update/theirs || :
-    if [ -s update/theirs ]; then
-        aside=$(new_folder_to_set_aside)
-        xargs -0 dirname -z -- <update/theirs | xargs -0 -I {} mkdir -p "$aside/{}"
-        xargs -0 -I {} mv -T '/{}' "$aside/{}" <update/theirs
-        echo "The stack replaces $(sed -z 's|^|/|' update/theirs | xargs -0). Yours is now in $aside."
+            done | stat_paths / | comm -z -23 - update/replaceable | paths
+    } | grep -zvxF "${outside_inventory#/}" >update/conflicts || :
+    if [ -s update/conflicts ]; then
+        aside=$(new_set_aside_path)
+        xargs -0 dirname -z -- <update/conflicts | xargs -0 -I {} mkdir -p "$aside/{}"
+        xargs -0 -I {} mv -T '/{}' "$aside/{}" <update/conflicts
+        echo "The stack replaces $(sed -z 's|^|/|' update/conflicts | xargs -0). Yours are in $aside."
     fi
-    paths <update/shipped | described_in / >update/found
+    paths <update/shipped | stat_paths / >update/found
     comm -z -12 update/found update/shipped | paths | sort -z |
         comm -z -23 - update/arriving | (cd / && xargs -0r rm --)
     tar -cf update/outside.tar --null --no-recursion -T update/outside
@@ -193,7 +193,7 @@ link_reused_files
 install_apt_packages
 upgrade_debian_packages
 
-mark half-done
+write_marker half-done
 mv -T "$prefix" "$old"
 mv -T "$stage$prefix" "$prefix"
 replace_outside_files
@@ -202,4 +202,4 @@ retire_old_prefix
 /usr/share/stackbuild/compile
 echo "This distro is now $(cat update/name)."
 reconcile_pip_installs "$python" "$(cat update/earlier-python)"
-mark 'done'
+write_marker 'done'
