@@ -28,7 +28,7 @@ from stackbuild.build.packages.debian import add_base
 from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.net.downloads import Downloads
 from stackbuild.resolve.pypi.wheel_files import repack
-from stackbuild.rootfs.scan import survey_image
+from stackbuild.rootfs.scan import scan_layers
 from stackbuild.rootfs.unpack import extract_layer, unpack_root
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.reader import import_image
@@ -68,7 +68,7 @@ TARS = {
     "through a link": (link("a", "/etc") + header("a/b/c"), "behind the link"),
     "hard link through a link": (link("a", "/etc") + hard("b", "a/c"), "to no file"),
     "through a link's twin": (link("a", "/etc") + hard("b", "a") + header("b/c"), "behind the"),
-    "deep": (header("a/" * 200 + "b"), "no file can have"),
+    "deep": (header("a/" * 200 + "b"), "invalid name"),
     "huge header": (header("a", type=tarfile.GNUTYPE_LONGNAME, size=1 << 30), "headers claims"),
     "sparse": (header("a", pax_headers=SPARSE), "unpacks to more"),
     "expansion": (header("a", ZEROS), "unpacks to more"),
@@ -163,7 +163,7 @@ def test_a_layer_is_refused_by_all_that_read_it(fault, store, tmp_path):
     for read in (
         lambda: extract_layer(store, layer, tmp_path / "out"),
         lambda: store.lock_of(image),
-        lambda: survey_image(store, image, Reporter()),
+        lambda: scan_layers(store, image.layers, image.name, Reporter()),
         lambda: image_tree(store, image, Reporter()),
     ):
         with refused(f"cannot be unpacked safely: .*{problem}"):

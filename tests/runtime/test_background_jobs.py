@@ -89,7 +89,9 @@ def test_a_job_outlives_a_command_that_is_cut_short(start, finish_job, tmp_path,
 
 
 def test_a_job_keeps_its_side_folders_until_it_ends(runtime, finish_job, tmp_path):
-    side = runtime.mount_layer(f"jupyter/for-a-test-{os.getpid()}", lambda: None, "/side")
+    side = runtime.mount_layer(
+        runtime.store.jupyter / f"for-a-test-{os.getpid()}", lambda: None, "/side"
+    )
     assert runtime.capture(RunRequest(("sh", "-c", NOHUP), tmp_path, (side,)), None).exit_code == 0
     side.hold.release()
     try:

@@ -150,9 +150,9 @@ def test_what_runs_or_is_open_in_an_editor_stays_unpacked(store, build, ask):
 def test_what_a_runtime_has_mounted_stays_until_it_is_let_go(store, build, ask):
     image, settings = build("mine"), load_settings()
     docker = Docker(store, image, Reporter(), image_id="never started")
-    lab = docker.mount_layer(f"jupyter/{KEY}", lambda: None, "/lab")
+    lab = docker.mount_layer(store.jupyter / KEY, lambda: None, "/lab")
     request = RunRequest(("true",), mounts=(lab,), gpus="all")
-    launch = plan_launch(request, image, docker.stack_folder, settings)
+    launch = plan_launch(request, image, docker.stack_home, settings)
     files = put(store.home, f"jupyter/{KEY}/file", "cache/cuda-jit/index")
     del lab, request
     ask("prune", "--all")

@@ -1,1 +1,1 @@
-"""Read package archives as streams, without unpacking them."""
+"""Reads and writes tar, zip and conda archives as streams, and refuses unsafe ones."""

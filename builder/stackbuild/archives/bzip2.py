@@ -1,4 +1,4 @@
-"""Decode bzip2 on every core. On one, cuDNN's package is most of a cold build.
+"""Decodes bzip2 on every core. On one core, cuDNN's package would be most of a first build.
 
 A stream is a run of independent blocks, each opening with a 48-bit marker at any bit offset.
 Each block is cut out, wrapped as a stream of its own, and given to the standard decoder.
@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from functools import cache
 from typing import IO, cast
 
-from stackbuild.archives.streams import Forward, chunks_of
+from stackbuild.archives.streams import chunks_of, stream_of
 from stackbuild.base.workers import parallel_map
 
 _HEADER = b"BZh9"
@@ -19,24 +19,24 @@ _END = 0x177245385090
 _OPENING_SIZE = 16
 _LONGEST_BLOCK = 2 << 20
 _LONGEST_TRAILER = 16
-"""Bytes from an end marker to the next stream's first block."""
+"""The most bytes from an end marker to the next stream's first block."""
 
 
 @contextmanager
 def open_bzip2(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """Decodes `file` from its start, wherever it stands."""
-    with closing(_decoded(file)) as chunks:
-        yield cast(IO[bytes], Forward(lambda wanted: next(chunks, b"")))
+    """Decodes `file` from its start, whatever its current position."""
+    with closing(_decode(file)) as chunks:
+        yield stream_of(chunks)
 
 
-def _decoded(file: IO[bytes]) -> Generator[bytes, None, None]:
+def _decode(file: IO[bytes]) -> Generator[bytes, None, None]:
     delivered = 0
     try:
         for chunk in decode_in_parallel(file):
             delivered += len(chunk)
             yield chunk
     except (OSError, ValueError):
-        # About once in 30 TB, data looks like a marker. The plain decoder has the last word.
+        # About once in 30 TB, data looks like a marker. The standard decoder then takes over.
         try:
             file.seek(0)
             with bz2.open(file) as stream:
@@ -48,7 +48,7 @@ def _decoded(file: IO[bytes]) -> Generator[bytes, None, None]:
 
 def decode_in_parallel(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
-    return parallel_map(_unwrapped, block_streams(file))
+    return parallel_map(_unwrap, block_streams(file))
 
 
 def block_streams(file: IO[bytes]) -> Iterator[bytes]:
@@ -60,19 +60,19 @@ def block_streams(file: IO[bytes]) -> Iterator[bytes]:
         data += chunk
         for following in _find(data, _BLOCK, searched):
             if following > start:
-                yield _wrapped(data, start, following)
+                yield _wrap(data, start, following)
                 start = following
         data, start = data[start // 8 :], start % 8
         if len(data) > _LONGEST_BLOCK:
             raise ValueError("a block does not end")
-    yield _wrapped(data, start, 8 * len(data))
+    yield _wrap(data, start, 8 * len(data))
 
 
-def _wrapped(data: bytes, start: int, end: int) -> bytes:
-    """The block at bits `start` to `end`, as a stream whose checksum covers its two blocks'."""
+def _wrap(data: bytes, start: int, end: int) -> bytes:
+    """Returns a valid stream of two blocks: a tiny one, and the one at bits `start` to `end`."""
     near = max(end // 8 - _LONGEST_TRAILER, start // 8)
     end = min((8 * near + at for at in _find(data[near : end // 8 + 1], _END, 0)), default=end)
-    # Shifting a block onto a byte's edge is slow, so an opening block fills the bits before it.
+    # Shifting a block to a byte boundary is slow, so an opening block fills the bits before it.
     opening, length = _openings()[start % 8]
     first, last = start // 8 + 1, end // 8
     head = _bits(opening, 0, length) << (8 * first - start) | _bits(data, start, 8 * first)
@@ -82,19 +82,19 @@ def _wrapped(data: bytes, start: int, end: int) -> bytes:
     return head.to_bytes(length // 8 + 1, "big") + data[first:last] + tail.to_bytes(11, "big")
 
 
-def _unwrapped(stream: bytes) -> bytes:
+def _unwrap(stream: bytes) -> bytes:
     return bz2.decompress(stream)[_OPENING_SIZE:]
 
 
 @cache
 def _openings() -> dict[int, tuple[bytes, int]]:
-    """A stream of one tiny block for each bit on which a block may end, and where it ends."""
+    """Returns a one-block stream and its length in bits, for each length modulo 8."""
     streams = [bz2.compress(bytes(i * i % n for i in range(_OPENING_SIZE))) for n in range(1, 99)]
     return {end % 8: (stream, end) for stream in streams for end in _find(stream, _END, 0)}
 
 
 def _find(data: bytes, marker: int, first_byte: int) -> list[int]:
-    """Bit offsets. At each of eight shifts, five of a marker's bytes are whole."""
+    """Returns a marker's bit offsets, by searching for its five whole bytes at each shift."""
     found = []
     for shift in range(8):
         whole = (marker << (8 - shift)).to_bytes(7, "big")[1:6]

@@ -1,4 +1,4 @@
-"""Read `.conda` and `.tar.bz2` packages."""
+"""Reads `.conda` and `.tar.bz2` packages."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from stackbuild.archives.bzip2 import open_bzip2
-from stackbuild.archives.safety import limit_expansion, read_limited
-from stackbuild.archives.streams import decompress
+from stackbuild.archives.safety import read_limited
+from stackbuild.archives.streams import decompress, limit_expansion
 from stackbuild.archives.tar import Member, read_tar
 from stackbuild.archives.zip import open_zip
 
@@ -25,33 +25,33 @@ class CondaInfo:
 
 
 def conda_info(members: Iterable[Member]) -> CondaInfo:
-    """Reads no further than it must: packages keep `info/` at their start."""
+    """Reads a package's metadata and stops there, since `info/` comes first."""
     found: dict[str, Any] = {}
     for member, content in members:
         if (name := member.name.removeprefix("./")) in _DOCUMENTS:
-            found[Path(name).stem] = _of(dict, json.loads(read_limited(content)))
+            found[Path(name).stem] = _expect(dict, json.loads(read_limited(content)))
             needs_link = found.get("index", {}).get("noarch") == "python"
             if found.keys() >= {"index", "paths"} and ("link" in found or not needs_link):
                 break
     if not found.keys() >= {"index", "paths"}:
         raise ValueError("it lacks info/index.json or info/paths.json")
-    noarch = _of(dict, found.get("link", {}).get("noarch", {}))
-    paths = [_of(dict, entry) for entry in _of(list, found["paths"]["paths"])]
-    entry_points = _of(list, noarch.get("entry_points", []))
+    noarch = _expect(dict, found.get("link", {}).get("noarch", {}))
+    paths = [_expect(dict, entry) for entry in _expect(list, found["paths"]["paths"])]
+    entry_points = _expect(list, noarch.get("entry_points", []))
     placeholders = (entry.get("prefix_placeholder") or "" for entry in paths)
     for text in (*entry_points, *placeholders, *(entry["_path"] for entry in paths)):
-        _of(str, text)
+        _expect(str, text)
     return CondaInfo(found["index"], paths, entry_points)
 
 
-def _of(kind: type[T], value: object) -> T:
+def _expect(kind: type[T], value: object) -> T:
     if not isinstance(value, kind):
         raise ValueError(f"its info/ has {value!r:.80} where a {kind.__name__} belongs")
     return value
 
 
 def conda_members(path: Path, filename: str) -> Iterator[Member]:
-    """Everything in a package, `info/` included. `filename` tells the format."""
+    """Yields every member of a package, including `info/`. `filename` gives the format."""
     if filename.endswith(".tar.bz2"):
         with path.open("rb") as file:
             yield from bzip2_members(file, path.stat().st_size)

@@ -1,4 +1,4 @@
-"""Compress a layer, to the same bytes on every run.
+"""Compresses a layer, to the same bytes on every run.
 
 A layer is an ordinary gzip file whose last block is stored plain and holds just the tar's end
 marker. Cutting that block off leaves blocks that can be joined to other layers' as they are.
@@ -16,12 +16,12 @@ from isal import isal_zlib
 from stackbuild.model.image import Layer
 
 GZIP_LEVEL = 2
-"""Within 4% of zlib's level 6 on CUDA's libraries, at 18 times its speed."""
+"""On CUDA's libraries this is within 4% of zlib's level 6 in size, and 18 times as fast."""
 GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
-"""Deflate, with no name, time or system."""
+"""The header of a deflate stream with no file name, time or operating system."""
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 _PIECE = 1 << 18
-"""ISA-L's output depends on where its input is cut, so the cuts do not follow the writes."""
+"""ISA-L's output depends on where its input is cut, so it is cut at fixed intervals."""
 _BATCH = 4 * _PIECE
 _BATCHES_AHEAD = 2
 _PRIMER = 16
@@ -53,7 +53,7 @@ class Deflater:
 
 
 def gzip_ending(crc: int, size: int, last: bytes = END_OF_TAR) -> bytes:
-    """What closes a file whose blocks so far hold `size` bytes: `last`, and the checksums."""
+    """Returns a final block that holds `last`, and the trailer, to follow `size` bytes."""
     block = struct.pack("<BHH", 1, len(last), len(last) ^ 0xFFFF) + last
     return block + struct.pack("<II", isal_zlib.crc32(last, crc), (size + len(last)) % 2**32)
 
@@ -62,7 +62,7 @@ ENDING_SIZE = len(gzip_ending(0, 0))
 
 
 class GzipSink:
-    """Compresses into a file, hashing the bytes on both sides.
+    """Compresses into a file, and hashes the bytes before and after compression.
 
     That is half of a layer's work, so it has a thread of its own while the caller decodes.
     """
@@ -82,12 +82,12 @@ class GzipSink:
         self._pending.append(data)
         self._pending_size += len(data)
         if (ready := self._pending_size - len(END_OF_TAR)) >= _BATCH:
-            self._hand_over(ready - ready % _PIECE)
-            self._catch_up(_BATCHES_AHEAD)
+            self._submit(ready - ready % _PIECE)
+            self._wait(_BATCHES_AHEAD)
 
     def finish(self) -> Layer:
-        self._hand_over(max(self._pending_size - len(END_OF_TAR), 0))
-        self._catch_up(0)
+        self._submit(max(self._pending_size - len(END_OF_TAR), 0))
+        self._wait(0)
         self._store(self._deflater.flush())
         self._plain.update(last := b"".join(self._pending))
         self._store(gzip_ending(self._deflater.crc, self._deflater.size, last))
@@ -95,15 +95,15 @@ class GzipSink:
         return Layer(digest, diff_id, self._file.tell())
 
     def close(self) -> None:
-        """After this nothing more is written, finished or not."""
+        """Stops the thread, whether or not the layer is finished."""
         self._thread.shutdown(cancel_futures=True)
 
-    def _hand_over(self, size: int) -> None:
+    def _submit(self, size: int) -> None:
         joined = b"".join(self._pending)
         self._pending, self._pending_size = [joined[size:]], len(joined) - size
         self._ahead.append(self._thread.submit(self._compress, memoryview(joined)[:size]))
 
-    def _catch_up(self, batches_left: int) -> None:
+    def _wait(self, batches_left: int) -> None:
         while len(self._ahead) > batches_left:
             self._ahead.popleft().result()
 

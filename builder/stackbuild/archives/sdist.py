@@ -1,4 +1,4 @@
-"""Look through an sdist before uv unpacks it."""
+"""Checks that an sdist is safe before uv unpacks it."""
 
 from pathlib import Path
 

@@ -1,20 +1,21 @@
-"""Write a layer's tar, with everything that could vary between machines held fixed."""
+"""Writes tar archives whose bytes are the same on every machine."""
 
 import posixpath
 import tarfile
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from isal import isal_zlib
 
+from stackbuild.archives.gzip_writer import END_OF_TAR
 from stackbuild.archives.safety import UnsafeArchiveError
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.base.progress import Advance
 
 MTIME = 946_684_800
-"""2000-01-01. Not 0, since zip, and so `pip wheel`, refuses dates before 1980."""
+"""2000-01-01, because zip, and so `pip wheel`, refuses dates before 1980."""
 _MOST_LINKS = 40
-"""Linux follows no more in one path."""
+"""The number of links that Linux follows in one path."""
 
 
 class Sink(Protocol):
@@ -22,7 +23,7 @@ class Sink(Protocol):
 
 
 class ListedFile(NamedTuple):
-    """Who put a file or link in a layer, and enough to tell whether another's is the same."""
+    """A file or link in a layer: the package that owns it, and a checksum to compare it by."""
 
     owner: str
     checksum: int
@@ -30,8 +31,31 @@ class ListedFile(NamedTuple):
     """The absolute path that a link points to. It is empty for a file."""
 
 
+def tar_header(
+    path: str,
+    kind: bytes = tarfile.REGTYPE,
+    mode: int = 0o644,
+    ids: tuple[int, int] = (0, 0),
+    *,
+    size: int = 0,
+    target: str = "",
+) -> tarfile.TarInfo:
+    header = tarfile.TarInfo(path.removeprefix("/") or ".")
+    header.type, header.mode, header.size, header.linkname = kind, mode, size, target
+    header.mtime, (header.uid, header.gid) = MTIME, ids
+    return header
+
+
+def encode_member(header: tarfile.TarInfo, content: Iterable[bytes] = ()) -> Iterator[bytes]:
+    """Yields a member's header, content and padding."""
+    yield header.tobuf(tarfile.PAX_FORMAT, "utf-8")
+    yield from content
+    if padding := -header.size % tarfile.BLOCKSIZE:  # An empty chunk would end an HTTP upload.
+        yield bytes(padding)
+
+
 class LayerWriter:
-    """Takes absolute paths, adds their parents, and keeps the first entry for each path."""
+    """Writes a layer's tar from absolute paths. It adds parents, and keeps a path's first entry."""
 
     def __init__(
         self,
@@ -40,7 +64,7 @@ class LayerWriter:
         omit: Collection[str] = (),
         unpacker: Unpacker | None = None,
     ) -> None:
-        """`unpacker` receives what unpacking the tar would give it."""
+        """Skips the paths in `omit`. An `unpacker` also writes each entry to disk."""
         self.owner = ""
         self.links_to_follow: dict[str, str] = {}
         """Links and their absolute targets. Entries below a link are written below its target."""
@@ -56,7 +80,7 @@ class LayerWriter:
         if path in self.listing:
             raise not_a_folder_error(path)
         if path not in self.folders:
-            self._header(path, tarfile.DIRTYPE, mode, ids)
+            self._write(path, tar_header(path, tarfile.DIRTYPE, mode, ids))
             self.folders.add(path)
             if self._unpacker:
                 self._unpacker.folder(path[1:])
@@ -65,7 +89,7 @@ class LayerWriter:
         path = self.real_path(path)
         keep = self._is_free(path)
         if keep:
-            self._header(path, tarfile.SYMTYPE, 0o777, target=target)
+            self._write(path, tar_header(path, tarfile.SYMTYPE, 0o777, target=target))
             if self._unpacker:
                 self._unpacker.symlink(path[1:], target)
         checksum = isal_zlib.crc32(target.encode(errors="surrogateescape"))
@@ -81,34 +105,38 @@ class LayerWriter:
         ids: tuple[int, int] = (0, 0),
     ) -> None:
         path = self.real_path(path)
-        keep = self._is_free(path)
-        if keep:
-            self._header(path, tarfile.REGTYPE, mode, ids, size=size)
+        checksum = 0
+
+        def checked_chunks() -> Iterator[bytes]:
+            nonlocal checksum
+            written = 0
+            for chunk in chunks:
+                checksum = isal_zlib.crc32(chunk, checksum)
+                written += len(chunk)
+                self._advance(len(chunk))
+                yield chunk
+            if written != size:
+                raise EOFError(f"{path} holds {written} bytes where {size} were announced")
+
+        content = checked_chunks()
+        if keep := self._is_free(path):
             if self._unpacker:
-                chunks = self._unpacker.copying(path[1:], chunks, mode, MTIME)
-        checksum = written = 0
-        for chunk in chunks:
-            checksum = isal_zlib.crc32(chunk, checksum)
-            written += len(chunk)
-            self._advance(len(chunk))
-            if keep:
-                self._sink.write(chunk)
-        if written != size:
-            raise EOFError(f"{path} holds {written} bytes where {size} were announced")
-        if keep:
-            self._sink.write(bytes(-size % tarfile.BLOCKSIZE))
+                content = self._unpacker.tee_file(path[1:], content, mode, MTIME)
+            self._write(path, tar_header(path, tarfile.REGTYPE, mode, ids, size=size), content)
+        for _ in content:  # A file that is left out needs its checksum too.
+            pass
         self._record(path, ListedFile(self.owner, checksum), keep)
 
     def small_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
         self.file(path, len(content), [content], mode)
 
-    def copy_link(self, member: tarfile.TarInfo, path: str, place: Callable[[str], str]) -> None:
-        """Hard links become symbolic, so that they survive their target losing a collision."""
+    def copy_link(self, member: tarfile.TarInfo, path: str, path_of: Callable[[str], str]) -> None:
+        """Copies a link. A hard one becomes symbolic, as its target may be left out."""
         if member.issym():
             self.symlink(path, member.linkname)
         else:
             folder = posixpath.dirname(self.real_path(path))
-            self.symlink(path, posixpath.relpath(self.real_path(place(member.linkname)), folder))
+            self.symlink(path, posixpath.relpath(self.real_path(path_of(member.linkname)), folder))
 
     def real_path(self, path: str) -> str:
         """Returns where an entry for `path` is written, with the links above it followed."""
@@ -118,14 +146,14 @@ class LayerWriter:
         return posixpath.join(follow_links(folder, self.links_to_follow), name)
 
     def close(self) -> None:
-        self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
+        self._sink.write(END_OF_TAR)
 
     def _is_free(self, path: str) -> bool:
         if path in self.listing or path in self.folders or path in self._omit:
             return False
         if posixpath.dirname(path) in self.folders:
             return True
-        # Below another package's link or file, it is left for the plan to settle.
+        # Below another package's link or file, the layer plan resolves the conflict.
         above = (self.listing[x] for x in with_parents(path) if x in self.listing)
         return all(listed.owner == self.owner for listed in above)
 
@@ -135,21 +163,10 @@ class LayerWriter:
         else:
             self.left_out.append((path, listed))
 
-    def _header(
-        self,
-        path: str,
-        kind: bytes,
-        mode: int,
-        ids: tuple[int, int] = (0, 0),
-        *,
-        size: int = 0,
-        target: str = "",
-    ) -> None:
+    def _write(self, path: str, header: tarfile.TarInfo, content: Iterable[bytes] = ()) -> None:
         self.folder(posixpath.dirname(path))
-        info = tarfile.TarInfo(path[1:])
-        info.type, info.mode, info.size, info.linkname, info.mtime = kind, mode, size, target, MTIME
-        info.uid, info.gid = ids
-        self._sink.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+        for chunk in encode_member(header, content):
+            self._sink.write(chunk)
 
 
 def with_parents(path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Put a layer's files on this machine's disk."""
+"""Writes an archive's files to this machine's disk."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class Unpacker:
-    """Fills an empty folder. Names are relative, and the caller has kept `..` out of them."""
+    """Fills an empty folder. Names must be relative, and must not contain `..`."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -15,20 +15,20 @@ class Unpacker:
     def folder(self, name: str) -> None:
         # Only folders made here are ever entered, so no link can lead a write elsewhere.
         if name not in self._folders:
-            self._place(name).mkdir()
+            self._prepare(name).mkdir()
             self._folders.add(name)
 
     def symlink(self, name: str, target: str) -> None:
-        self._place(name).symlink_to(target)
+        self._prepare(name).symlink_to(target)
 
     def hard_link(self, name: str, original: str) -> None:
-        os.link(self._place(original), self._place(name), follow_symlinks=False)
+        os.link(self._prepare(original), self._prepare(name), follow_symlinks=False)
 
-    def copying(
+    def tee_file(
         self, name: str, chunks: Iterable[bytes], mode: int, mtime: float
     ) -> Iterator[bytes]:
-        """Passes `chunks` on, and writes them to a new file as they go by."""
-        path = self._place(name)
+        """Yields `chunks`, and writes each to a new file as well."""
+        path = self._prepare(name)
         with path.open("xb") as file:
             for chunk in chunks:
                 file.write(chunk)
@@ -38,9 +38,9 @@ class Unpacker:
         os.utime(path, (mtime, mtime))
 
     def file(self, name: str, chunks: Iterable[bytes], mode: int, mtime: float) -> None:
-        for _ in self.copying(name, chunks, mode, mtime):
+        for _ in self.tee_file(name, chunks, mode, mtime):
             pass
 
-    def _place(self, name: str) -> Path:
+    def _prepare(self, name: str) -> Path:
         self.folder(name.rpartition("/")[0])
         return self._root / name

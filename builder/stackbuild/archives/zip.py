@@ -1,4 +1,4 @@
-"""Open a zip once its table of contents is found safe. zipfile holds entries to those sizes."""
+"""Opens a zip after checking its table of contents, whose sizes zipfile then enforces."""
 
 import zipfile
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stackbuild.archives.safety import UnsafeArchiveError, check_count, check_size, safe_join
 
-# zipfile decodes the other methods with no regard for memory, and indexes take none of them.
+# zipfile decodes the other methods without limiting memory, and package indexes refuse them.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED = 1
 

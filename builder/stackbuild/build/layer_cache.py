@@ -85,7 +85,7 @@ def write_layer(
     with scratch_path(store.unpacked) as draft:
         draft.mkdir()
         built = _write(store, fill, advance, omit, Unpacker(draft))
-        install_folder(store.home, draft, store.unpacked_path(built.layer))
+        install_folder(store, draft, store.unpacked_path(built.layer))
     return built
 
 

@@ -36,8 +36,8 @@ def prepare_kernel(runtime: Runtime) -> Kernel:
             plan = LayerPlan("wheel", wheels)
             return install.layer_of(plan, lock.python, runtime) if wheels else None
 
-    name = f"stacks/{runtime.image.name}/kernels/{kernel_key(lock)}"
-    packages = runtime.mount_layer(name, make_layer, _PACKAGES)
+    folder = runtime.store.stack_kernels(runtime.image.name) / kernel_key(lock)
+    packages = runtime.mount_layer(folder, make_layer, _PACKAGES)
     script = f"{SCRIPTS.target}/start_kernel.py"
     return Kernel(
         (places.interpreter(lock.python), script, _PACKAGES + places.site_packages(lock.python)),

@@ -69,7 +69,7 @@ def prepare_lab(runtime: Runtime) -> Mount:
         with runtime.reporter.stage("JupyterLab"):
             return layer_of(LayerPlan("conda", files), PYTHON, runtime)
 
-    root = runtime.mount_layer(f"jupyter/{lab_key()}", make_layer, _LAB)
+    root = runtime.mount_layer(runtime.store.jupyter / lab_key(), make_layer, _LAB)
     return replace(root, source=root.source / places.PREFIX[1:])
 
 

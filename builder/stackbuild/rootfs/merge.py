@@ -1,48 +1,55 @@
-"""Decide what is left of each layer when they become one file system."""
+"""Decides which entry an image has at each path, by the OCI rules for layers and whiteouts."""
 
-import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from stackbuild.rootfs.scan import LayerEntry
-from stackbuild.rootfs.unpack import OPAQUE, WHITEOUT
+T = TypeVar("T")
+
+_WHITEOUT = ".wh."
+_OPAQUE = ".wh..wh..opq"
 
 
-def visible_positions(layers: Sequence[Sequence[LayerEntry]]) -> list[set[int]]:
-    """For each layer, from the bottom up, the positions of the entries that nothing hides.
+def merge_layers(layers: Iterable[Sequence[tuple[str, bool, T]]]) -> dict[str, T]:
+    """Returns the value of the entry that wins at each path.
 
-    A folder survives in every layer that gives it the same mode and owner as the topmost does.
+    Layers come from the bottom up. An entry is an absolute path, a flag that is true for a folder,
+    and any value. A folder that a layer lists before its contents is also returned before them.
     """
-    winners: dict[str, LayerEntry] = {}
-    folders: set[str] = set()
-    deleted: set[str] = set()
-    emptied: set[str] = set()
+    merged: dict[str, T] = {}
+    children: dict[str, set[str]] = {"": set()}
 
-    def survives(entry: LayerEntry) -> bool:
-        path = entry.path
-        if path in deleted or not emptied.isdisjoint(parent_paths(path)):
-            return False
-        if not entry.is_folder and path in folders:
-            return False
-        winner = winners.setdefault(path, entry)
-        folders.update(parent_paths(path))
-        return winner is entry or (entry.is_folder and winner[:4] == entry[:4])
+    def remove(path: str) -> None:
+        merged.pop(path, None)
+        for child in children.pop(path, ()):
+            remove(child)
 
-    found = []
-    for entries in reversed(layers):
-        ordinary = [(n, e) for n, e in enumerate(entries) if f"/{WHITEOUT}" not in e.path]
-        found.append({position for position, entry in reversed(ordinary) if survives(entry)})
-        # Only now, since a whiteout spares what is in its own layer.
-        for entry in entries:
-            folder, name = posixpath.split(entry.path)
-            if name == OPAQUE:
-                emptied.add(folder)
-            elif name.startswith(WHITEOUT):
-                deleted.add(gone := posixpath.join(folder, name.removeprefix(WHITEOUT)))
-                emptied.add(gone)
-            elif not entry.is_folder:
-                deleted.add(entry.path)
-                emptied.add(entry.path)
-    return found[::-1]
+    def add_to_parent(path: str) -> None:
+        parent = path.rpartition("/")[0]
+        if parent not in children:  # It has no entry of its own, or it has been a file until now.
+            remove(parent)
+            children[parent] = set()
+            add_to_parent(parent)
+        children[parent].add(path)
+
+    for entries in layers:
+        # Whiteouts go first, since they apply only to the layers below their own.
+        for whiteout in (path for path, _, _ in entries if _WHITEOUT in path):
+            folder, _, name = whiteout.rpartition("/")
+            if name == _OPAQUE:
+                for child in children.get(folder, ()):
+                    remove(child)
+            elif name.startswith(_WHITEOUT):
+                remove(f"{folder}/{name.removeprefix(_WHITEOUT)}")
+        for path, is_folder, value in entries:
+            if f"/{_WHITEOUT}" in path:
+                continue
+            if is_folder:
+                children.setdefault(path, set())
+            elif path in children:
+                remove(path)
+            add_to_parent(path)
+            merged[path] = value
+    return merged
 
 
 def parent_paths(path: str) -> Iterator[str]:

@@ -1,37 +1,37 @@
-"""Read through a layer once, to learn what it holds and whether its compressed bytes can serve."""
+"""Reads an image's layers without unpacking them, to list their entries or to read some files."""
 
 import os
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple, TypeVar
 
 from isal import isal_zlib
 
 from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE, GZIP_HEADER, gzip_ending
-from stackbuild.archives.safety import LARGEST_METADATA, read_limited, safe_join
-from stackbuild.archives.tar import Header, checked
+from stackbuild.archives.safety import read_limited, safe_join
+from stackbuild.archives.streams import chunks_of, observe
+from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import MTIME
-from stackbuild.base.files import CHUNK
-from stackbuild.base.progress import Reporter
+from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.workers import CORES, run_all
-from stackbuild.model.image import Image, Layer
-from stackbuild.model.places import LOCK
+from stackbuild.model.image import Layer
+from stackbuild.rootfs.merge import merge_layers
 from stackbuild.store.layer_reader import open_blob
 from stackbuild.store.store import Store
 
+T = TypeVar("T")
+
 HOST_LABEL = re.compile(r"\w+\.xattr\.security\.(selinux|ima|evm)")
-"""Attributes of the machine that built a layer, which WSL's kernel refuses."""
-_TO_READ = re.compile(
-    rf"/etc/(passwd|group|profile|skel/\.[^/]+)|/usr/share/pam/common-[a-z-]+|{re.escape(LOCK)}"
-)
+"""Extended attributes of the machine that built a layer, which WSL's kernel refuses."""
 
 
 class LayerEntry(NamedTuple):
+    """A file, folder or link at an absolute path."""
+
     path: str
-    """Absolute."""
     kind: bytes = tarfile.REGTYPE
     mode: int = 0o644
     ids: tuple[int, int] = (0, 0)
@@ -39,7 +39,7 @@ class LayerEntry(NamedTuple):
     mtime: int = MTIME
     target: str = ""
     content: bytes | None = None
-    """Of the few files that a distro's own are made from, and of those."""
+    """The bytes of a new file, or of one that a scan was asked to keep."""
 
     @property
     def is_file(self) -> bool:
@@ -52,78 +52,119 @@ class LayerEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class LayerScan:
+    """A layer's entries, and the size and CRC-32 of its tar without the end marker."""
+
     layer: Layer
     entries: tuple[LayerEntry, ...]
     size: int
-    """Of the tar, without its end marker."""
     crc: int
     is_joinable: bool
-    """Whether the blob, less its header and ending, is exactly those bytes as deflate blocks."""
+    """True if the blob's deflate blocks can be copied into another gzip file as they are."""
 
 
-def survey_image(store: Store, image: Image, reporter: Reporter) -> list[LayerScan]:
-    def job(layer: Layer) -> LayerScan:
-        survey = _survey(store, layer)
+def read_merged_files(
+    store: Store,
+    layers: Sequence[Layer],
+    read: Callable[[str, tarfile.TarInfo, Iterator[bytes]], T | None],
+    advance: Advance,
+) -> dict[str, T]:
+    """Returns what `read` makes of each path in the merged tree, where that is not None.
+
+    `read` gets an absolute path, a header and the content, and runs on several threads.
+    A hard link gets the value of its target.
+    """
+
+    def read_layer(layer: Layer) -> list[tuple[str, bool, T | None]]:
+        entries = []
+        values: dict[str, T | None] = {}
+        with store.open_layer(layer) as stream:
+            for member, content in read_tar(stream):
+                path = safe_join("/", member.name)
+                if member.islnk():
+                    values[path] = values[safe_join("/", member.linkname)]
+                else:
+                    values[path] = read(path, member, content)
+                entries.append((path, member.isdir(), values[path]))
+                advance(member.size)
+        return entries
+
+    merged = merge_layers(run_all([partial(read_layer, layer) for layer in layers], CORES))
+    return {path: value for path, value in merged.items() if value is not None}
+
+
+def scan_layers(
+    store: Store,
+    layers: Sequence[Layer],
+    name: str,
+    reporter: Reporter,
+    keep: re.Pattern[str] | None = None,
+) -> list[LayerScan]:
+    """Lists each layer's entries, with the content of the files whose paths match `keep`."""
+
+    def scan(layer: Layer) -> LayerScan:
+        result = _scan(store, layer, keep)
         advance(layer.size)
-        return survey
+        return result
 
-    with reporter.task(f"Reading {image.name}", image.size) as advance:
-        return run_all([partial(job, layer) for layer in image.layers], CORES)
+    with reporter.task(f"Reading {name}", sum(layer.size for layer in layers)) as advance:
+        return run_all([partial(scan, layer) for layer in layers], CORES)
 
 
-def _survey(store: Store, layer: Layer) -> LayerScan:
-    entries: list[LayerEntry] = []
-    size = crc = 0
-    has_labels = False
-    with store.open_layer(layer) as stream:
-        tally = _Tally(stream)
-        for member, entry in _entries(tally):
-            entries.append(entry)
-            size, crc = tally.position, tally.crc
-            has_labels |= any(map(HOST_LABEL.fullmatch, member.pax_headers))
-        while tally.read(CHUNK):  # At its end, gzip checks all that it has given.
+def visible_positions(layers: Sequence[Sequence[LayerEntry]]) -> list[set[int]]:
+    """Returns the positions of the entries in each layer that belong to the merged tree.
+
+    A folder counts in every layer that gives it its final mode and owner, so that layers which
+    share folders stay whole.
+    """
+    merged = merge_layers([(x.path, x.is_folder, x) for x in entries] for entries in layers)
+
+    def is_visible(entry: LayerEntry) -> bool:
+        top = merged.get(entry.path)
+        if top and top.is_folder and entry.is_folder:
+            return (top.mode, top.ids) == (entry.mode, entry.ids)
+        return top is entry
+
+    return [{n for n, entry in enumerate(entries) if is_visible(entry)} for entries in layers]
+
+
+def _scan(store: Store, layer: Layer, keep: re.Pattern[str] | None) -> LayerScan:
+    entries, checksum = [], _TarChecksum()
+    end, needs_rewriting = 0, False
+    with store.open_layer(layer) as tar:
+        stream = observe(tar, checksum.update)
+        for member, chunks in read_tar(stream):
+            path = safe_join("/", member.name)
+            is_kept = member.isfile() and keep and keep.fullmatch(path)
+            content = read_limited(chunks) if is_kept else None
+            kind = tarfile.REGTYPE if member.isfile() else member.type
+            target = safe_join("/", member.linkname) if member.islnk() else member.linkname
+            ids, size, mtime = (member.uid, member.gid), member.size, int(member.mtime)
+            entries.append(LayerEntry(path, kind, member.mode, ids, size, mtime, target, content))
+            end = member.offset_data + (size + -size % tarfile.BLOCKSIZE if member.isfile() else 0)
+            has_labels = any(map(HOST_LABEL.fullmatch, member.pax_headers))
+            needs_rewriting |= has_labels or member.issparse()
+        for _ in chunks_of(stream):  # gzip checks its CRC only at the end.
             pass
     with open_blob(store.blob_path(layer.digest)) as blob:
         header = blob.read(len(GZIP_HEADER))
         blob.seek(max(blob.seek(0, os.SEEK_END) - ENDING_SIZE, 0))
-        is_ours = header == GZIP_HEADER and blob.read() == gzip_ending(crc, size)
-    is_joinable = is_ours and tally.position == size + len(END_OF_TAR) and not has_labels
-    return LayerScan(layer, tuple(entries), size, crc, is_joinable)
+        is_own_format = header == GZIP_HEADER and blob.read() == gzip_ending(checksum.crc, end)
+    is_joinable = is_own_format and checksum.size == end and not needs_rewriting
+    return LayerScan(layer, tuple(entries), end, checksum.crc, is_joinable)
 
 
-def _entries(tally: "_Tally") -> Iterator[tuple[tarfile.TarInfo, LayerEntry]]:
-    """Each comes once `tally` has passed its last byte."""
-    with tarfile.TarFile(fileobj=cast(IO[bytes], tally), encoding="utf-8", tarinfo=Header) as tar:
-        for member in checked(tar):
-            path, content = safe_join("/", member.name), None
-            if member.isfile() and _TO_READ.fullmatch(path):
-                content = read_limited([tally.read(min(member.size, LARGEST_METADATA + 1))])
-            tally.seek(tar.offset)
-            kind = tarfile.REGTYPE if member.isfile() else member.type
-            target = safe_join("/", member.linkname) if member.islnk() else member.linkname
-            ids, mtime = (member.uid, member.gid), int(member.mtime)
-            yield (
-                member,
-                LayerEntry(path, kind, member.mode, ids, member.size, mtime, target, content),
-            )
+class _TarChecksum:
+    """The size and CRC-32 of a stream, less its last bytes, which are a tar's end marker."""
 
+    def __init__(self) -> None:
+        self.size = self.crc = 0
+        self._tail = b""
 
-class _Tally:
-    """A stream that goes only forwards, and sums what goes by."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.position = self.crc = 0
-
-    def read(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        self.position += len(data)
-        self.crc = isal_zlib.crc32(data, self.crc)
-        return data
-
-    def tell(self) -> int:
-        return self.position
-
-    def seek(self, position: int) -> None:
-        while self.position < position and self.read(min(position - self.position, CHUNK)):
-            pass
+    def update(self, data: bytes) -> None:
+        length = len(END_OF_TAR)
+        if len(data) < length:  # Joining the two for every read would copy the whole stream.
+            self._tail, data = b"", self._tail + data
+        for piece in (self._tail, memoryview(data)[:-length]):
+            self.size += len(piece)
+            self.crc = isal_zlib.crc32(piece, self.crc)
+        self._tail = data[-length:]

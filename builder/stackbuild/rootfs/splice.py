@@ -1,31 +1,33 @@
-"""Join layers and files of our own into one gzipped tar, compressing as little as possible anew.
+"""Joins layers and new files into one gzipped tar, and recompresses as little as possible.
 
 The result is a single gzip member, as some readers stop after the first.
 """
 
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from isal import isal_zlib
 
 from stackbuild.archives.gzip_writer import ENDING_SIZE, GZIP_HEADER, Deflater, gzip_ending
 from stackbuild.archives.tar import read_tar
+from stackbuild.archives.tar_writer import encode_member, tar_header
 from stackbuild.base.files import CHUNK
 from stackbuild.base.progress import Advance, Reporter
-from stackbuild.rootfs.scan import HOST_LABEL, LayerEntry, LayerScan
+from stackbuild.model.image import Layer
+from stackbuild.rootfs.scan import HOST_LABEL, LayerEntry, LayerScan, scan_layers, visible_positions
 from stackbuild.store.layer_reader import open_blob
 from stackbuild.store.store import Store
 
 
 @dataclass(frozen=True)
 class LayerPart:
-    """Some of a layer's entries, by position."""
+    """The entries of a layer that go into the tar, by position."""
 
     scan: LayerScan
     positions: frozenset[int]
     overwritten: frozenset[int] = frozenset()
-    """Files that may come along, since a later layer writes over each."""
+    """Hidden files that may be included all the same, since a later layer overwrites each."""
 
     @property
     def entries(self) -> list[LayerEntry]:
@@ -36,10 +38,17 @@ class LayerPart:
         return len(self.positions) + len(self.overwritten) == len(self.scan.entries)
 
 
+def root_tar(store: Store, layers: Sequence[Layer], reporter: Reporter) -> Iterator[bytes]:
+    """Returns the merged tree of `layers` as the chunks of a gzipped tar."""
+    scans = scan_layers(store, layers, "the layers", reporter)
+    visible = map(frozenset, visible_positions([scan.entries for scan in scans]))
+    return splice(store, map(LayerPart, scans, visible), "Sending the layers", reporter)
+
+
 def splice(
     store: Store, pieces: Iterable[LayerPart | list[LayerEntry]], label: str, reporter: Reporter
 ) -> Iterator[bytes]:
-    """Entries that come in a list bring their own content."""
+    """Yields a gzipped tar of `pieces`, which are parts of layers and lists of new entries."""
     pieces = list(pieces)
     crc = size = 0
     total = sum(piece.scan.size for piece in pieces if isinstance(piece, LayerPart))
@@ -49,11 +58,13 @@ def splice(
             added: LayerScan | Deflater
             if isinstance(piece, LayerPart) and piece.is_whole and piece.scan.is_joinable:
                 added = piece.scan
-                yield from _blocks(store, added, advance)
+                yield from _copy_blocks(store, added, advance)
             else:
                 added = Deflater()
                 tar = (
-                    _sifted(store, piece, advance) if isinstance(piece, LayerPart) else _tar(piece)
+                    _encode_part(store, piece, advance)
+                    if isinstance(piece, LayerPart)
+                    else _encode_entries(piece)
                 )
                 yield from filter(None, map(added.compress, tar))
                 yield added.flush()
@@ -61,57 +72,50 @@ def splice(
     yield gzip_ending(crc, size)
 
 
-def _blocks(store: Store, survey: LayerScan, advance: Advance) -> Iterator[bytes]:
-    end = survey.layer.size - ENDING_SIZE
-    with open_blob(store.blob_path(survey.layer.digest)) as blob:
+def _copy_blocks(store: Store, scan: LayerScan, advance: Advance) -> Iterator[bytes]:
+    end = scan.layer.size - ENDING_SIZE
+    with open_blob(store.blob_path(scan.layer.digest)) as blob:
         blob.seek(len(GZIP_HEADER))
         while chunk := blob.read(min(CHUNK, end - blob.tell())):
             yield chunk
-            advance(len(chunk) * survey.size // end)
+            advance(len(chunk) * scan.size // end)
 
 
-def _sifted(store: Store, part: LayerPart, advance: Advance) -> Iterator[bytes]:
+def _encode_part(store: Store, part: LayerPart, advance: Advance) -> Iterator[bytes]:
     # Where a file is dropped and hard links to it are not, the first of those takes its content.
     links = [entry for entry in part.entries if entry.kind == tarfile.LNKTYPE]
     kept = {entry.path for entry in part.entries}
-    heirs = {link.target: link.path for link in reversed(links) if link.target not in kept}
+    replacements = {link.target: link.path for link in reversed(links) if link.target not in kept}
     with store.open_layer(part.scan.layer) as stream:
         for position, (member, content) in enumerate(read_tar(stream)):
             entry = part.scan.entries[position]
             advance(entry.size + tarfile.BLOCKSIZE)
-            if entry.path in heirs:
-                entry = entry._replace(path=heirs[entry.path])
+            if entry.path in replacements:
+                entry = entry._replace(path=replacements[entry.path])
             elif position not in part.positions:
                 continue
-            elif entry.kind == tarfile.LNKTYPE and entry.target in heirs:
-                if heirs[entry.target] == entry.path:
+            elif entry.kind == tarfile.LNKTYPE and entry.target in replacements:
+                if replacements[entry.target] == entry.path:
                     continue
-                entry = entry._replace(target=heirs[entry.target])
-            info = _info(entry)
-            info.devmajor, info.devminor = member.devmajor, member.devminor
-            info.pax_headers = {
+                entry = entry._replace(target=replacements[entry.target])
+            header = _header(entry)
+            header.devmajor, header.devminor = member.devmajor, member.devminor
+            header.pax_headers = {
                 key: value
                 for key, value in member.pax_headers.items()
                 if ".xattr." in key and not HOST_LABEL.fullmatch(key)
             }
-            yield from _member(info, content)
+            yield from encode_member(header, content)
 
 
-def _tar(entries: Iterable[LayerEntry]) -> Iterator[bytes]:
+def _encode_entries(entries: Iterable[LayerEntry]) -> Iterator[bytes]:
     for entry in entries:
-        yield from _member(_info(entry), [entry.content or b""])
+        yield from encode_member(_header(entry), [entry.content or b""])
 
 
-def _info(entry: LayerEntry) -> tarfile.TarInfo:
-    info = tarfile.TarInfo(entry.path[1:] or ".")
-    info.type, info.mode, info.mtime = entry.kind, entry.mode, entry.mtime
-    info.uid, info.gid = entry.ids
-    info.size = entry.size if entry.is_file else 0
-    info.linkname = entry.target[1:] if info.islnk() else entry.target
-    return info
-
-
-def _member(info: tarfile.TarInfo, content: Iterable[bytes]) -> Iterator[bytes]:
-    yield info.tobuf(tarfile.PAX_FORMAT, "utf-8")
-    yield from content
-    yield bytes(-info.size % tarfile.BLOCKSIZE)
+def _header(entry: LayerEntry) -> tarfile.TarInfo:
+    size = entry.size if entry.is_file else 0
+    target = entry.target[1:] if entry.kind == tarfile.LNKTYPE else entry.target
+    header = tar_header(entry.path, entry.kind, entry.mode, entry.ids, size=size, target=target)
+    header.mtime = entry.mtime
+    return header

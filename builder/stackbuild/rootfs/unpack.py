@@ -1,7 +1,7 @@
-"""Unpack layers for running. Each is unpacked once, and a root is hard links into them."""
+"""Unpacks an image to a folder. Each layer is unpacked once, and a root hard-links its files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -10,32 +10,45 @@ from pathlib import Path
 from stackbuild.archives.safety import safe_join
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.unpacker import Unpacker
-from stackbuild.base.files import delete
 from stackbuild.base.holds import Hold
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES
 from stackbuild.model.image import Image, Layer
-from stackbuild.store.inventory import is_folder, is_intact, is_unlisted, made_whole, seems_intact
-from stackbuild.store.layer_reader import open_checked_tar, unsafe_layer
+from stackbuild.rootfs.merge import merge_layers
+from stackbuild.store.inventory import (
+    ensure_intact,
+    is_intact,
+    lacks_inventory,
+    seems_intact,
+)
+from stackbuild.store.layer_reader import open_checked_tar, unsafe_layer_error
 from stackbuild.store.store import Store
-
-WHITEOUT = ".wh."
-OPAQUE = ".wh..wh..opq"
 
 
 def unpack_root(store: Store, layers: Sequence[Layer]) -> Path:
-    """The file system of `layers`. It shares its files with other roots: never write to it."""
+    """Returns a folder with the merged tree. Other roots share its files: never write to it."""
 
-    def compose(root: Path) -> None:
+    def list_layer(layer: Layer) -> list[tuple[str, bool, str | None]]:
+        return list(_walk(str(unpack_layer(store, layer))))
+
+    def link_files(root: Path) -> None:
         with ThreadPoolExecutor(CORES) as pool:
-            for folder in pool.map(lambda layer: unpack_layer(store, layer), layers):
-                _overlay(folder, root)
+            merged = merge_layers(pool.map(list_layer, layers))
+        # These are strings, since making a Path takes longer than making a link.
+        for path, layer_folder in merged.items():
+            if layer_folder:
+                os.link(layer_folder + path, f"{root}{path}", follow_symlinks=False)
+            else:
+                os.mkdir(f"{root}{path}")  # noqa: PTH102
 
-    return made_whole(store.home, store.root_path(layers), compose)
+    return ensure_intact(store, store.root_path(layers), link_files)
 
 
 def hold_root(store: Store, layers: Sequence[Layer]) -> tuple[Path, Hold]:
-    """`root_of`, safe from `rm` and with a quicker check. Only unpacking needs the whole store."""
+    """Returns the unpacked root, with a hold that keeps `rm` and `prune` from deleting it.
+
+    Every `run` calls this, so it checks only a sample of the files, and locks only to unpack.
+    """
     root = store.root_path(layers)
     if seems_intact(root) or _cannot_be_checked(root):
         with suppress(FileNotFoundError):
@@ -49,7 +62,7 @@ def repair_root(store: Store, image: Image, reporter: Reporter) -> bool:
     root = store.root_path(image.layers)
     if not root.is_dir() or is_intact(root) or _cannot_be_checked(root):
         return False
-    state = "have never been checked" if is_unlisted(root) else "are damaged"
+    state = "have never been checked" if lacks_inventory(root) else "are damaged"
     reporter.note(f"The unpacked files of {image.name} {state}, so they are unpacked again.")
     with store.in_use():
         unpack_root(store, image.layers)
@@ -57,19 +70,19 @@ def repair_root(store: Store, image: Image, reporter: Reporter) -> bool:
 
 
 def _cannot_be_checked(root: Path) -> bool:
-    """An earlier release unpacked it, in a store that this user may only read."""
-    return is_unlisted(root) and not os.access(root.parent, os.W_OK)
+    """Returns whether the first release unpacked it, in a store that this user cannot write to."""
+    return lacks_inventory(root) and not os.access(root.parent, os.W_OK)
 
 
 def unpack_layer(store: Store, layer: Layer) -> Path:
-    """One layer's files, with its whiteouts left as they are."""
-    return made_whole(store.home, store.unpacked_path(layer), partial(extract_layer, store, layer))
+    """Returns a folder with one layer's files, including its whiteouts."""
+    return ensure_intact(store, store.unpacked_path(layer), partial(extract_layer, store, layer))
 
 
 def extract_layer(store: Store, layer: Layer, destination: Path) -> None:
     unpacker = Unpacker(destination)
     try:
-        # Images share unpacked layers by diff_id, so a false one must not get this far.
+        # Images share unpacked layers by diff_id, so the diff_id is checked.
         with open_checked_tar(store.blob_path(layer.digest), layer) as stream:
             for member, content in read_tar(stream):
                 name = safe_join("", member.name)
@@ -82,25 +95,15 @@ def extract_layer(store: Store, layer: Layer, destination: Path) -> None:
                 elif member.isfile():
                     unpacker.file(name, content, member.mode, member.mtime)
     except FileExistsError as error:
-        raise unsafe_layer(layer, error) from error
+        raise unsafe_layer_error(layer, error) from error
 
 
-def _overlay(layer: Path | str, root: Path) -> None:
-    entries = list(os.scandir(layer))
-    present = {path.name for path in root.iterdir()}
-    whiteouts = {entry.name for entry in entries if entry.name.startswith(WHITEOUT)}
-    hidden = {name.removeprefix(WHITEOUT) for name in whiteouts}
-    for name in present.copy() if OPAQUE in whiteouts else present & hidden:
-        delete(root / name)
-        present.remove(name)
-    for entry in entries:
-        if entry.name in whiteouts:
-            continue
-        has_entries = entry.is_dir(follow_symlinks=False)
-        if entry.name in present and not (has_entries and is_folder(root / entry.name)):
-            delete(root / entry.name)
-        if has_entries:
-            (folder := root / entry.name).mkdir(exist_ok=True)
-            _overlay(entry.path, folder)
-        else:  # Most entries come here, where a Path would take longer than the link.
-            os.link(entry.path, f"{root}/{entry.name}", follow_symlinks=False)
+def _walk(top: str, inner: str = "") -> Iterator[tuple[str, bool, str | None]]:
+    """Lists an unpacked layer for `merge_layers`. A file's value is `top`, and a folder's None."""
+    for entry in list(os.scandir(top + inner)):
+        path = f"{inner}/{entry.name}"
+        if entry.is_dir(follow_symlinks=False):
+            yield path, True, None
+            yield from _walk(top, path)
+        else:
+            yield path, False, top

@@ -60,9 +60,7 @@ class Launch:
         return [mount.hold for mount in self.mounts if mount.hold]
 
 
-def plan_launch(
-    request: RunRequest, image: Image, stack_folder: Path, settings: Settings
-) -> Launch:
+def plan_launch(request: RunRequest, image: Image, stack_home: Path, settings: Settings) -> Launch:
     env = {"PATH": places.PATH, "HOME": "/tmp", "PIP_ROOT_USER_ACTION": "ignore"}
     # Debian's prompt shows debian_chroot.
     env |= {"SHELL": "/bin/bash", "debian_chroot": image.name}
@@ -72,7 +70,7 @@ def plan_launch(
     env |= image.env
     workdir, mounts = "/tmp", []
     if request.cwd is not None:
-        mounts.append(Mount(_made(stack_folder / "home"), HOME, writable=True))
+        mounts.append(Mount(_made(stack_home), HOME, writable=True))
         env |= {"HOME": HOME, "PYTHONUSERBASE": USER_BASE, "PATH": f"{USER_BASE}/bin:{env['PATH']}"}
         cwd = request.cwd.resolve()
         workdir = workdir_for(cwd)

@@ -62,8 +62,8 @@ class Runtime(ABC):
         return self.store.settings
 
     @property
-    def stack_folder(self) -> Path:
-        return self.store.stack_folder(self.image.name)
+    def stack_home(self) -> Path:
+        return self.store.stack_home(self.image.name)
 
     def lock(self) -> Lock:
         return self.store.lock_of(self.image)
@@ -72,14 +72,14 @@ class Runtime(ABC):
         """Where to make a folder that both we and a command use. None is the system's place."""
         return None
 
-    def mount_layer(self, name: str, make_layer: MakeLayer, target: str) -> Mount:
-        """Files that go beside the image, unpacked on first use and kept under `name`."""
+    def mount_layer(self, path: Path, make_layer: MakeLayer, target: str) -> Mount:
+        """Files that go beside the image, unpacked on first use and kept at `path` in the store."""
 
         def fill(folder: Path) -> None:
             if layer := make_layer():
                 extract_layer(self.store, layer, folder)
 
-        folder, hold = hold_folder(lambda: self.store.ensure_folder(self.store.home / name, fill))
+        folder, hold = hold_folder(lambda: self.store.ensure_folder(path, fill))
         return Mount(folder, target, hold=hold)
 
     @abstractmethod

@@ -114,7 +114,7 @@ class Sandbox(Runtime):
     ) -> Iterator[tuple[KeptProcess, int]]:
         """bwrap, and the process id of the command in it."""
         driver = self._passthrough(request.gpus)
-        launch = plan_launch(request, self.image, self.stack_folder, self.settings)
+        launch = plan_launch(request, self.image, self.stack_home, self.settings)
         with temporary_folder(_on_disk()) as tmp:
             mounts = (*driver.files, *launch.mounts)
             launch = replace(launch, mounts=mounts, env={**launch.env, **driver.env, **request.env})

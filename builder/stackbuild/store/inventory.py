@@ -1,4 +1,4 @@
-"""Keeps the store's unpacked folders whole, through power cuts and later damage.
+"""Detects and repairs damage to the store's unpacked folders, such as a power cut leaves.
 
 Beside each folder is its inventory, which lists every file's mode, size and time. It is written
 only once the files are on the disk, and a folder that lacks it or differs from it is made again.
@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import (
     delete,
     move_into_place,
@@ -20,14 +19,13 @@ from stackbuild.base.files import (
     sync_file_system,
     write_atomically,
 )
-from stackbuild.store.locking import in_use
+from stackbuild.base.folders import StoreFolders
 
 SUFFIX = ".files"
 _SAMPLE_SIZE = 64
 _TRUSTED_SECONDS = 3600
-_UNOBTAINABLE = ("offline", "network", "not-found", "access-denied", "store-unusable")
 
-_Facts = list[int]
+_Metadata = list[int]
 
 
 def inventory_of(folder: Path) -> Path:
@@ -36,7 +34,7 @@ def inventory_of(folder: Path) -> Path:
 
 
 def is_intact(folder: Path) -> bool:
-    """Checks every listed file. Added ones, such as Python's bytecode, are no damage."""
+    """Checks every listed file. Added ones, such as Python's bytecode, are allowed."""
     if not _matches(folder, lines=2):
         return False
     with suppress(OSError):
@@ -45,51 +43,37 @@ def is_intact(folder: Path) -> bool:
 
 
 def seems_intact(folder: Path) -> bool:
-    """Checks only a sample, if every file was checked in the last hour."""
+    """Checks a sample of the files, or all of them if that has not been done for an hour."""
     with suppress(OSError):
         if time.time() - inventory_of(folder).stat().st_mtime < _TRUSTED_SECONDS:
             return _matches(folder, lines=1)
     return is_intact(folder)
 
 
-def is_unlisted(folder: Path) -> bool:
-    """Whether the folder exists without an inventory, as earlier releases left it."""
+def lacks_inventory(folder: Path) -> bool:
+    """Returns whether the folder exists without an inventory, as the first release left it."""
     return folder.is_dir() and not inventory_of(folder).exists()
 
 
-def made_whole(home: Path, folder: Path, fill: Callable[[Path], None]) -> Path:
-    """Returns `folder`, which `fill` makes if it is missing or damaged. `home` is the store."""
+def ensure_intact(store: StoreFolders, folder: Path, fill: Callable[[Path], None]) -> Path:
+    """Returns `folder`, which `fill` makes if it is missing or damaged."""
     if not is_intact(folder):
         with scratch_path(folder.parent) as draft:
             draft.mkdir()
             fill(draft)
-            install_folder(home, draft, folder)
+            install_folder(store, draft, folder)
     return folder
 
 
-def side_folder(home: Path, folder: Path, fill: Callable[[Path], None]) -> Path:
-    """As `made_whole`, for a caller that may not have the store in use, or the network."""
-    if is_intact(folder):
-        return folder
-    try:
-        with in_use(home):
-            return made_whole(home, folder, fill)
-    except StackbuildError as error:
-        # What an earlier release unpacked must go on working where it cannot be made again.
-        if error.code in _UNOBTAINABLE and is_unlisted(folder):
-            return folder
-        raise
-
-
-def install_folder(home: Path, draft: Path, folder: Path) -> None:
+def install_folder(store: StoreFolders, draft: Path, folder: Path) -> None:
     """Moves the files of `draft` to `folder`, unless another worker got there first."""
     import filelock  # Slow to load, and most runs install nothing.
 
     listed = sorted(_walk(str(draft)), key=lambda entry: (entry[1][1:], entry[0]), reverse=True)
-    sample = listed[:: len(listed) // _SAMPLE_SIZE + 1]  # Of every size, from the biggest down.
+    sample = listed[:: len(listed) // _SAMPLE_SIZE + 1]  # It has files of every size.
     content = f"{json.dumps(sample)}\n{json.dumps(listed)}\n".encode()
     sync_file_system(draft)
-    with filelock.FileLock(home / "unpacking.lock"):
+    with filelock.FileLock(store.unpacking_lock):
         if is_intact(folder):
             return
         inventory_of(folder).unlink(missing_ok=True)
@@ -99,18 +83,21 @@ def install_folder(home: Path, draft: Path, folder: Path) -> None:
 
 
 def _move_over(source: Path, target: Path) -> bool:
-    """Returns whether `target` was a folder already. It stays, as a running stack may hold it."""
-    if is_folder(source) and is_folder(target):
+    """Moves `source` over `target`, and returns whether that was a folder already.
+
+    An existing folder is filled and not replaced, as a running stack may hold it.
+    """
+    if _is_folder(source) and _is_folder(target):
         for inner in list(source.iterdir()):
             _move_over(inner, target / inner.name)
         return True
-    if is_folder(source) or is_folder(target):
+    if _is_folder(source) or _is_folder(target):
         delete(target)
     move_into_place(source, target, durable=False)
     return False
 
 
-def is_folder(path: Path) -> bool:
+def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
@@ -119,20 +106,20 @@ def _matches(folder: Path, *, lines: int) -> bool:
         with inventory_of(folder).open("rb") as inventory:
             listed = json.loads([inventory.readline() for _ in range(lines)][-1])
         top = str(folder)
-        return folder.is_dir() and all(_facts(top + name) == facts for name, facts in listed)
+        return folder.is_dir() and all(_metadata(top + name) == saved for name, saved in listed)
     except (OSError, ValueError, TypeError):
         return False
 
 
-def _walk(top: str, inner: str = "") -> Iterator[tuple[str, _Facts]]:
+def _walk(top: str, inner: str = "") -> Iterator[tuple[str, _Metadata]]:
     for entry in list(os.scandir(top + inner)):
         name = f"{inner}/{entry.name}"
-        yield name, _facts(top + name)
+        yield name, _metadata(top + name)
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(top, name)
 
 
-def _facts(path: str) -> _Facts:
+def _metadata(path: str) -> _Metadata:
     status = os.lstat(path)
     if stat.S_ISREG(status.st_mode):
         return [status.st_mode, status.st_size, int(status.st_mtime)]

@@ -1,24 +1,18 @@
-"""The tar inside a stored layer."""
+"""Opens the tar inside a stored layer, and reports a damaged or unsafe one."""
 
 import hashlib
 import os
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
-import zstandard
-from isal import igzip, isal_zlib
-
-from stackbuild.archives.safety import UnsafeArchiveError, limit_expansion
+from stackbuild.archives.safety import UnsafeArchiveError
+from stackbuild.archives.streams import DAMAGED_STREAM_ERRORS, chunks_of, decompress, observe
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import CHUNK, sha256_of
+from stackbuild.base.files import sha256_of
 from stackbuild.model.image import Layer
 from stackbuild.store.layout import DamagedStoreError
-
-_InflateError = cast(type[Exception], isal_zlib.error)  # Its type stub calls it an instance.
-UNREADABLE = (EOFError, igzip.BadGzipFile, _InflateError, zstandard.ZstdError, tarfile.TarError)
 
 
 def open_blob(path: Path) -> IO[bytes]:
@@ -39,27 +33,27 @@ def drop_blob(path: Path, fault: str) -> DamagedStoreError:
 @contextmanager
 def open_tar(path: Path, layer: Layer) -> Iterator[IO[bytes]]:
     try:
-        with open_blob(path) as file, _decompressed(file, layer.media_type) as stream:
-            yield limit_expansion(stream, os.fstat(file.fileno()).st_size)
+        with open_blob(path) as file:
+            yield decompress(file, layer.media_type, os.fstat(file.fileno()).st_size)
     except UnsafeArchiveError as error:
-        raise unsafe_layer(layer, error) from error
-    except UNREADABLE as error:
-        raise _blame(path, layer, f"cannot be read: {error}") from error
+        raise unsafe_layer_error(layer, error) from error
+    except DAMAGED_STREAM_ERRORS as error:
+        raise _unreadable_layer_error(path, layer, f"cannot be read: {error}") from error
 
 
 @contextmanager
 def open_checked_tar(path: Path, layer: Layer) -> Iterator[IO[bytes]]:
-    """Raises at the end unless the tar has the layer's diff_id."""
-    with open_tar(path, layer) as stream:
-        hashed = _Hashed(stream)
-        yield cast(IO[bytes], hashed)
-        while hashed.read(CHUNK):  # A tar's reader stops short of the padding.
+    """Opens a layer's tar, and raises at the end of the block unless it matches its diff_id."""
+    digest = hashlib.sha256()
+    with open_tar(path, layer) as tar:
+        yield (stream := observe(tar, digest.update))
+        for _ in chunks_of(stream):  # A tar's reader stops before the padding.
             pass
-    if f"sha256:{hashed.digest.hexdigest()}" != layer.diff_id:
-        raise _blame(path, layer, "does not hold the files that its diff_id names")
+    if f"sha256:{digest.hexdigest()}" != layer.diff_id:
+        raise _unreadable_layer_error(path, layer, "does not hold the files that its diff_id names")
 
 
-def unsafe_layer(layer: Layer, error: Exception) -> StackbuildError:
+def unsafe_layer_error(layer: Layer, error: Exception) -> StackbuildError:
     return StackbuildError(
         "bad-archive",
         f"The layer {layer.digest} cannot be unpacked safely: {error}.",
@@ -67,32 +61,13 @@ def unsafe_layer(layer: Layer, error: Exception) -> StackbuildError:
     )
 
 
-class _Hashed:
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.digest = hashlib.sha256()
-
-    def read(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        self.digest.update(data)
-        return data
-
-
-def _decompressed(file: IO[bytes], media_type: str) -> IO[bytes]:
-    if media_type.endswith("gzip"):
-        return cast(IO[bytes], igzip.open(file))
-    if media_type.endswith("zstd"):
-        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-    return file
-
-
-def _blame(path: Path, layer: Layer, fault: str) -> StackbuildError:
-    """A blob that has its digest is kept, since other images may describe it rightly."""
+def _unreadable_layer_error(path: Path, layer: Layer, fault: str) -> StackbuildError:
+    """Deletes the blob if it is damaged. If it matches its digest, the image is at fault."""
     with suppress(FileNotFoundError):  # Another reader has found the same damage.
         if sha256_of(path) == layer.descriptor.sha256:
             return StackbuildError(
                 "bad-image",
                 f"The layer {layer.digest} {fault}.",
-                "The image was made that way. Ask its publisher to build it again.",
+                "The image was published with this fault. Ask its publisher to build it again.",
             )
     return drop_blob(path, f"it {fault}")

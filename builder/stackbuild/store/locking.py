@@ -1,4 +1,4 @@
-"""The store's lock: any number of commands use it, or one frees space in it."""
+"""Locks the store: any number of commands can use it, or one can free space in it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,32 +12,31 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def in_use(home: Path) -> Iterator[None]:
-    with _users(home) as users, users.read_lock():
+def shared(path: Path) -> Iterator[None]:
+    with _open_lock(path) as lock, lock.read_lock():
         yield
 
 
 @contextmanager
-def alone(home: Path) -> Iterator[bool]:
+def try_exclusive(path: Path) -> Iterator[bool]:
     import filelock
 
-    with _users(home) as users, ExitStack() as locked:
+    with _open_lock(path) as lock, ExitStack() as locked:
         try:
-            locked.enter_context(users.write_lock(blocking=False))
-            is_alone = True
+            locked.enter_context(lock.write_lock(blocking=False))
+            is_locked = True
         except filelock.Timeout:
-            is_alone = False
-        yield is_alone
+            is_locked = False
+        yield is_locked
 
 
 @contextmanager
-def _users(home: Path) -> Iterator["filelock.ReadWriteLock"]:
+def _open_lock(path: Path) -> Iterator["filelock.ReadWriteLock"]:
     import sqlite3
 
     import filelock
 
-    home.mkdir(parents=True, exist_ok=True)
-    path = home / "users.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield filelock.ReadWriteLock(path)
     except sqlite3.Error as error:

@@ -22,11 +22,12 @@ from stackbuild.model.lock_json import SIZE_LIMIT, lock_from_json
 from stackbuild.model.manifest import image_of, read_manifest
 from stackbuild.store import locking
 from stackbuild.store.garbage import DRAFT, discard, named, unused
-from stackbuild.store.inventory import side_folder
+from stackbuild.store.inventory import ensure_intact, is_intact, lacks_inventory
 from stackbuild.store.layer_reader import open_tar
 from stackbuild.store.layout import DamagedStoreError, Layout, as_json, entry_of, hex_of, name_of
 
 FORMAT = 1
+_UNAVAILABLE = ("offline", "network", "not-found", "access-denied", "store-unusable")
 
 
 class Store(StoreFolders):
@@ -185,15 +186,24 @@ class Store(StoreFolders):
 
     def in_use(self) -> AbstractContextManager[None]:
         """Keeps `rm` and `prune` from freeing anything, in the store or in the caches."""
-        return locking.in_use(self.home)
+        return locking.shared(self.users_lock)
 
     def try_exclusive(self) -> AbstractContextManager[bool]:
         """Whether the store is not in use. If so, its next user waits for the block's end."""
-        return locking.alone(self.home)
+        return locking.try_exclusive(self.users_lock)
 
     def ensure_folder(self, folder: Path, fill: Callable[[Path], None]) -> Path:
         """Returns a folder that `fill` makes, and makes again if its files get damaged."""
-        return side_folder(self.home, folder, fill)
+        if is_intact(folder):
+            return folder
+        try:
+            with self.in_use():
+                return ensure_intact(self, folder, fill)
+        except StackbuildError as error:
+            # What the first release unpacked must go on working where it cannot be made again.
+            if error.code in _UNAVAILABLE and lacks_inventory(folder):
+                return folder
+            raise
 
     def all_images(self) -> list[Image]:
         """Those that other tools left nameless too. Raises if one is damaged."""

@@ -12,7 +12,7 @@ from typing import IO, cast
 from debian.arfile import ArFile
 
 from stackbuild.archives.safety import read_limited, safe_join
-from stackbuild.archives.streams import decompress
+from stackbuild.archives.streams import chunks_of, decompress, stream_of
 from stackbuild.archives.tar import Member, read_tar
 from stackbuild.archives.tar_writer import LayerWriter, follow_links, not_a_folder_error
 from stackbuild.build.packages.dpkg import Installed, alternatives, database
@@ -136,4 +136,5 @@ def _members(deb: Path, part: str) -> Iterator[Member]:
     with deb.open("rb") as file:
         for packed in ArFile(fileobj=file):
             if packed.name.startswith(part):
-                yield from read_tar(decompress(cast(IO[bytes], packed), packed.name, packed.size))
+                stream = stream_of(chunks_of(cast(IO[bytes], packed)))  # igzip needs `readinto`.
+                yield from read_tar(decompress(stream, packed.name, packed.size))

@@ -1,4 +1,4 @@
-"""A stack from a file into the store, with the digest that it was exported with."""
+"""Imports a stack from a tar file into the store, and keeps its digest."""
 
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import IO, cast
 
 from stackbuild.archives.safety import check_size
 from stackbuild.archives.streams import chunks_of
-from stackbuild.archives.tar import Header, checked
+from stackbuild.archives.tar import checked_members, open_tar_file
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
 from stackbuild.base.progress import Reporter, track_progress
@@ -25,29 +25,29 @@ from stackbuild.recipe.read import is_name
 from stackbuild.store.home_packages import reconcile_home
 from stackbuild.store.naming import IncomingImage, name_incoming_image, validate_name
 from stackbuild.store.store import Store
-from stackbuild.targets.archive.docker_save import DAMAGE, read_docker_save
+from stackbuild.targets.archive.docker_save import BAD_ARCHIVE_ERRORS, read_docker_save
 from stackbuild.targets.archive.writer import blob_name
 from stackbuild.targets.wsl.places import MARKER
 
-_LOCK_LAYER = 8 << 20
-"""Both builders put the lock in a small layer, so a foreign image is known before it is copied."""
-_AGAIN = "Copy the file again, or export it again."
+_LARGEST_LOCK_LAYER = 8 << 20
+"""The lock is in a small layer, so an image without one is refused before it is copied."""
+_COPY_AGAIN = "Copy the file again, or export it again."
 
 
 def import_image(store: Store, path: Path, reporter: Reporter, name: str | None = None) -> Image:
-    """Stores the file's image as `name`, or as its lock says. The caller keeps the store in use."""
+    """Stores the file's image as `name`, or under its lock's name. The store must be in use."""
     chosen = name and validate_name(name)
-    with _opened(path) as tar:
+    with _open_image_file(path) as tar:
         archive = _Archive(tar, path)
         if "index.json" in archive.members:
-            arrival, manifest = _from_layout(store, archive, reporter)
-            image = store.adopt(name_incoming_image(arrival, chosen, store, reporter), manifest)
+            incoming, manifest = _from_layout(store, archive, reporter)
+            image = store.adopt(name_incoming_image(incoming, chosen, store, reporter), manifest)
         elif "manifest.json" in archive.members:
-            arrival = _from_old_format(store, tar, path, reporter)
-            name = name_incoming_image(arrival, chosen, store, reporter)
-            image = store.save(name, arrival.image.config, arrival.image.layers)
+            incoming = _from_old_format(store, tar, path, reporter)
+            name = name_incoming_image(incoming, chosen, store, reporter)
+            image = store.save(name, incoming.image.config, incoming.image.layers)
         else:
-            raise _foreign(path, "it has neither index.json nor manifest.json")
+            raise _not_an_image_error(path, "it has neither index.json nor manifest.json")
     reconcile_home(store, image, reporter)
     return image
 
@@ -61,7 +61,7 @@ def _from_old_format(
         chunks = chunks_of(cast(IO[bytes], tar.fileobj))
         config, layers = read_docker_save(store, track_progress(chunks, advance))
     image = Image(path.name, "", "", config, tuple(layers))
-    return IncomingImage(image, _lock_among(store, reversed(layers), path))
+    return IncomingImage(image, _find_lock(store, reversed(layers), path))
 
 
 class _Archive:
@@ -70,7 +70,7 @@ class _Archive:
         self._tar = tar
         self.members = {}
         size = path.stat().st_size
-        for member in checked(tar):
+        for member in checked_members(tar):
             check_size(member.offset_data + member.size, size)  # The file may be compressed.
             if member.isfile():
                 self.members[member.name.removeprefix("./")] = member
@@ -107,52 +107,52 @@ def _from_layout(
             del waiting[layer]
             return layer
 
-        small = [layer for layer in waiting if layer.size <= _LOCK_LAYER]
-        lock = _lock_among(store, map(copy, small), archive.path)
+        small = [layer for layer in waiting if layer.size <= _LARGEST_LOCK_LAYER]
+        lock = _find_lock(store, map(copy, small), archive.path)
         for layer in list(waiting):
             copy(layer)
     store.add_blob(manifest.config.digest, [config])
     return IncomingImage(image, lock), content
 
 
-def _lock_among(store: Store, layers: Iterable[Layer], path: Path) -> Lock:
+def _find_lock(store: Store, layers: Iterable[Layer], path: Path) -> Lock:
     for layer in layers:
         if lock := store.lock_in(layer, f"The lock in {path}"):
             if not is_name(lock.name):
                 raise ValueError(f"{lock.name!r} cannot name an image")
             return lock
-    hint = "Import an image that stackbuild made. Others are for `docker load`."
-    raise InputError("not-a-stack", f"{path} is not a stack: it carries no lock.", hint)
+    hint = "Import an image that stackbuild made. Use `docker load` for other images."
+    raise InputError("not-a-stack", f"{path} is not a stack: it contains no lock.", hint)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+def _open_image_file(path: Path) -> Iterator[tarfile.TarFile]:
     if not is_file(path):
         raise InputError("file-unreadable", f"There is no file {path}.", "Check the path.")
     try:
-        with _tar_in(path) as tar:
+        with _open_tar(path) as tar:
             if (first := tar.next()) and f"/{first.name}" == MARKER:
                 hint = "`stackbuild wsl install FILE` installs it."
                 raise InputError("not-an-image", f"{path} is a WSL distro.", hint)
             yield tar
     except (tarfile.ReadError, EOFError):
-        raise InputError("truncated", f"{path} is cut short.", _AGAIN) from None
-    except DAMAGE as error:
+        raise InputError("truncated", f"{path} is cut short.", _COPY_AGAIN) from None
+    except BAD_ARCHIVE_ERRORS as error:
         reason = str(error) if isinstance(error, ValueError) else "its parts do not match"
-        raise InputError("bad-image", f"{path} is damaged: {reason}.", _AGAIN) from None
+        raise InputError("bad-image", f"{path} is damaged: {reason}.", _COPY_AGAIN) from None
     except StackbuildError as error:
         if error.code not in ("hash-mismatch", "bad-image"):
             raise
-        raise InputError(error.code, f"{path}: {error.message}", _AGAIN) from None
+        raise InputError(error.code, f"{path}: {error.message}", _COPY_AGAIN) from None
 
 
-def _tar_in(path: Path) -> tarfile.TarFile:
+def _open_tar(path: Path) -> tarfile.TarFile:
     try:
-        return tarfile.open(path, encoding="utf-8", tarinfo=Header)
+        return open_tar_file(path)
     except tarfile.TarError:
-        raise _foreign(path, "it is not a tar file") from None
+        raise _not_an_image_error(path, "it is not a tar file") from None
 
 
-def _foreign(path: Path, reason: str) -> InputError:
+def _not_an_image_error(path: Path, reason: str) -> InputError:
     hint = "Import a file from `stackbuild export --format oci`, or from `docker save`."
     return InputError("not-an-image", f"{path} is not an image: {reason}.", hint)

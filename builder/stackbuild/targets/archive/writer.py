@@ -1,17 +1,16 @@
-"""An image as one tar that is both an OCI layout and a `docker save` archive.
+"""Writes an image as one tar that is both an OCI layout and a `docker save` archive.
 
 Docker's classic store reads `manifest.json` and its containerd store reads `index.json`. Both
-point at the same blobs, which go out as the store holds them.
+point at the same blobs, which are copied from the store as they are.
 """
 
 import hashlib
 import json
-import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from stackbuild.archives.gzip_writer import END_OF_TAR
 from stackbuild.archives.streams import chunks_of
-from stackbuild.archives.tar_writer import MTIME
+from stackbuild.archives.tar_writer import encode_member, tar_header
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Advance
 from stackbuild.model.image import INDEX_TYPE, NAME_ANNOTATION, Image
@@ -23,7 +22,7 @@ from stackbuild.store.store import Store
 def archive_chunks(
     store: Store, image: Image, tag: str, advance: Advance = lambda byte_count: None
 ) -> Iterator[bytes]:
-    """The tar, piece by piece. `tag` is a `NAME:TAG` with no registry or slash in it."""
+    """Yields the tar's bytes. `tag` is a `NAME:TAG` with no registry or slash in it."""
     digests = [image.digest, image.config_digest, *(layer.digest for layer in image.layers)]
     try:
         sizes = {digest: store.blob_path(digest).stat().st_size for digest in digests}
@@ -33,14 +32,15 @@ def archive_chunks(
         ) from None
     for name, document in _documents(image, sizes[image.digest], tag).items():
         content = json.dumps(document).encode()
-        yield from _member(name, len(content), [content])
+        yield from encode_member(tar_header(name, size=len(content)), [content])
     for digest, size in sizes.items():
-        yield from _member(blob_name(digest), size, _checked(store, digest, advance))
+        header = tar_header(blob_name(digest), size=size)
+        yield from encode_member(header, _read_checked(store, digest, advance))
     yield END_OF_TAR
 
 
-def _checked(store: Store, digest: str, advance: Advance) -> Iterator[bytes]:
-    """Better to hear of damage here than on the machine that the file was carried to."""
+def _read_checked(store: Store, digest: str, advance: Advance) -> Iterator[bytes]:
+    """Yields a blob and checks its digest, so that damage is found before the file is shared."""
     path, found = store.blob_path(digest), hashlib.sha256()
     with open_blob(path) as blob:
         for chunk in chunks_of(blob):
@@ -48,7 +48,7 @@ def _checked(store: Store, digest: str, advance: Advance) -> Iterator[bytes]:
             advance(len(chunk))
             yield chunk
     if found.hexdigest() != hex_of(digest):
-        raise drop_blob(path, "it does not have its digest")
+        raise drop_blob(path, "it does not match its digest")
 
 
 def _documents(image: Image, manifest_size: int, tag: str) -> dict[str, object]:
@@ -78,12 +78,3 @@ def _documents(image: Image, manifest_size: int, tag: str) -> dict[str, object]:
 
 def blob_name(digest: str) -> str:
     return f"blobs/sha256/{hex_of(digest)}"
-
-
-def _member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    header = tarfile.TarInfo(name)
-    header.size, header.mtime = size, MTIME
-    yield header.tobuf()
-    yield from chunks
-    if padding := -size % tarfile.BLOCKSIZE:
-        yield bytes(padding)

@@ -111,7 +111,7 @@ class Docker(Runtime):
         need_gpu: bool = False,
     ) -> Iterator[Container]:
         """Only starting a container shows whether the engine can pass a GPU to it."""
-        launch = plan_launch(request, self.image, self.stack_folder, self.settings)
+        launch = plan_launch(request, self.image, self.stack_home, self.settings)
         if tty:
             launch = replace(launch, command=(*_terminal_setup(request.command), *launch.command))
         if supervisor:

@@ -13,9 +13,10 @@ from docker.types import LogConfig, Mount
 
 from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels.runner import WORK
-from stackbuild.build.wheels.system import root_tar, system_layers
+from stackbuild.build.wheels.system import system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
+from stackbuild.rootfs.splice import root_tar
 from stackbuild.store.store import Store
 from stackbuild.targets.docker.container import Container
 from stackbuild.targets.docker.engine import session
@@ -34,7 +35,7 @@ def open_docker(
         layers, tag = system_layers(system(), store, reporter), uuid.uuid4().hex[:12]
         image = f"{_REPOSITORY}:{tag}"
         try:
-            api.import_image_from_stream(root_tar(store, layers), _REPOSITORY, tag)
+            api.import_image_from_stream(root_tar(store, layers, reporter), _REPOSITORY, tag)
             yield DockerRunner(system().python, api, image)
         finally:
             with suppress(APIError):  # The import failed.

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,10 +10,10 @@ from debian.deb822 import Deb822
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 
-from stackbuild.archives.tar import read_tar
 from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
+from stackbuild.rootfs.scan import read_merged_files
 from stackbuild.store.store import Store
 from stackbuild.targets.registry.layers import labelled_layers
 
@@ -44,23 +45,23 @@ class ImageMetadata:
 
 
 def read_metadata(store: Store, image: Image, reporter: Reporter) -> ImageMetadata:
-    texts: dict[str, str] = {}
-    links: dict[str, str] = {}
     with reporter.task(f"reading {image.name}", None) as advance:
-        for layer in _worth_reading(image):
-            with store.open_layer(layer) as stream:
-                for member, content in read_tar(stream):
-                    advance(member.size)
-                    path = posixpath.normpath(posixpath.join("/", member.name))
-                    if not _WANTED.fullmatch(path) or member.size > _SIZE_LIMIT:
-                        continue
-                    if member.isfile():
-                        texts[path] = b"".join(content).decode(errors="replace")
-                    elif member.issym() or member.islnk():
-                        start = posixpath.dirname(path) if member.issym() else "/"
-                        links[path] = posixpath.normpath(posixpath.join(start, member.linkname))
+        found = read_merged_files(store, _worth_reading(image), _read_member, advance)
+    texts = {path: x.decode(errors="replace") for path, x in found.items() if isinstance(x, bytes)}
+    links = {path: x for path, x in found.items() if isinstance(x, str)}
     wheels = (_wheel(text) for path, text in texts.items() if path.endswith("/METADATA"))
     return ImageMetadata(tuple(_debian_packages(texts, links)), dict(wheels))
+
+
+def _read_member(
+    path: str, member: tarfile.TarInfo, content: Iterator[bytes]
+) -> bytes | str | None:
+    """Returns a wanted file's content, or a wanted link's absolute target."""
+    if not _WANTED.fullmatch(path) or member.size > _SIZE_LIMIT:
+        return None
+    if member.issym():
+        return posixpath.normpath(posixpath.join(posixpath.dirname(path), member.linkname))
+    return b"".join(content) if member.isfile() else None
 
 
 def _worth_reading(image: Image) -> list[Layer]:

@@ -114,8 +114,9 @@ class WslRuntime(Runtime):
     def temporary_parent(self) -> str | None:
         return sharing.shared_temporary_parent()
 
-    def mount_layer(self, name: str, make_layer: MakeLayer, target: str) -> Mount:
+    def mount_layer(self, path: Path, make_layer: MakeLayer, target: str) -> Mount:
         """Unpacks the layer in the distro, as a Windows drive cannot hold its links and names."""
+        name = path.relative_to(self.store.home).as_posix()
         folder = self.home / ".cache/stackbuild" / name
         if self._shell('test -d "$1"', str(folder)).returncode:
             with self.store.in_use():

@@ -14,9 +14,10 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels.runner import WORK, run_process
 from stackbuild.build.wheels.sandbox import isolated_python
-from stackbuild.build.wheels.system import root_tar, system_layers
+from stackbuild.build.wheels.system import system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
+from stackbuild.rootfs.splice import root_tar
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl.exe import START_SECONDS, Wsl, require_success, wsl_environment
 from stackbuild.targets.wsl.failures import errors_as_no_wsl
@@ -44,7 +45,7 @@ def open_wsl_runner(
     with temporary_folder() as folder:
         argv = [wsl.program, "--import", distro, str(folder / "disk"), "-", "--version", "2"]
         try:
-            imported = wsl.feed(argv, root_tar(store, layers), START_SECONDS)
+            imported = wsl.feed(argv, root_tar(store, layers, reporter), START_SECONDS)
             with errors_as_no_wsl():
                 require_success(imported, distro)
             yield WslRunner(system().python, wsl, distro)

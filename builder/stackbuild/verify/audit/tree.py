@@ -6,20 +6,17 @@ import re
 import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 from stackbuild.archives.malformed import ARCHIVE_ERRORS
-from stackbuild.archives.streams import chunks_of
-from stackbuild.archives.tar import Header, checked
+from stackbuild.archives.streams import chunks_of, stream_of
 from stackbuild.archives.zip import open_zip
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import CHUNK, is_file
 from stackbuild.base.progress import Reporter
-from stackbuild.base.workers import CORES, run_all
-from stackbuild.model.image import Image, Layer
-from stackbuild.rootfs.unpack import OPAQUE, WHITEOUT
+from stackbuild.model.image import Image
+from stackbuild.rootfs.scan import read_merged_files
 from stackbuild.store.inventory import is_intact
 from stackbuild.store.store import Store
 from stackbuild.verify.audit.elf import MAGIC, Binary, read_binary
@@ -92,12 +89,8 @@ def image_tree(store: Store, image: Image, reporter: Reporter) -> Tree:
     root = store.root_path(image.layers)
     if is_intact(root):
         return Tree(dict(_walk(str(root), "", strings=False)))
-    jobs = [partial(_read_layer, store, layer, reporter) for layer in image.layers]
-    entries: dict[str, Entry] = {}
-    for added, removed in run_all(jobs, CORES):
-        entries = {path: e for path, e in entries.items() if not f"{path}/".startswith(removed)}
-        entries |= added
-    return Tree(entries)
+    with reporter.task("audit", None) as advance:
+        return Tree(read_merged_files(store, image.layers, _read_member, advance))
 
 
 def folder_tree(folder: Path) -> Tree:
@@ -152,35 +145,12 @@ def _walk(folder: str, name: str, *, strings: bool) -> Iterator[tuple[str, Entry
             yield path, binary
 
 
-def _read_layer(
-    store: Store, layer: Layer, reporter: Reporter
-) -> tuple[dict[str, Entry], tuple[str, ...]]:
-    """What it adds, and the starts of the paths that it removes from lower layers."""
-    added: dict[str, Entry] = {}
-    removed = []
-    with (
-        reporter.task("audit", None) as advance,
-        store.open_layer(layer) as stream,
-        # Not read_tar, whose stream mode copies every byte and so takes twice as long.
-        tarfile.open(fileobj=stream, mode="r:", encoding="utf-8", tarinfo=Header) as archive,
-    ):
-        for member in checked(archive):
-            path = _absolute(member.name)
-            folder, name = posixpath.split(path)
-            entry: Entry | None = None
-            if name.startswith(WHITEOUT):
-                hidden = "" if name == OPAQUE else f"{name.removeprefix(WHITEOUT)}/"
-                removed.append(posixpath.join(folder, hidden))
-            elif member.issym():
-                entry = Link(member.linkname)
-            elif member.islnk():
-                entry = added.get(_absolute(member.linkname))
-            elif _is_wanted(path) and (content := archive.extractfile(member)):
-                entry = _read_stream(path, chunks_of(content), strings=False)
-            if entry:
-                added[path] = entry
-            advance(member.size)
-    return added, tuple(removed)
+def _read_member(path: str, member: tarfile.TarInfo, content: Iterator[bytes]) -> Entry | None:
+    if member.issym():
+        return Link(member.linkname)
+    if member.isfile() and _is_wanted(path):
+        return _read_stream(path, chunks_of(stream_of(content)), strings=False)
+    return None
 
 
 def _read_binary(path: str, *, strings: bool) -> Binary | None:

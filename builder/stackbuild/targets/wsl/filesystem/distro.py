@@ -11,8 +11,8 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_from_json
 from stackbuild.model.places import LOCK, SYSTEM_LIBRARIES
-from stackbuild.rootfs.merge import parent_paths, visible_positions
-from stackbuild.rootfs.scan import LayerEntry, LayerScan, survey_image
+from stackbuild.rootfs.merge import parent_paths
+from stackbuild.rootfs.scan import LayerEntry, LayerScan, scan_layers, visible_positions
 from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import places
@@ -26,6 +26,10 @@ _UNWANTED = re.compile(
     r"/etc/(resolv\.conf|g?shadow-)|/\.dockerenv|/usr/lib/wsl/(lib|drivers)(/.*)?"
     rf"|{SYSTEM_LIBRARIES}/lib(cuda\.so|nvidia-)[^/]*"
 )
+_TO_READ = re.compile(
+    rf"/etc/(passwd|group|profile|skel/\.[^/]+)|/usr/share/pam/common-[a-z-]+|{re.escape(LOCK)}"
+)
+"""The image's files that the distro's own files are made from."""
 _DISK_BLOCK = 4096
 
 
@@ -57,7 +61,7 @@ def contents_chunks(store: Store, contents: DistroContents, reporter: Reporter) 
 
 def distro_contents(store: Store, image: Image, reporter: Reporter) -> DistroContents:
     """Reads an image's layers, and decides what its distro holds."""
-    scans = survey_image(store, image, reporter)
+    scans = scan_layers(store, image.layers, image.name, reporter, keep=_TO_READ)
     present = {entry.path: entry for part in _visible_parts(scans, []) for entry in part.entries}
     if LOCK not in present:
         raise StackbuildError(
