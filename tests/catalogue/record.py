@@ -19,7 +19,7 @@ from stackbuild.recipe.catalogue import catalogue
 from stackbuild.recipe.read import find_recipe
 
 RECORD = Path(__file__).with_name("built.json")
-PAGE = Path(__file__).parents[2] / "docs/reference/catalogue.md"
+PAGE = Path(__file__).parents[2] / "docs/catalogue.md"
 
 
 def packages_hash(name):

@@ -35,7 +35,7 @@ def test_an_unknown_failure_is_quoted():
 
 
 def test_each_failure_has_its_own_codes_message_and_row_in_the_manual():
-    manual = (Path(__file__).parents[4] / "docs/reference/wsl.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[4] / "docs/wsl.md").read_text(encoding="utf-8")
     own = [text for one in FAILURES.values() for text in (one.message, *one.codes)]
     assert len(own) == len(set(own))
     assert [code for code in FAILURES if f"`{code}`" not in manual] == []
