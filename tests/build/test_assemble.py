@@ -138,7 +138,8 @@ def test_the_later_package_wins_a_path_whatever_the_layers(site, mirror, big):
 def test_layers_stay_within_dockers_limit(mirror, monkeypatch):
     monkeypatch.setattr(plan, "OWN_LAYER_SIZE", 1)
     packages = [make(f"p{number}") for make in (conda, wheel) for number in range(100)]
-    plans = plan.plan_layers(lock_of(mirror, *packages))
+    lock = lock_of(mirror, *packages)
+    plans = plan.plan_layers(lock.base, lock.debian, lock.conda, lock.wheels)
     assert 2 * len(plans) < 125
     assert sum(len(layer.files) for layer in plans) == 201
 

@@ -111,7 +111,7 @@ def test_prune_frees_what_is_cheap_and_all_frees_the_rest(store, build, ask):
         home,
         *(
             f"stacks/mine/kernels/{kernel_key(lock)}/file",
-            f"sandboxes/{store.sandbox_path(lock).name}/file",
+            f"sandboxes/{store.sandbox_path(lock.sandbox).name}/file",
         ),
         *("stacks/mine/home/thesis", f"stacks/gone/home/{SCRATCH}", "locks/mine.lock.json"),
         *("distros/mine.json", "jupyter/notes/week-1", "layers/conv.py", "cache/downloads/a.zip"),

@@ -8,9 +8,9 @@ calls the solver, pass `HostBuilder()` as the builder. In a test that runs the c
 import subprocess
 
 from stackbuild.base.holds import temporary_folder
-from stackbuild.build.wheels.host import HostRunner
+from stackbuild.build.wheels.builder import HostRunner
+from stackbuild.build.wheels.pep517 import build_wheel
 from stackbuild.build.wheels.source import open_source
-from stackbuild.build.wheels.tools import build_wheel
 
 NO_DOCKER = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 ON_HOST = {**NO_DOCKER, "STACKBUILD_BUILD_ON_HOST": "true"}

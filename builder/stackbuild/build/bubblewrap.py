@@ -8,12 +8,13 @@ from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
+from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.unpack import extract_layer
 from stackbuild.runtime.bubblewrap import working_command, working_or_system_command
 from stackbuild.store.store import Store
 
 
-def working_bwrap(store: Store, lock: Lock, reporter: Reporter) -> tuple[str, ...]:
+def working_bwrap(store: Store, lock: Lock | BuildSystem, reporter: Reporter) -> tuple[str, ...]:
     """Returns a bubblewrap command that starts here, or raises `no-sandbox` with the reason."""
     if not HOST_RUNS_STACKS:
         raise StackbuildError(
@@ -33,16 +34,15 @@ def working_bwrap(store: Store, lock: Lock, reporter: Reporter) -> tuple[str, ..
     return working_or_system_command(from_lock)
 
 
-def sandbox_folder(store: Store, lock: Lock, reporter: Reporter) -> Path:
-    """Holds `bin/bwrap` and `lib/`."""
+def sandbox_folder(store: Store, lock: Lock | BuildSystem, reporter: Reporter) -> Path:
+    """Installs the lock's bubblewrap once, and returns the folder with `bin/bwrap` and `lib/`."""
 
     def install(folder: Path) -> None:
         # Imported here, as every `run` passes through this module and almost none installs.
-        from stackbuild.build.assemble import Assembler
-        from stackbuild.net.downloads import Downloads
-        from stackbuild.net.mirrors import load_mirrors
+        from stackbuild.build.packages.installer import package_layers
+        from stackbuild.build.packages.plan import LayerPlan
 
-        assembler = Assembler(store, Downloads(store.settings, load_mirrors(), reporter), reporter)
-        extract_layer(store, assembler.sandbox_layer(lock), folder)
+        (layer,) = package_layers([LayerPlan("conda", lock.sandbox)], lock.python, store, reporter)
+        extract_layer(store, layer, folder)
 
-    return store.ensure_folder(store.sandbox_path(lock), install) / places.PREFIX[1:]
+    return store.ensure_folder(store.sandbox_path(lock.sandbox), install) / places.PREFIX[1:]

@@ -1,16 +1,37 @@
-"""What a registry shows of a stack. It comes from the lock alone, so there is no date."""
+"""Writes an image's configuration, which depends on the lock and never on the date."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
+from typing import Any
 
-from stackbuild.base.versions import major, version_key
+from stackbuild.archives.tar_writer import MTIME
 from stackbuild.build.variables import known_values
+from stackbuild.compat.drivers import required_driver_cuda
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_to_json
 
 LABEL_PREFIX = "org.stackbuild."
 _MOUNTED_DRIVER = "/usr/local/nvidia"
+
+
+def image_config(
+    lock: Lock, exported: Mapping[str, str], labels: Mapping[str, str], history: Iterable[str]
+) -> dict[str, Any]:
+    created = datetime.fromtimestamp(MTIME, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {
+            "Env": [f"{name}={value}" for name, value in image_env(lock, exported).items()],
+            "Entrypoint": ["/bin/bash", places.ENTRYPOINT],
+            "Cmd": ["/bin/bash"],
+            "Labels": {**standard_labels(lock), **labels},
+        },
+        "created": created,
+        "history": [{"created": created, "created_by": f"stackbuild: {x}"} for x in history],
+    }
 
 
 def standard_labels(lock: Lock) -> dict[str, str]:
@@ -36,7 +57,7 @@ def standard_labels(lock: Lock) -> dict[str, str]:
 
 
 def image_env(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Returns the image's variables. `exported` has those known from conda's scripts."""
+    """Returns the image's variables. `exported` has those that conda's scripts set."""
     env = {"PATH": places.PATH, "LANG": "C.UTF-8"} | known_values(lock, exported or {})
     if not lock.cuda:
         return env
@@ -44,11 +65,9 @@ def image_env(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str
     for name, folders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib64", "lib"])):
         searched = [env.get(name), *(f"{_MOUNTED_DRIVER}/{folder}" for folder in folders)]
         env[name] = ":".join(filter(None, searched))
-    # From CUDA 11, the first driver of a major version runs all its toolkits.
-    oldest = f"{major(lock.cuda)}.0" if version_key(lock.cuda) >= (11,) else lock.cuda
     container_toolkit = {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
-        "NVIDIA_REQUIRE_CUDA": f"cuda>={oldest}",
+        "NVIDIA_REQUIRE_CUDA": f"cuda>={required_driver_cuda(lock.cuda)}",
     }
     return container_toolkit | env

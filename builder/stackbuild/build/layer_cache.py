@@ -1,13 +1,13 @@
-"""Remember which layer a set of inputs gave, so that no stack makes it again."""
+"""Writes layers, and caches them by their inputs so that stacks share them."""
 
 import hashlib
 import json
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from stackbuild.archives.tar_writer import LayerWriter, ListedFile, Sink
 from stackbuild.archives.unpacker import Unpacker
@@ -19,48 +19,44 @@ from stackbuild.store.inventory import install_folder
 from stackbuild.store.store import Store
 
 ASSEMBLER_VERSION = 7
-"""Raise this with any change to the bytes that given inputs produce."""
+"""Increase this whenever the same inputs start to produce different bytes."""
 _TOOLS = ASSEMBLER_VERSION, version("isal"), version("installer")
 
 
-def layer_key(*inputs: object) -> str:
+def key(*inputs: object) -> str:
     return hashlib.sha256(json.dumps([_TOOLS, inputs]).encode()).hexdigest()
 
 
-def recall(store: Store, key: str) -> BuiltLayer | None:
+def get(store: Store, key: str) -> BuiltLayer | None:
+    """Returns the cached layer, or None if it is missing or damaged."""
     file = store.layer_records / f"{key}.json"
     try:
-        record = _unsealed(file.read_bytes())
+        content = file.read_bytes()
+        if content != _with_checksum(b"{" + content.partition(b", ")[2]):
+            return None
+        record = json.loads(content)
         layer = Layer(**record["layer"])
         if not _is_intact(store.blob_path(layer.digest), layer, file):
             return None
-        listing = {path: ListedFile(*listed) for path, listed in record["listing"].items()}
-        return BuiltLayer(
-            layer, listing, [(path, ListedFile(*by)) for path, by in record["left_out"]]
-        )
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError:
         return None
+    listing = {path: ListedFile(*entry) for path, entry in record["listing"].items()}
+    return BuiltLayer(layer, listing, [(path, ListedFile(*x)) for path, x in record["left_out"]])
 
 
-def remember(store: Store, key: str, built: BuiltLayer) -> None:
+def put(store: Store, key: str, built: BuiltLayer) -> None:
     record = {"layer": asdict(built.layer), "listing": built.listing, "left_out": built.left_out}
-    write_atomically(store.layer_records / f"{key}.json", _sealed(json.dumps(record).encode()))
+    content = _with_checksum(json.dumps(record).encode())
+    write_atomically(store.layer_records / f"{key}.json", content)
 
 
-def _sealed(document: bytes) -> bytes:
-    """With a checksum for its first field, as a changed listing would give another image."""
+def _with_checksum(document: bytes) -> bytes:
+    """Adds a checksum as the first field, since a damaged listing would change the image."""
     return b'{"crc32": %d, %s' % (zlib.crc32(document), document[1:])
 
 
-def _unsealed(content: bytes) -> Any:
-    record = json.loads(content)
-    if "crc32" in record and content != _sealed(b"{" + content.partition(b", ")[2]):
-        raise ValueError("the record is damaged")
-    return record
-
-
 def _is_intact(blob: Path, layer: Layer, record: Path) -> bool:
-    """Hashing gigabytes would slow every build, so only a blob newer than its record is read."""
+    """Checks a blob. Only one newer than its record is hashed, to keep builds quick."""
     status = blob.stat()
     if status.st_size != layer.size:
         return False
@@ -74,36 +70,26 @@ def _is_intact(blob: Path, layer: Layer, record: Path) -> bool:
 def write_layer(
     store: Store,
     fill: Callable[[LayerWriter], None],
-    advance: Advance,
+    advance: Advance = lambda byte_count: None,
     omit: Collection[str] = (),
     *,
     unpack: bool = False,
 ) -> BuiltLayer:
-    """With `unpack` the files also go to disk, which spares decoding the layer to run it."""
-    if not unpack:
-        return _write(store, fill, advance, omit, None)
-    with scratch_path(store.unpacked) as draft:
-        draft.mkdir()
-        built = _write(store, fill, advance, omit, Unpacker(draft))
-        install_folder(store, draft, store.unpacked_path(built.layer))
-    return built
-
-
-def _write(
-    store: Store,
-    fill: Callable[[LayerWriter], None],
-    advance: Advance,
-    omit: Collection[str],
-    unpacker: Unpacker | None,
-) -> BuiltLayer:
+    """Stores the layer that `fill` writes. `unpack` also writes its files out, in the same pass."""
     listing: dict[str, ListedFile] = {}
     left_out: list[tuple[str, ListedFile]] = []
 
-    def write(sink: Sink) -> None:
+    def write(unpacker: Unpacker | None, sink: Sink) -> None:
         writer = LayerWriter(sink, advance, omit, unpacker)
         fill(writer)
         writer.close()
         listing.update(writer.listing)
         left_out.extend(writer.left_out)
 
-    return BuiltLayer(store.add_layer(write), listing, left_out)
+    if not unpack:
+        return BuiltLayer(store.add_layer(partial(write, None)), listing, left_out)
+    with scratch_path(store.unpacked) as folder:
+        folder.mkdir()
+        layer = store.add_layer(partial(write, Unpacker(folder)))
+        install_folder(store, folder, store.unpacked_path(layer))
+    return BuiltLayer(layer, listing, left_out)

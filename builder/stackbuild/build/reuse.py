@@ -1,7 +1,7 @@
-"""Take package layers from the images that a build names, in place of downloading the packages.
+"""Reuses the package layers of other images, which saves downloading the packages.
 
-Only an image's own word says what its layers hold. So a lent layer never enters the layer cache,
-where other recipes would find it, and nothing in it runs or is compiled on the host.
+Each image lists its layers in layers.json, and nothing proves that list. So a reused layer never
+enters the layer cache, where other recipes would find it, and nothing in it runs on the host.
 """
 
 import json
@@ -16,7 +16,13 @@ from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import ListedFile
 from stackbuild.base.files import read_text
 from stackbuild.base.progress import Reporter
-from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, is_tied_to_python, owner_name
+from stackbuild.build.packages.plan import (
+    BuiltLayer,
+    BuiltLayers,
+    LayerPlan,
+    is_tied_to_python,
+    owner_name,
+)
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import LockedFile
@@ -29,19 +35,20 @@ _SIZE_LIMIT = 64 << 20
 
 @dataclass(frozen=True)
 class ReusedLayer:
-    lender: str
+    image_name: str
     files: tuple[str, ...]
     """The sha256 of each package."""
     python: str | None
-    """None where the layer suits any."""
+    """The minor version that the layer needs, or None if it suits any."""
     built: BuiltLayer
     bytecode: Layer | None
 
 
-def layer_list(
-    built: Mapping[LayerPlan, BuiltLayer], bytecode: Mapping[LayerPlan, Layer], python: str
-) -> bytes:
-    """What a borrower needs to know of each layer, so that it need not decode any."""
+ReusedLayers = Mapping[LayerPlan, ReusedLayer]
+
+
+def layer_list(built: BuiltLayers, bytecode: Mapping[LayerPlan, Layer], python: str) -> bytes:
+    """Returns layers.json, which lets another build reuse layers without reading them."""
     entries = [
         {
             "diff_id": layer.layer.diff_id,
@@ -52,7 +59,7 @@ def layer_list(
             "left_out": list(map(_without_target, layer.left_out)),
         }
         for plan, layer in built.items()
-        if _is_lendable(plan)
+        if _is_reusable(plan)
     ]
     return json.dumps({"format": FORMAT, "layers": entries}, separators=(",", ":")).encode()
 
@@ -62,8 +69,8 @@ def _without_target(entry: tuple[str, ListedFile]) -> tuple[str, tuple[str, int]
     return path, (listed.owner, listed.checksum)
 
 
-def _is_lendable(plan: LayerPlan) -> bool:
-    """Debian's loader and Python run on the host, to compile bytecode."""
+def _is_reusable(plan: LayerPlan) -> bool:
+    """Excludes altered layers, and Debian and Python, which run on the host to compile bytecode."""
     runs_here = plan.kind == "debian" or any(file.name == "python" for file in plan.files)
     return not (runs_here or plan.omit or plan.links_to_follow)
 
@@ -71,7 +78,7 @@ def _is_lendable(plan: LayerPlan) -> bool:
 def read_files(
     store: Store, built: BuiltLayer, pattern: re.Pattern[str], owner: str | None = None
 ) -> dict[str, bytes]:
-    """Returns a layer's files whose paths in the prefix match, of one owner or of all."""
+    """Reads a layer's files whose paths below the prefix match, optionally of one package only."""
     wanted = {
         path[1:]: name
         for path, listed in built.listing.items()
@@ -97,36 +104,43 @@ def read_files(
 
 
 class LayerSources:
+    """The images whose layers one build may reuse."""
+
     def __init__(self, store: Store, images: Sequence[Image], reporter: Reporter) -> None:
         self._store = store
         self._images = images
         self._reporter = reporter
 
-    def loan(self, plan: LayerPlan, python: str) -> ReusedLayer | None:
-        files = tuple(file.sha256 for file in plan.files)
-        offers = self._loans if _is_lendable(plan) else []
-        return next((x for x in offers if x.files == files and x.python in (None, python)), None)
+    def find(self, plans: Sequence[LayerPlan], python: str) -> ReusedLayers:
+        """Returns a layer for each plan whose exact packages one of the images has."""
+        found: dict[LayerPlan, ReusedLayer] = {}
+        for plan in filter(_is_reusable, plans):
+            files = tuple(file.sha256 for file in plan.files)
+            for layer in self._layers:
+                if layer.files == files and layer.python in (None, python):
+                    found.setdefault(plan, layer)
+        return found
 
     def read(self, file: LockedFile, pattern: re.Pattern[str]) -> dict[str, bytes] | None:
-        """A package's files that match, by their paths in the prefix. None if no image has it."""
-        if not (loan := next((x for x in self._loans if file.sha256 in x.files), None)):
+        """Reads a package's files that match, or returns None if no image has the package."""
+        if not (layer := next((x for x in self._layers if file.sha256 in x.files), None)):
             return None
-        return read_files(self._store, loan.built, pattern, owner_name(file))
+        return read_files(self._store, layer.built, pattern, owner_name(file))
 
     @cached_property
-    def _loans(self) -> list[ReusedLayer]:
-        loans: list[ReusedLayer] = []
+    def _layers(self) -> list[ReusedLayer]:
+        layers: list[ReusedLayer] = []
         for image in self._images:
             try:
-                loans += list(self._offered_by(image))
+                layers += list(self._read_layer_list(image))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 self._reporter.warn(
-                    f"The image {image.name} cannot lend its layers, as Docker or another release "
+                    f"The layers of {image.name} cannot be reused, as Docker or another release "
                     "of stackbuild built it. They are made from the packages."
                 )
-        return loans
+        return layers
 
-    def _offered_by(self, image: Image) -> Iterator[ReusedLayer]:
+    def _read_layer_list(self, image: Image) -> Iterator[ReusedLayer]:
         path = embedded_files(self._store, image).layer_list
         document = json.loads(read_text(path, limit=_SIZE_LIMIT)) if path.exists() else {}
         if document.get("format") != FORMAT:
@@ -134,14 +148,14 @@ class LayerSources:
         layers = {x.diff_id: x for x in image.layers if self._store.blob_path(x.digest).exists()}
         for entry in document["layers"]:
             if layer := layers.get(entry["diff_id"]):
-                listing = dict(map(_listed, entry["listing"].items()))
-                built = BuiltLayer(layer, listing, list(map(_listed, entry["left_out"])))
+                listing = dict(map(_parse_entry, entry["listing"].items()))
+                built = BuiltLayer(layer, listing, list(map(_parse_entry, entry["left_out"])))
                 bytecode = layers.get(entry["bytecode"])
                 yield ReusedLayer(
                     image.name, tuple(entry["files"]), entry["python"], built, bytecode
                 )
 
 
-def _listed(entry: tuple[str, tuple[str, int]]) -> tuple[str, ListedFile]:
+def _parse_entry(entry: tuple[str, tuple[str, int]]) -> tuple[str, ListedFile]:
     path, (owner, checksum) = entry
     return str(path), ListedFile(str(owner), int(checksum))

@@ -1,4 +1,4 @@
-"""What turns installed packages into a stack that works in an empty environment."""
+"""Generates the files and links that make a stack work in an empty environment."""
 
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,7 +22,7 @@ _INSIDE = Path(__file__).with_name("inside")
 
 
 def stack_files(lock: Lock, exported: Mapping[str, str] | None = None) -> dict[str, bytes]:
-    """Returns stackbuild's own files by path. `exported` is the same as for `image_env`."""
+    """Returns stackbuild's own files by path. `exported` has what conda's scripts set."""
     site = places.site_packages(lock.python)
     texts = {
         f"{places.PREFIX}/pip.conf": _PIP_CONFIG,
@@ -42,7 +42,7 @@ def _script(name: str) -> str:
 
 
 def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each link and its target, given the paths that the packages hold."""
+    """Yields each link and its target, given the paths that the packages installed."""
     yield places.LOGIN_SCRIPT, places.ACTIVATE
     nvidia_wheels = f"{places.site_packages(lock.python)}/nvidia/"
     for path in sorted(installed):

@@ -1,7 +1,7 @@
 """Works out a stack's environment variables.
 
 Conda's activation scripts are shell programs, and a recipe's `env:` may refer to `$HOME`, so the
-variables are settled inside the stack, by inside/variables.sh, when a command starts. What can be
+variables are evaluated in the stack, by inside/variables.sh, when a command starts. What can be
 known earlier also goes into the image's configuration, for commands that bypass the entrypoint.
 """
 
@@ -24,19 +24,19 @@ def known_values(lock: Lock, exported: Mapping[str, str]) -> dict[str, str]:
     `exported` comes from `plain_exports`. A search path keeps the folders that are known.
     """
     known = {**_defaults(lock), "CONDA_PREFIX": places.PREFIX, **exported}
-    for name, text in _in_order(lock.env):
+    for name, text in _dependency_order(lock.env):
         values = {name: ""} | known
         if _is_search_path(name, text):
-            folders = ":".join(_expanded(entry, values) or "" for entry in text.split(":"))
+            folders = ":".join(_expand(entry, values) or "" for entry in text.split(":"))
             if unique := dict.fromkeys(filter(None, folders.split(":"))):
                 known[name] = ":".join(unique)
-        elif (value := _expanded(text, values)) is not None:
+        elif (value := _expand(text, values)) is not None:
             known[name] = value
     return known
 
 
 def plain_exports(scripts: Iterable[str]) -> dict[str, str]:
-    """Returns what those activation scripts set that consist of `export NAME=VALUE` lines alone."""
+    """Returns the variables of the activation scripts that have only `export NAME=VALUE` lines."""
     exported = {}
     for script in scripts:
         lines = (line.strip() for line in script.split("\n"))
@@ -51,7 +51,7 @@ def plain_exports(scripts: Iterable[str]) -> dict[str, str]:
 
 def shell_definitions(lock: Lock, exported: Mapping[str, str]) -> str:
     """Returns the bash code that inside/variables.sh needs above it."""
-    variables = list(_in_order(lock.env))
+    variables = list(_dependency_order(lock.env))
     search_paths = {"PATH", *(name for name, text in variables if _is_search_path(name, text))}
     built_in = {k: v for k, v in known_values(lock, exported).items() if k not in search_paths}
     lines = [_array("_built_in", built_in), _array("_defaults", _defaults(lock)), "_recipe() {"]
@@ -75,9 +75,9 @@ def _defaults(lock: Lock) -> dict[str, str]:
     return defaults | {"XLA_FLAGS": f"--xla_gpu_cuda_data_dir={libdevice_home}"}
 
 
-def _in_order(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _dependency_order(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Yields each of the recipe's variables after those that it refers to."""
-    waiting = {name: _completed(name, env[name]) for name in sorted(env)}
+    waiting = {name: _keep_stack_folders(name, env[name]) for name in sorted(env)}
     needs = {name: referred_names(text) - {name} for name, text in waiting.items()}
     while waiting:
         ready = [name for name in waiting if waiting.keys().isdisjoint(needs[name])]
@@ -85,7 +85,7 @@ def _in_order(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             yield name, waiting.pop(name)
 
 
-def _completed(name: str, text: str) -> str:
+def _keep_stack_folders(name: str, text: str) -> str:
     """Keeps the stack's own folders in a search path that the recipe would replace."""
     if name not in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
         return text
@@ -105,7 +105,7 @@ def _is_search_path(name: str, text: str) -> bool:
     return name == "PATH" or (is_list and (f"${name}" in entries or f"${{{name}}}" in entries))
 
 
-def _expanded(text: str, values: Mapping[str, str]) -> str | None:
+def _expand(text: str, values: Mapping[str, str]) -> str | None:
     """Returns `text` with its references filled in, or None if `values` lacks one."""
     if not referred_names(text) <= values.keys():
         return None
@@ -115,16 +115,16 @@ def _expanded(text: str, values: Mapping[str, str]) -> str | None:
 def _shell_word(piece: Piece, own_name: str) -> str:
     """Quotes text, and turns a reference into a look-up. One to an unset variable stays text."""
     if not piece.name:
-        return _quoted(piece.text)
-    otherwise = "" if piece.name == own_name else _quoted(piece.text)
+        return _quote(piece.text)
+    otherwise = "" if piece.name == own_name else _quote(piece.text)
     return f"${{_now[{piece.name}]-{otherwise}}}"
 
 
 def _array(name: str, values: Mapping[str, str]) -> str:
-    pairs = (f"    [{key}]={_quoted(value)}\n" for key, value in sorted(values.items()))
+    pairs = (f"    [{key}]={_quote(value)}\n" for key, value in sorted(values.items()))
     return f"declare -A {name}=(\n{''.join(pairs)})"
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     """Quotes always, since setup-wsl.sh may replace the prefix with a path that has spaces."""
     return "'" + text.replace("'", "'\\''") + "'"

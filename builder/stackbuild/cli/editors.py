@@ -18,8 +18,7 @@ from stackbuild.app.run import RunOptions
 from stackbuild.cli.options import json_option, run_options
 from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
-from stackbuild.editors.browser import open_browser
-from stackbuild.editors.lab import Server
+from stackbuild.editors.lab import Server, open_browser
 from stackbuild.editors.register import Registration
 from stackbuild.model import places
 

@@ -1,1 +1,1 @@
-"""JupyterLab, kernels and interpreter paths for a stack. None of it changes the image."""
+"""Gives editors JupyterLab, a kernel or an interpreter for a stack, leaving its image as it is."""

@@ -1,4 +1,4 @@
-"""Fetching JupyterLab and a kernel's packages. Only a first start comes here."""
+"""Finds the wheels that a stack needs for ipykernel. Only a kernel's first start loads this."""
 
 import json
 from dataclasses import replace
@@ -10,14 +10,9 @@ from packaging.version import InvalidVersion, Version
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.build.packages.layers import package_layers
-from stackbuild.build.packages.plan import LayerPlan
 from stackbuild.model import places
-from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.client import Client
-from stackbuild.net.downloads import Downloads
-from stackbuild.net.mirrors import load_mirrors
 from stackbuild.resolve.pypi.problem import EVERY_PROJECT, ConflictError, Problem, Solution
 from stackbuild.resolve.pypi.uv import Uv
 from stackbuild.resolve.solvers import Solvers
@@ -28,14 +23,8 @@ _EARLIEST_PERIOD = date(2022, 6, 1)
 _LISTING_SECONDS = 300
 
 
-def layer_of(plan: LayerPlan, python: str, runtime: Runtime) -> Layer:
-    downloads = Downloads(runtime.settings, load_mirrors(), runtime.reporter)
-    (built,) = package_layers([plan], python, runtime.store, downloads, runtime.reporter)
-    return built.layer
-
-
-def installed_in(runtime: Runtime, lock: Lock) -> dict[str, Version]:
-    """Asked of the image, as a lock knows neither conda's Python names nor what `run:` added."""
+def installed_versions(runtime: Runtime, lock: Lock) -> dict[str, Version]:
+    """Asks the image's pip, as a lock lacks conda's Python names and what `run:` added."""
     pip = (places.interpreter(lock.python), "-m", "pip", "--disable-pip-version-check")
     listed = runtime.capture(RunRequest((*pip, "list", "--format=json")), _LISTING_SECONDS)
     if listed.exit_code != 0:
@@ -53,7 +42,7 @@ def installed_in(runtime: Runtime, lock: Lock) -> dict[str, Version]:
 def kernel_wheels(
     lock: Lock, installed: dict[str, Version], settings: Settings, reporter: Reporter
 ) -> tuple[LockedFile, ...]:
-    """What the stack lacks for ipykernel, in versions that suit what it has."""
+    """Returns the wheels that the stack lacks for ipykernel, in versions that fit its packages."""
     if "ipykernel" in installed:
         return ()
     with Solvers(Client(settings, reporter), reporter) as solvers:
@@ -66,7 +55,7 @@ def kernel_wheels(
 
 
 def _solve(uv: Uv, problem: Problem, lock: Lock) -> Solution:
-    """The stack's own period comes first: a new matplotlib-inline breaks on an old matplotlib."""
+    """Prefers the lock's own date, as a new matplotlib-inline breaks on an old matplotlib."""
     if lock.as_of:
         period = max(date.fromisoformat(lock.as_of), _EARLIEST_PERIOD)
         try:

@@ -1,8 +1,8 @@
-"""Running a stack's Python for an editor, which takes it for one on this machine.
+"""Runs a stack's Python so that an editor can treat it as a local interpreter.
 
 An editor asks its interpreter for sys.executable, sys.prefix and sys.path, and then opens those
-paths itself. So one folder stands for the prefix on both sides. Outside, its `bin/python` is our
-launcher and its `lib` leads into the unpacked image. Inside, links to the real prefix cover it.
+paths itself. So one folder is the prefix on both sides. Outside, its `bin/python` is our launcher
+and its `lib` links to the unpacked image. Inside, links to the real prefix cover it.
 """
 
 import os
@@ -27,20 +27,16 @@ from stackbuild.store.store import Store
 _PREFIX_ENTRIES = ("bin", "etc", "include", "lib", "pip.conf", "share")
 # Where PyCharm and VS Code keep the scripts that they give an interpreter.
 _SCRIPT_FOLDERS = ("helpers", "helpers-pro", "extensions")
-_EDITORS_VARIABLES = (
+_EDITOR_VARIABLES = (
     *("PYCHARM_", "PYDEVD_", "IDE_PROJECT_ROOTS", "LIBRARY_ROOTS", "_JB_"),
     *("DEBUGPY_", "VSCODE_", "TEST_RUN_PIPE", "RUN_TEST_IDS_PIPE", "SPY_", "JPY_SESSION_NAME"),
     *("PYTHONUNBUFFERED", "PYTHONIOENCODING"),
 )
 
 
-def prefix_of(store: Store, name: str) -> Path:
-    return store.stack_editor(name)
-
-
 def link_library(store: Store, image: Image) -> None:
-    """Points the prefix's `lib` at the image, which is another after each rebuild."""
-    link = prefix_of(store, image.name) / "lib"
+    """Points the prefix's `lib` at the unpacked image, which moves with each rebuild."""
+    link = store.stack_editor(image.name) / "lib"
     with store.in_use():
         library = unpack_root(store, image.layers) / places.PREFIX[1:] / "lib"
     if link.resolve() != library.resolve():
@@ -55,7 +51,7 @@ def with_python(
     if _runs_pip(arguments):
         # pip writes sys.executable into scripts, which must work under `stackbuild run` too.
         return replace(request, command=(f"{places.PREFIX}/bin/python", *arguments))
-    prefix, home = prefix_of(store, name), store.stack_home(name)
+    prefix, home = store.stack_editor(name), store.stack_home(name)
     links = ensure_folder(prefix / "inside", _link_prefix)
     both_sides = (Mount(links, str(prefix)), Mount(home, str(home), writable=True))
     return replace(
@@ -70,13 +66,15 @@ def with_editor_access(
     request: RunRequest, arguments: Sequence[str], settings: Settings
 ) -> RunRequest:
     """Adds the folders and variables through which an editor talks to its interpreter."""
-    env = {name: value for name, value in os.environ.items() if name.startswith(_EDITORS_VARIABLES)}
-    if search_path := _editors_search_path(os.environ):
+    env = {name: value for name, value in os.environ.items() if name.startswith(_EDITOR_VARIABLES)}
+    if search_path := _editor_search_path(os.environ):
         env["PYTHONPATH"] = ":".join(search_path)
     pipes = [value for name, value in env.items() if name.endswith("_PIPE")]
     named = [*(word.rpartition("=")[2] for word in arguments), *arguments, *search_path, *pipes]
     return replace(
-        request, mounts=(*_shared(named, settings), *request.mounts), env={**env, **request.env}
+        request,
+        mounts=(*_editor_mounts(named, settings), *request.mounts),
+        env={**env, **request.env},
     )
 
 
@@ -86,12 +84,12 @@ def _link_prefix(folder: Path) -> None:
 
 
 def _runs_pip(arguments: Sequence[str]) -> bool:
-    is_pycharms = any(word.endswith("/packaging_tool.py") for word in arguments)
-    return is_pycharms or ("-m", "pip") in pairwise(arguments)
+    from_pycharm = any(word.endswith("/packaging_tool.py") for word in arguments)
+    return from_pycharm or ("-m", "pip") in pairwise(arguments)
 
 
-def _editors_search_path(environ: Mapping[str, str]) -> list[str]:
-    """The editor's own scripts and PyCharm's source roots, but no other Python's packages."""
+def _editor_search_path(environ: Mapping[str, str]) -> list[str]:
+    """Returns the PYTHONPATH entries for the editor's scripts and PyCharm's source roots."""
     return [
         entry
         for entry in environ.get("PYTHONPATH", "").split(":")
@@ -101,8 +99,8 @@ def _editors_search_path(environ: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _shared(named: Sequence[str], settings: Settings) -> Iterator[Mount]:
-    """The home and temporary folders, and those of the files that the editor names."""
+def _editor_mounts(named: Sequence[str], settings: Settings) -> Iterator[Mount]:
+    """Yields mounts for the home and temporary folders, and for the paths that the editor names."""
     always = [Path.home(), Path(tempfile.gettempdir())]
     volumes = [f"{folder}:{folder}" for folder in always]
     for word in named:
@@ -115,7 +113,7 @@ def _shared(named: Sequence[str], settings: Settings) -> Iterator[Mount]:
         scripts = _scripts_folder(folder)
         if same_path_inside(folder):
             volumes.append(f"{scripts or folder}:{scripts or folder}")
-        elif scripts:  # In /opt or /usr, where nothing else of this machine's may show.
+        elif scripts:  # In /opt or /usr, where the host's other files must stay hidden.
             volumes.append(f"{scripts}:{scripts}:ro")
     for volume in volumes:
         with suppress(InputError):  # It is gone, or would hide a part of the stack.

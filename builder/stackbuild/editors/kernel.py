@@ -1,4 +1,4 @@
-"""A Jupyter kernel on the stack's Python. What it lacks for that is kept in a side folder."""
+"""Prepares a Jupyter kernel on the stack's Python, with its packages outside the image."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ _PACKAGES = f"{MOUNT_ROOT}/kernel"
 @dataclass(frozen=True)
 class Kernel:
     command: tuple[str, ...]
-    """Inside the stack. ipykernel's options follow."""
+    """The command inside the stack, to which ipykernel's options are appended."""
     mounts: tuple[Mount, ...]
 
 
@@ -27,14 +27,18 @@ def prepare_kernel(runtime: Runtime) -> Kernel:
     lock = runtime.lock()
 
     def make_layer() -> Layer | None:
+        # Imported here, as the solver is slow to load and only a first start needs it.
+        from stackbuild.build.packages.installer import package_layers
         from stackbuild.build.packages.plan import LayerPlan
         from stackbuild.editors import install
 
         with runtime.reporter.stage("ipykernel"):
-            installed = install.installed_in(runtime, lock)
+            installed = install.installed_versions(runtime, lock)
             wheels = install.kernel_wheels(lock, installed, runtime.settings, runtime.reporter)
+            if not wheels:
+                return None
             plan = LayerPlan("wheel", wheels)
-            return install.layer_of(plan, lock.python, runtime) if wheels else None
+            return package_layers([plan], lock.python, runtime.store, runtime.reporter)[0]
 
     folder = runtime.store.stack_kernels(runtime.image.name) / kernel_key(lock)
     packages = runtime.mount_layer(folder, make_layer, _PACKAGES)

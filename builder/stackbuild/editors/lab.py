@@ -1,4 +1,4 @@
-"""JupyterLab in a stack. It brings a Python of its own, as an old one cannot run it.
+"""Runs JupyterLab in a stack, on a Python of its own because old ones cannot run it.
 
 The server runs inside the stack, so its kernels and terminals are plain child processes, and a
 runtime has only to mount folders and share one port.
@@ -6,8 +6,11 @@ runtime has only to mount folders and share one port.
 
 import hashlib
 import json
+import os
 import secrets
 import socket
+import subprocess
+import sys
 import threading
 import urllib.request
 from collections.abc import Callable
@@ -25,6 +28,7 @@ from stackbuild.model.image import Layer
 from stackbuild.model.lock import LockedFile
 from stackbuild.runtime.protocol import Mount, RunRequest, Runtime
 from stackbuild.runtime.sharing import HOME, MOUNT_ROOT
+from stackbuild.targets.wsl.exe import windows_program
 
 PYTHON = "3.13"
 PINS = Path(__file__).with_name("lab.json")
@@ -53,7 +57,7 @@ class Server:
     port: int
     token: str
     page: Path
-    """A private file that leads to `url`, which keeps the token off a browser's command line."""
+    """A private page that redirects to `url`, to keep the token off a browser's command line."""
 
     @property
     def url(self) -> str:
@@ -62,12 +66,14 @@ class Server:
 
 def prepare_lab(runtime: Runtime) -> Mount:
     def make_layer() -> Layer:
+        # Imported here, as an editor's interpreter starts through this module.
+        from stackbuild.build.packages.installer import package_layers
         from stackbuild.build.packages.plan import LayerPlan
-        from stackbuild.editors.install import layer_of
 
         files = tuple(LockedFile(**entry) for entry in json.loads(PINS.read_bytes()))
+        plan = LayerPlan("conda", files)
         with runtime.reporter.stage("JupyterLab"):
-            return layer_of(LayerPlan("conda", files), PYTHON, runtime)
+            return package_layers([plan], PYTHON, runtime.store, runtime.reporter)[0]
 
     root = runtime.mount_layer(runtime.store.jupyter / lab_key(), make_layer, _LAB)
     return replace(root, source=root.source / places.PREFIX[1:])
@@ -85,11 +91,11 @@ def serve(
     port: int,
     on_ready: Callable[[Server], None],
 ) -> int:
-    """Runs until it is stopped, on the first free port from `port`. Returns its exit code."""
-    port = _first_free(port)
+    """Runs JupyterLab on the first free port from `port`, and returns its exit code."""
+    port = _first_free_port(port)
     token, ended, ready = secrets.token_hex(24), threading.Event(), threading.Event()
     with temporary_folder(runtime.temporary_parent()) as folder:
-        # The folder around it keeps it private, and a distro's user need not have our number.
+        # The folder around it keeps it private, and a distro's user may have another uid.
         session = Path(folder, "session")
         session.mkdir()
         session.chmod(0o777)
@@ -99,7 +105,7 @@ def serve(
 
         def watch() -> None:
             while not ended.wait(_POLL_SECONDS):
-                if server := _answering(session, token):
+                if server := _probe_server(session, token):
                     ready.set()
                     on_ready(server)
                     return
@@ -125,29 +131,25 @@ def _lab_request(
     bytecode = f"{HOME}/.cache/jupyterlab-{lab_key()}"
     # -I keeps it from the stack's PYTHONPATH and user packages, which kernels still inherit.
     python = (f"{_LAB}/bin/python{PYTHON}", "-I", "-X", f"pycache_prefix={bytecode}")
-    ours = (lab, Mount(session, _SESSION, writable=True))
+    lab_mounts = (lab, Mount(session, _SESSION, writable=True))
     return replace(
         request,
         command=(*python, f"{SCRIPTS.target}/start_lab.py", f"--port={port}", *_OPTIONS),
-        mounts=(*request.mounts, *kernel.mounts, *ours),
-        env={
-            **request.env,
-            "JUPYTER_TOKEN": token,
-            "JUPYTER_PATH": _SESSION,
-        },
+        mounts=(*request.mounts, *kernel.mounts, *lab_mounts),
+        env={**request.env, "JUPYTER_TOKEN": token, "JUPYTER_PATH": _SESSION},
     )
 
 
-def _first_free(first: int) -> int:
-    """A distro has ports of its own, and WSL cannot forward one that Windows is using."""
+def _first_free_port(first: int) -> int:
+    """Finds a port that is free on the host, since WSL cannot forward one that Windows uses."""
     for port in range(first, 1 << 16):
         with suppress(OSError), socket.create_server((_LOOPBACK, port)):
             return port
     return first
 
 
-def _answering(session: Path, token: str) -> Server | None:
-    """start_lab.py writes down the port a little before Jupyter listens there."""
+def _probe_server(session: Path, token: str) -> Server | None:
+    """Returns the server once it answers, a little after start_lab.py has written its port."""
     unproxied = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         port = int((session / "port").read_bytes())
@@ -158,3 +160,24 @@ def _answering(session: Path, token: str) -> Server | None:
     page = f'<!doctype html><meta http-equiv="refresh" content="0;url={server.url}">'
     server.page.write_bytes(page.encode())
     return server
+
+
+def open_browser(server: Server) -> None:
+    """Opens the server's page, unless this machine has no desktop."""
+    if command := _browser_command(server):
+        # In its own session, the browser neither writes to our stdout nor closes on Ctrl-C.
+        quiet = subprocess.DEVNULL
+        subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+
+
+def _browser_command(server: Server) -> list[str] | None:
+    default = [sys.executable, "-I", "-m", "webbrowser", "-t"]
+    # Windows gets the address itself: it cannot open a distro's file:// address, and may give
+    # an .html file to an editor.
+    if sys.platform == "win32" or "WSL_DISTRO_NAME" in os.environ:
+        opener = None if os.environ.get("BROWSER") else windows_program("rundll32.exe")
+        return [*([opener, "url.dll,FileProtocolHandler"] if opener else default), server.url]
+    # Without a desktop, a text browser would take the terminal over.
+    if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        return [*default, server.page.as_uri()]
+    return None

@@ -1,4 +1,4 @@
-"""What editors are given for a stack: two launchers and a kernelspec."""
+"""Registers a stack with editors by writing two launchers and a kernelspec."""
 
 import json
 import os
@@ -15,7 +15,6 @@ import platformdirs
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import scratch_path, write_atomically
 from stackbuild.base.settings import Settings
-from stackbuild.editors.interpreter import prefix_of
 from stackbuild.editors.kernel import kernelspec
 from stackbuild.store.store import Store
 
@@ -41,11 +40,11 @@ class Registration:
 def registration_for(name: str, store: Store) -> Registration:
     data = Path(os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_path("jupyter"))
     spec = data.absolute() / "kernels" / f"stackbuild-{name}" / "kernel.json"
-    return Registration(name, prefix_of(store, name), spec)
+    return Registration(name, store.stack_editor(name), spec)
 
 
 def refuse_foreign_kernelspec(entry: Registration) -> None:
-    if entry.kernelspec.exists() and not _is_ours(entry.kernelspec):
+    if entry.kernelspec.exists() and not _is_stackbuild_kernel(entry.kernelspec):
         raise StackbuildError(
             "foreign-kernelspec",
             f"{entry.kernelspec} is your own, and registering {entry.name} would replace it.",
@@ -54,7 +53,7 @@ def refuse_foreign_kernelspec(entry: Registration) -> None:
 
 
 def register(entry: Registration, options: Sequence[str], settings: Settings) -> None:
-    """The launchers name the stack and not its image, so they outlive rebuilds."""
+    """Writes the launchers and the kernelspec. They name the stack, so they outlive rebuilds."""
     # An editor may start them with any environment, or none.
     moved_store = str(settings.home) if os.environ.get("STACKBUILD_HOME") else ""
     variables = {"STACKBUILD_HOME": moved_store} | {
@@ -77,16 +76,16 @@ def register(entry: Registration, options: Sequence[str], settings: Settings) ->
 
 
 def unregister(entry: Registration) -> list[Path]:
-    """What was removed."""
-    ours = [entry.prefix] if entry.prefix.exists() else []
-    if _is_ours(entry.kernelspec):
-        ours.append(entry.kernelspec.parent)
-    for folder in ours:
+    """Deletes what `register` wrote, and returns the deleted folders."""
+    folders = [entry.prefix] if entry.prefix.exists() else []
+    if _is_stackbuild_kernel(entry.kernelspec):
+        folders.append(entry.kernelspec.parent)
+    for folder in folders:
         shutil.rmtree(folder)
-    return ours
+    return folders
 
 
-def _is_ours(spec: Path) -> bool:
+def _is_stackbuild_kernel(spec: Path) -> bool:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return "stackbuild" in json.loads(spec.read_bytes())["metadata"]
     return False

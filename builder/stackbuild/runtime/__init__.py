@@ -1,1 +1,1 @@
-"""Run a command inside an image."""
+"""Runs commands inside an image."""

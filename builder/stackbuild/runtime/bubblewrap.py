@@ -1,4 +1,4 @@
-"""Getting bubblewrap to start on this machine, and laying an image out as its root."""
+"""Finds options under which bubblewrap starts, and mounts an image as its root."""
 
 import os
 import shutil
@@ -30,21 +30,21 @@ APPARMOR_PROFILE = "abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfine
 
 
 class ForbiddenError(StackbuildError):
-    """The sandbox would work but for a setting of this machine, which the hint changes."""
+    """A system setting forbids the sandbox. The hint says how to change it."""
 
 
-class NoProgramsError(StackbuildError):
-    """The disk lets no program run, so no other bubblewrap could start a stack from it either."""
+class NoExecError(StackbuildError):
+    """The store's disk forbids running programs, so another bubblewrap would not help."""
 
 
-def working_or_system_command(own: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
-    """Returns the command from `own`, or else the system's bubblewrap, which AppArmor may allow.
+def working_or_system_command(preferred: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
+    """Returns the command from `preferred`, or the system's bubblewrap, which AppArmor may allow.
 
-    If neither works, this raises the error from `own`, unless only the other can be remedied.
+    If neither works, this raises the first error, unless only the second has a remedy.
     """
     try:
-        return own()
-    except NoProgramsError:
+        return preferred()
+    except NoExecError:
         raise
     except StackbuildError as error:
         if not (system := shutil.which("bwrap")):
@@ -68,7 +68,7 @@ def working_command(bwrap: Path) -> tuple[str, ...]:
                 [*command, *trial], env={}, capture_output=True, encoding="utf-8", errors="replace"
             )
         except OSError as error:
-            kind = NoProgramsError if isinstance(error, PermissionError) else StackbuildError
+            kind = NoExecError if isinstance(error, PermissionError) else StackbuildError
             raise kind(
                 "no-sandbox",
                 f"Cannot start {bwrap}: {error.strerror}.",
@@ -111,15 +111,15 @@ def namespace_error(complaint: str, kernel_settings: Path) -> StackbuildError:
 def apparmor_commands() -> Iterator[str]:
     """Yields the commands that let /usr/bin/bwrap run. A profile that is already there is kept."""
     yield "sudo apt-get install -y bubblewrap"
-    ubuntus, ours = APPARMOR_PROFILES / "bwrap-userns-restrict", APPARMOR_PROFILES / "bwrap"
-    profile = ubuntus if ubuntus.exists() else ours
+    from_ubuntu, custom = APPARMOR_PROFILES / "bwrap-userns-restrict", APPARMOR_PROFILES / "bwrap"
+    profile = from_ubuntu if from_ubuntu.exists() else custom
     if not profile.exists():
         yield f"echo '{APPARMOR_PROFILE}' | sudo tee {profile}"
     yield f"sudo apparmor_parser -r {profile}"
 
 
 def add_mount_points(root: Path, files: Iterable[str]) -> None:
-    """Empty files to bind over, so that their folder can be bound whole: each bind takes time."""
+    """Creates empty files to bind over, so that their folder needs one bind and not many."""
     for file in files:
         path = _on_host(root, PurePosixPath(file))
         if not path.parent.is_symlink():

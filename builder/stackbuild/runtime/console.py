@@ -1,4 +1,4 @@
-"""This process's terminal, for a command whose own terminal is elsewhere."""
+"""Controls this process's terminal for a command that has a terminal of its own."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _SIZE_POLL_SECONDS = 0.2
 
 
 def in_foreground() -> bool:
-    """Whether this process has a terminal, and the keyboard's input and signals come to it."""
+    """Returns whether this process receives a terminal's input and keyboard signals."""
     if sys.platform == "win32":
         return os.isatty(0)
     try:
@@ -21,13 +21,13 @@ def in_foreground() -> bool:
 
 
 def is_interactive() -> bool:
-    """A terminal merges the streams and rewrites line ends, so none of them may be redirected."""
+    """Returns whether no stream is redirected, as a terminal would merge and rewrite them."""
     return all(map(os.isatty, (0, 1, 2))) and in_foreground()
 
 
 @contextmanager
 def following_size(resize: Callable[[os.terminal_size], None]) -> Iterator[None]:
-    """Polls, as Windows has no SIGWINCH."""
+    """Calls `resize` when the terminal's size changes. It polls, as Windows has no SIGWINCH."""
     done = threading.Event()
 
     def follow() -> None:

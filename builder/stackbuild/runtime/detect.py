@@ -1,4 +1,4 @@
-"""Find out a machine's GPUs and driver, from the machine itself or from saved output."""
+"""Detects a machine's GPUs and driver with nvidia-smi, or reads its saved output."""
 
 import shutil
 import subprocess
@@ -14,11 +14,11 @@ from stackbuild.runtime.gpus import has_nvidia_card
 
 TIMEOUT_SECONDS = 10.0
 PCI_DEVICES = Path("/sys/bus/pci/devices")
-# Where it is in WSL2, and with Windows drivers before 2019, when PATH does not lead to it.
+# nvidia-smi's folders in WSL2 and in Windows drivers before 2019, which PATH may lack.
 OTHER_PLACES = ("/usr/lib/wsl/lib", r"C:\Program Files\NVIDIA Corporation\NVSMI")
 
-_LARGEST = 1 << 20
-# Drivers before 510 refuse to be asked for the capability.
+_SIZE_LIMIT = 1 << 20
+# Drivers before 510 cannot report the compute capability.
 _QUERIES = [
     (f"--query-gpu={fields}", "--format=csv,noheader")
     for fields in ("name,driver_version,compute_cap", "name,driver_version")
@@ -34,7 +34,7 @@ def detect_host() -> Host:
 
 
 def read_saved_smi(path: Path) -> SmiReport:
-    if reading := read_smi(read_text(path, limit=_LARGEST)):
+    if reading := read_smi(read_text(path, limit=_SIZE_LIMIT)):
         return reading
     raise InputError(
         "bad-host",
@@ -45,9 +45,9 @@ def read_saved_smi(path: Path) -> SmiReport:
 
 
 def query_gpus(seconds: float) -> SmiReport:
-    """By a query, which gives whole names and capabilities but not the driver's CUDA."""
-    if program := _program():
-        return _asking(program, _QUERIES, seconds)
+    """Queries nvidia-smi for full names and capabilities. This omits the driver's CUDA version."""
+    if program := _find_smi():
+        return _run_smi(program, _QUERIES, seconds)
     if not has_nvidia_card(PCI_DEVICES):
         return SmiReport(Host(notes=(NOT_INSTALLED,)))
     note = "This machine has an NVIDIA GPU but no driver for it, as nvidia-smi is missing."
@@ -57,20 +57,21 @@ def query_gpus(seconds: float) -> SmiReport:
 
 
 def query_table(seconds: float) -> SmiReport | None:
-    program = _program()
-    return _asking(program, [()], seconds) if program else None
+    """Reads nvidia-smi's default table, or returns None if it is not installed."""
+    program = _find_smi()
+    return _run_smi(program, [()], seconds) if program else None
 
 
 def timeout_reading(seconds: float) -> SmiReport:
-    return _failing(f"It gave no answer in {seconds:g} s: the driver hangs.")
+    return _no_answer(f"It gave no answer in {seconds:g} s: the driver hangs.")
 
 
-def _program() -> str | None:
+def _find_smi() -> str | None:
     found = (shutil.which("nvidia-smi", path=place) for place in (None, *OTHER_PLACES))
     return next(filter(None, found), None)
 
 
-def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> SmiReport:
+def _run_smi(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> SmiReport:
     for arguments in attempts:
         try:
             finished = subprocess.run(
@@ -85,14 +86,14 @@ def _asking(program: str, attempts: Sequence[Sequence[str]], seconds: float) -> 
         except subprocess.TimeoutExpired:
             return timeout_reading(seconds)
         except OSError as error:
-            return _failing(f"It cannot be started: {error.strerror}.")
+            return _no_answer(f"It cannot be started: {error.strerror}.")
         if reading := read_smi(finished.stdout):
             return reading
-    said = " ".join(finished.stdout.split())[:200].rstrip(".") or "nothing"
-    return _failing(f"It exits with {finished.returncode} and says {said}.")
+    output = " ".join(finished.stdout.split())[:200].rstrip(".") or "nothing"
+    return _no_answer(f"It exits with {finished.returncode} and says {output}.")
 
 
-def _failing(evidence: str) -> SmiReport:
+def _no_answer(evidence: str) -> SmiReport:
     fix = "Restart, or install NVIDIA's driver again."
     fault = Finding("driver-not-responding", "nvidia-smi names no GPU.", evidence, fix)
     return failure_report(fault, f"{fault.summary} {evidence}")

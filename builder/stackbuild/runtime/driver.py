@@ -26,7 +26,7 @@ from stackbuild.runtime.gpus import (
 )
 from stackbuild.runtime.protocol import Mount
 
-# The loader searches this folder unasked, and it has few entries to bind around.
+# The loader searches this folder by default, and it has few entries to bind around.
 _LIBRARIES_INSIDE = "/usr/lib"
 _SMI_INSIDE = f"{places.SYSTEM_COMMANDS}/nvidia-smi"
 # Triton, and so torch.compile, would ask ldconfig, which has not seen the driver.
@@ -38,7 +38,7 @@ _LIBRARY_FOLDERS = (
     *("usr/lib64", "usr/lib64/nvidia", "usr/lib"),
 )
 _PROGRAM_FOLDERS = ("usr/local/nvidia/bin", "usr/bin", "usr/lib/nvidia/current")
-# Each file is STEM.so.VERSION. This is its soname's number, if it does not go by that name.
+# Each file is named STEM.so.VERSION. The value is the number in its soname, if that differs.
 _SONAMES = {
     **dict.fromkeys(("libcuda", "libcudadebugger", "libnvcuvid", "libnvidia-allocator"), 1),
     **dict.fromkeys(("libnvidia-cfg", "libnvidia-encode", "libnvidia-ml", "libnvidia-opencl"), 1),
@@ -56,24 +56,25 @@ _INSTALL = "Install NVIDIA's driver, restart, and check that `nvidia-smi` lists 
 
 @dataclass(frozen=True)
 class Passthrough:
+    """What the sandbox adds to the image so that it can use the GPUs."""
+
     devices: tuple[Mount, ...] = ()
     files: tuple[Mount, ...] = ()
     links: Mapping[str, str] = field(default_factory=dict)
-    """Each link, and what it points to."""
     env: Mapping[str, str] = field(default_factory=dict)
 
 
 def find_passthrough(root: Path, gpus: str) -> Passthrough:
-    """Raises NoGpuError if `gpus` cannot be had from the driver under `root`."""
+    """Returns the parts of the driver under `root` that `gpus` need, or raises NoGpuError."""
     if (root / WSL_LIBRARIES).is_dir() or (root / "dev/dxg").exists():
-        return _from_wsl(root, gpus)
+        return _wsl_passthrough(root, gpus)
     version = _loaded_version(root)
     if version is None and not (root / "dev/nvidiactl").exists():
         if machine_has_gpu():
             raise NoGpuError("This machine has an NVIDIA GPU, but no driver is loaded.", _INSTALL)
         raise NoGpuError("This machine has no NVIDIA GPU.", "The stack runs on the CPU.")
-    libraries = _libraries(root, version)
-    devices = _devices(root, libraries["libcuda"], gpus)
+    libraries = _find_libraries(root, version)
+    devices = _device_mounts(root, libraries["libcuda"], gpus)
     files = [Mount(path, f"{_LIBRARIES_INSIDE}/{path.name}") for path in libraries.values()]
     links = {f"{_LIBRARIES_INSIDE}/libcuda.so": "libcuda.so.1"}
     for stem, path in libraries.items():
@@ -86,15 +87,15 @@ def find_passthrough(root: Path, gpus: str) -> Passthrough:
 
 
 def _loaded_version(root: Path) -> str | None:
-    """None if there is no kernel module, or a container hides it."""
+    """Returns the kernel module's version, or None if it is absent or hidden by a container."""
     for entry in ("proc/driver/nvidia/version", "sys/module/nvidia/version"):
         if found := _VERSION.search(_read(root / entry)):
             return found[0]
     return None
 
 
-def _libraries(root: Path, loaded: str | None) -> dict[str, Path]:
-    """By stem. A library of another version than the kernel's module would refuse to work."""
+def _find_libraries(root: Path, loaded: str | None) -> dict[str, Path]:
+    """Finds the libraries by stem. They work only in the same version as the kernel module."""
     folders = list(dict.fromkeys(_library_folders(root)))
     default = _first_library(folders, "libcuda.so.1")
     installed = _version_of(default) if default else None
@@ -131,7 +132,7 @@ def _library_folders(root: Path) -> Iterator[Path]:
 
 def _first_library(folders: list[Path], name: str) -> Path | None:
     for folder in folders:
-        # The driver has 32-bit twins, and the toolkit has stubs.
+        # The driver has 32-bit copies too, and the toolkit has stubs.
         with suppress(OSError), (folder / name).open("rb") as file:
             if file.read(5) == b"\x7fELF\x02" and (folder / name).resolve().parent.name != "stubs":
                 return folder / name
@@ -143,10 +144,10 @@ def _version_of(library: Path) -> str | None:
     return found[0] if found else None
 
 
-def _devices(root: Path, libcuda: Path, gpus: str) -> tuple[Mount, ...]:
+def _device_mounts(root: Path, libcuda: Path, gpus: str) -> tuple[Mount, ...]:
     dev = root / "dev"
     if not all((dev / name).exists() for name in _NEEDED_NODES) or not _gpu_nodes(root):
-        _wake(libcuda)
+        _create_nodes(libcuda)
     for name in _NEEDED_NODES:
         if not (dev / name).exists():
             raise NoGpuError(
@@ -156,7 +157,7 @@ def _devices(root: Path, libcuda: Path, gpus: str) -> tuple[Mount, ...]:
     nodes = _gpu_nodes(root)
     if not nodes or not all(_may_use(dev / name) for name in _NEEDED_NODES):
         raise NoGpuError(
-            "NVIDIA's driver is loaded, but no GPU is open to this user.",
+            "NVIDIA's driver is loaded, but this user may not open any GPU.",
             "Join the group that `ls -l /dev/nvidia*` shows. On a cluster, ask for a GPU job.",
         )
     chosen = [nodes[index] for index in select_indexes(gpus, len(nodes))]
@@ -164,8 +165,8 @@ def _devices(root: Path, libcuda: Path, gpus: str) -> tuple[Mount, ...]:
     return tuple(Mount(node, f"/dev/{node.name}", writable=True) for node in (*shared, *chosen))
 
 
-def _wake(libcuda: Path) -> None:
-    """The driver creates its device nodes on first use, which it cannot do from a sandbox."""
+def _create_nodes(libcuda: Path) -> None:
+    """Makes the driver create its device nodes, which it cannot do from inside a sandbox."""
     script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).cuInit(0)"
     with suppress(subprocess.TimeoutExpired):
         command = [sys.executable, "-I", "-c", script, str(libcuda)]
@@ -173,7 +174,7 @@ def _wake(libcuda: Path) -> None:
 
 
 def _gpu_nodes(root: Path) -> list[Path]:
-    """As nvidia-smi numbers them: those that the user may open, by bus address and not by minor."""
+    """Lists the device nodes that the user may open, by bus address as nvidia-smi does."""
     cards = sorted(root.glob("proc/driver/nvidia/gpus/*/information"))
     minors = re.findall(r"^Device Minor:\s*(\d+)", "\n".join(map(_read, cards)), re.MULTILINE)
     nodes = [root / f"dev/nvidia{minor}" for minor in minors] or sorted(
@@ -182,8 +183,8 @@ def _gpu_nodes(root: Path) -> list[Path]:
     return list(filter(_may_use, nodes))
 
 
-def _from_wsl(root: Path, gpus: str) -> Passthrough:
-    """WSL2 has one device for all GPUs, and libraries that load the Windows driver's own."""
+def _wsl_passthrough(root: Path, gpus: str) -> Passthrough:
+    """Finds WSL2's one device for all GPUs, and its libraries that load the Windows driver."""
     folder, device = root / WSL_LIBRARIES, root / "dev/dxg"
     if not (folder / "libcuda.so.1").exists():
         raise NoGpuError(*NO_WSL_DRIVER)
@@ -218,7 +219,7 @@ def _count_by_smi(folder: Path) -> int:
 
 
 def _may_use(node: Path) -> bool:
-    """Unlike opening it, this does not power the GPU up. It heeds a scheduler's cgroup too."""
+    """Checks access, including a scheduler's cgroup. Opening the node would power the GPU up."""
     return os.access(node, os.R_OK | os.W_OK)
 
 

@@ -1,4 +1,4 @@
-"""What all runtimes know of GPUs: how they are chosen, and why one cannot be used."""
+"""Selects GPUs for any runtime, and explains why one cannot be used."""
 
 import os
 import re
@@ -24,7 +24,7 @@ TRIAL_SECONDS = 60
 TRIAL = """import ctypes, os
 driver, count = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), ctypes.c_int()
 print(driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)), count.value)"""
-"""Python that prints the driver's status code and its number of GPUs."""
+"""A Python script that prints the driver's status code and its number of GPUs."""
 
 _MISMATCH = "The driver has been updated since the machine started. Restart the machine."
 _STATUS_CODES = {
@@ -53,7 +53,7 @@ class NoGpuError(StackbuildError):
 
 
 def read_gpus(text: str) -> str:
-    """`all`, `none`, or indexes in rising order, as `Request.gpus` takes them."""
+    """Normalises a `--gpus` value to `all`, `none`, or indexes in ascending order."""
     choice = text.strip().lower()
     if choice in (ALL, NONE):
         return choice
@@ -67,7 +67,7 @@ def read_gpus(text: str) -> str:
 
 
 def count_listed_gpus(listing: str) -> int:
-    """How many GPUs `nvidia-smi -L` shows."""
+    """Counts the GPUs in the output of `nvidia-smi -L`."""
     return len(re.findall(r"^GPU \d+:", listing, re.MULTILINE))
 
 
@@ -83,12 +83,12 @@ def select_indexes(gpus: str, count: int) -> list[int]:
 
 
 def trial_problem(trial: "Captured") -> str | None:
-    """What a run of TRIAL says is wrong."""
+    """Returns the problem that a run of TRIAL shows, if any."""
     if trial.exit_code is None:
         return f"The driver gave no answer in {TRIAL_SECONDS} s. Restart the machine."
     if not (answer := re.search(r"^(\d+) (\d+)$", trial.stdout, re.MULTILINE)):
-        said = trial.stderr.strip().rpartition("\n")[2] or f"exit code {trial.exit_code}"
-        return f"The driver's library does not load ({said}). Install NVIDIA's driver again."
+        reason = trial.stderr.strip().rpartition("\n")[2] or f"exit code {trial.exit_code}"
+        return f"The driver's library does not load ({reason}). Install NVIDIA's driver again."
     status, count = map(int, answer.groups())
     if status == 0 and count > 0:
         return None
@@ -97,12 +97,12 @@ def trial_problem(trial: "Captured") -> str | None:
 
 
 def driver_root() -> Path:
-    """Where the driver's files, devices and kernel entries are."""
+    """Returns the folder that holds the driver's files, devices and kernel entries."""
     return Path(os.environ.get("STACKBUILD_DRIVER_ROOT") or "/").absolute()
 
 
 def machine_has_gpu() -> bool:
-    """Whether the user may expect a GPU, be it usable or not. It never wakes the driver."""
+    """Returns whether this machine has an NVIDIA GPU, usable or not, without starting it."""
     if sys.platform != "linux":
         return shutil.which("nvidia-smi") is not None
     root = driver_root()
@@ -113,10 +113,10 @@ def machine_has_gpu() -> bool:
 
 
 def has_nvidia_card(pci_devices: Path) -> bool:
-    """Linux lists a card whether or not it has a driver."""
+    """Looks for an NVIDIA card on the PCI bus, where Linux lists it even without a driver."""
     for device in pci_devices.glob("*"):
         with suppress(OSError):
-            maker, kind = ((device / name).read_bytes() for name in ("vendor", "class"))
-            if maker.startswith(b"0x10de") and kind.startswith(b"0x03"):
+            vendor, kind = ((device / name).read_bytes() for name in ("vendor", "class"))
+            if vendor.startswith(b"0x10de") and kind.startswith(b"0x03"):
                 return True
     return False

@@ -1,12 +1,15 @@
-"""What a command finds inside a stack, whichever runtime starts it."""
+"""Plans a command's variables, mounts and files in a stack, for any runtime."""
 
+import getpass
 import os
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 
-from stackbuild.base.errors import InputError
+from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.holds import Hold, hold_folder
 from stackbuild.base.settings import Settings, read_setting
@@ -14,12 +17,18 @@ from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.net import proxy as link
 from stackbuild.net.mirrors import load_mirrors
+from stackbuild.net.proxy import certificates
 from stackbuild.net.tool_config import configured_pip_index
 from stackbuild.runtime.gpus import ALL, NONE
-from stackbuild.runtime.host_files import BUNDLE_VARIABLES
-from stackbuild.runtime.private_tmp import PrivateTmp, plan_tmp
 from stackbuild.runtime.protocol import Mount, RunRequest
-from stackbuild.runtime.sharing import HOME, MOUNT_ROOT, protect_store, workdir_for
+from stackbuild.runtime.sharing import (
+    HOME,
+    MOUNT_ROOT,
+    PrivateTmp,
+    plan_tmp,
+    protect_store,
+    workdir_for,
+)
 
 USER_BASE = f"{HOME}/.local"
 JIT_CACHE = f"{MOUNT_ROOT}/cuda-cache"
@@ -34,7 +43,7 @@ _FOR_PIP = (
 GPU_VARIABLES = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As nvidia-smi counts. CUDA would put the fastest first.
     "CUDA_CACHE_PATH": JIT_CACHE,
-    "CUDA_CACHE_MAXSIZE": str(4 << 30),  # The most it takes. A framework overflows the default.
+    "CUDA_CACHE_MAXSIZE": str(4 << 30),  # The maximum. A framework overflows the default.
 }
 GPU_SELECTION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
@@ -43,6 +52,8 @@ _EXEC = f"""[ ! -r {places.ACTIVATE} ] || . {places.ACTIVATE}
 command -v -- "$1" >/dev/null && exec "$@"
 printf 'stackbuild: %s: command not found in %s\\n' "$1" "$0" >&2
 exit 127"""
+BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+_SYSTEM_BUNDLES = (places.CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,7 @@ class Launch:
     workdir: str
     env: dict[str, str]
     mounts: tuple[Mount, ...]
-    """Outer ones first."""
+    """In mounting order, with outer folders first."""
     tmp: PrivateTmp | None
     """None if the user shares a folder at /tmp."""
 
@@ -64,23 +75,23 @@ def plan_launch(request: RunRequest, image: Image, stack_home: Path, settings: S
     env = {"PATH": places.PATH, "HOME": "/tmp", "PIP_ROOT_USER_ACTION": "ignore"}
     # Debian's prompt shows debian_chroot.
     env |= {"SHELL": "/bin/bash", "debian_chroot": image.name}
-    # Left alone, pip, requests and conda's OpenSSL each trust a bundle of their own.
+    # By default, pip, requests and conda's OpenSSL each trust a bundle of their own.
     env |= dict.fromkeys(BUNDLE_VARIABLES, places.CA_BUNDLE)
     env |= host_variables(_FROM_HOST) | pip_variables() | proxy_variables()
     env |= image.env
     workdir, mounts = "/tmp", []
     if request.cwd is not None:
-        mounts.append(Mount(_made(stack_home), HOME, writable=True))
+        mounts.append(Mount(_make_folder(stack_home), HOME, writable=True))
         env |= {"HOME": HOME, "PYTHONUSERBASE": USER_BASE, "PATH": f"{USER_BASE}/bin:{env['PATH']}"}
         cwd = request.cwd.resolve()
         workdir = workdir_for(cwd)
         mounts += protect_store(Mount(cwd, workdir, writable=True), settings)
     mounts += request.mounts
     if request.gpus != NONE:
-        jit, hold = hold_folder(lambda: _made(CacheFolders(settings.cache).cuda_jit))
+        jit, hold = hold_folder(lambda: _make_folder(CacheFolders(settings.cache).cuda_jit))
         mounts.append(Mount(jit, JIT_CACHE, writable=True, hold=hold))
         env = GPU_VARIABLES | env
-    if request.gpus == ALL:  # Otherwise the user's indexes would count within the chosen few.
+    if request.gpus == ALL:  # Otherwise the user's indexes would count only the selected GPUs.
         env |= host_variables(GPU_SELECTION_VARIABLES)
     by_target = {PurePosixPath(mount.target): mount for mount in mounts}  # The later one wins.
     ordered = tuple(by_target[target] for target in sorted(by_target))
@@ -91,6 +102,7 @@ def plan_launch(request: RunRequest, image: Image, stack_home: Path, settings: S
 
 
 def wrap_command(stack: str, command: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns a command that activates the stack first, and exits with 127 if it is not found."""
     return ("/bin/sh", "-c", _EXEC, stack, *command)
 
 
@@ -109,20 +121,20 @@ def pip_variables() -> dict[str, str]:
 
 
 def proxy_variables() -> dict[str, str]:
-    """stackbuild's proxy settings, which override the usual variables in a stack too."""
+    """Returns stackbuild's proxy settings as variables, which override the host's."""
     with suppress(InputError):
         if read_setting("proxy") or read_setting("no-proxy"):
             return dict.fromkeys(host_variables(_PROXY_NAMES), "") | link.load_proxy().variables()
     return {}
 
 
-def _made(folder: Path) -> Path:
+def _make_folder(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def _make_mount_points(mounts: tuple[Mount, ...]) -> None:
-    """Those that lie in a shared folder. If Docker made them, they would belong to root."""
+    """Creates the mount points inside shared folders. Docker would make them as root."""
     nearest = {
         inner: outer
         for outer, inner in combinations(mounts, 2)
@@ -143,3 +155,46 @@ def _make_mount_points(mounts: tuple[Mount, ...]) -> None:
             point.mkdir(exist_ok=True)
         else:
             point.touch()
+
+
+def file_overrides(read: Callable[[str], bytes], uid: int, gid: int, home: str) -> dict[str, bytes]:
+    """Returns the files that replace the image's, to add the host's user and certificates.
+
+    `read` returns the image's version of a file, or no bytes if it has none.
+    """
+    name = "root" if uid == 0 else _user_name()
+    account = f"{name}:x:{uid}:{gid}::{home}:/bin/bash"
+    groups = read("/etc/group")
+    if not re.search(rb"^[^:]*:[^:]*:%d:" % gid, groups, re.MULTILINE):
+        groups = _with_entry(groups, f"{name}:x:{gid}:")
+    return {
+        "/etc/passwd": _with_entry(read("/etc/passwd"), account),
+        "/etc/group": groups,
+        places.CA_BUNDLE: b"\n".join([read(places.CA_BUNDLE), *_host_bundles()]),
+    }
+
+
+def _user_name() -> str:
+    with suppress(KeyError, OSError):
+        if (name := getpass.getuser()) != "root" and re.fullmatch(r"[\w.@-]+", name, re.ASCII):
+            return name
+    return "user"
+
+
+def _with_entry(table: bytes, entry: str) -> bytes:
+    """Adds `entry` to a passwd or group file, replacing any line with its name or number."""
+    name, _, number, *_ = entry.encode().split(b":")
+    rows = (line.split(b":") for line in table.splitlines())
+    others = (b":".join(row) for row in rows if row[0] != name and row[2:3] != [number])
+    return b"\n".join([entry.encode(), *others, b""])
+
+
+def _host_bundles() -> list[bytes]:
+    paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
+    with suppress(StackbuildError):  # A wrong setting is no reason not to run.
+        paths += [found.value] if (found := certificates()) else []
+    bundles = []
+    for path in dict.fromkeys(paths):
+        with suppress(OSError):
+            bundles.append(Path(path).read_bytes())
+    return bundles

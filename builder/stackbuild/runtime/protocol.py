@@ -1,4 +1,4 @@
-"""What is asked of a runtime, and what every runtime does."""
+"""Defines the interface that the sandbox, Docker and WSL runtimes share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -24,20 +24,20 @@ class Mount:
     target: str
     writable: bool = False
     in_distro: bool = False
-    """Whether `source` is a path of the stack's WSL distro, and not of this machine."""
+    """True if `source` is a path in the stack's WSL distro."""
     hold: Hold | None = field(default=None, compare=False, repr=False)
-    """Keeps `prune` from a `source` that is ours."""
+    """Keeps `prune` from deleting a `source` that is in the store or the cache."""
 
 
 @dataclass(frozen=True)
 class RunRequest:
     command: tuple[str, ...]
     cwd: Path | None = None
-    """The user's folder. Without one the command sees the bare image: no home, no pip installs."""
+    """The user's folder. Without one, the command gets no home folder and no pip installs."""
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     gpus: str = "none"
-    """`none`, nvidia-smi's indexes such as `0,1`, or `all` that can be had, which may be none."""
+    """`none`, nvidia-smi's indexes such as `0,1`, or `all`, which may fall back on the CPU."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class Runtime(ABC):
         return self.store.lock_of(self.image)
 
     def temporary_parent(self) -> str | None:
-        """Where to make a folder that both we and a command use. None is the system's place."""
+        """Returns where to make a folder to share with a command. None means the usual place."""
         return None
 
     def mount_layer(self, path: Path, make_layer: MakeLayer, target: str) -> Mount:
-        """Files that go beside the image, unpacked on first use and kept at `path` in the store."""
+        """Returns a mount of a layer outside the image, unpacked at `path` on first use."""
 
         def fill(folder: Path) -> None:
             if layer := make_layer():
@@ -84,20 +84,17 @@ class Runtime(ABC):
 
     @abstractmethod
     def attach(self, request: RunRequest) -> int:
-        """Run with this process's standard streams, passing on its signals.
+        """Runs a command with this process's streams and signals, and returns its exit code.
 
-        It returns when the command does. Background jobs go on, and keep the folders that they use.
+        Background jobs keep running, and their folders are kept until they end.
         """
 
     @abstractmethod
     def capture(self, request: RunRequest, timeout: float | None) -> Captured:
-        """Runs with no input, for at most `timeout` seconds.
-
-        With a timeout, what the command leaves running is killed. Without one it goes on.
-        """
+        """Runs a command with no input. With a timeout, its background jobs are killed too."""
 
     def gpu_problem(self, gpus: str = ALL) -> str | None:
-        """Starts the driver inside the image. If that fails, the cause and its remedy."""
+        """Starts the driver inside the image, and returns the cause and remedy if that fails."""
         if gpus == NONE:
             return "--gpus is none."
         trial = RunRequest(("python", "-S", "-c", TRIAL), gpus=gpus)
@@ -108,4 +105,4 @@ class Runtime(ABC):
 
     @abstractmethod
     def _capture_on_gpu(self, request: RunRequest, timeout: float) -> Captured:
-        """As `capture`, but raises NoGpuError where that would fall back on the CPU."""
+        """Runs a command like `capture`, but raises NoGpuError if no GPU can be passed in."""

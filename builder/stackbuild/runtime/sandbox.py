@@ -1,4 +1,4 @@
-"""The embedded runtime: bubblewrap over the unpacked image. It needs no root and no daemon.
+"""Runs commands with bubblewrap over the unpacked image, which needs no root and no daemon.
 
 There is no PID or network namespace, so the command is an ordinary process of the user's session:
 the terminal, job control and loopback servers work as they do outside.
@@ -6,15 +6,19 @@ the terminal, job control and loopback servers work as they do outside.
 
 import json
 import os
+import select
 import signal
 import subprocess
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import Hold, temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
@@ -23,12 +27,10 @@ from stackbuild.runtime.bubblewrap import add_mount_points, image_options
 from stackbuild.runtime.console import in_foreground
 from stackbuild.runtime.driver import Passthrough, find_passthrough
 from stackbuild.runtime.gpus import ALL, NONE, NoGpuError, driver_root, machine_has_gpu
-from stackbuild.runtime.host_files import file_overrides
-from stackbuild.runtime.kept import KeptProcess
-from stackbuild.runtime.launch import Launch, plan_launch
-from stackbuild.runtime.private_tmp import PrivateTmp
+from stackbuild.runtime.launch import Launch, file_overrides, plan_launch
 from stackbuild.runtime.protocol import Captured, RunRequest, Runtime
-from stackbuild.runtime.signals import passable_signals, passing_signals
+from stackbuild.runtime.sharing import PrivateTmp
+from stackbuild.runtime.signals import passable_signals, passing_signals, shell_exit_code
 from stackbuild.store.store import Store
 
 _HOST_NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
@@ -37,6 +39,7 @@ _FRESH_FOLDERS = {
     "/dev": ("--dev",),
     "/sys": ("--ro-bind-try", "/sys"),
 }
+_SUBREAPER = Path(__file__).with_name("subreaper.py")
 
 
 def open_sandbox(
@@ -46,6 +49,64 @@ def open_sandbox(
     root, hold = hold_root(store, image.layers)
     add_mount_points(root, _HOST_NETWORK_FILES)
     return Sandbox(store, image, reporter, bwrap, root, hold)
+
+
+class BwrapProcess:
+    """A bubblewrap process. subreaper.py keeps `holds` and `tmp` until its last job ends."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        tmp: Path,
+        holds: Sequence[Hold],
+        *,
+        pass_fds: Sequence[int],
+        new_session: bool = False,
+        **streams: Any,
+    ) -> None:
+        reader, writer = os.pipe()
+        self._report = os.fdopen(reader, "rb", buffering=0)
+        held = [hold.fileno() for hold in holds]
+        session = "setsid" if new_session else ""
+        arguments = (os.getpid(), writer, " ".join(map(str, held)), tmp, session)
+        try:
+            self._subreaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUBREAPER, *map(str, arguments), *command],
+                pass_fds=(*pass_fds, writer, *held),
+                **streams,
+            )
+        finally:
+            os.close(writer)
+        self.pid = self._read()
+
+    def ends_within(self, seconds: float | None) -> bool:
+        poll = select.poll()
+        poll.register(self._report, select.POLLIN)
+        return bool(poll.poll(None if seconds is None else seconds * 1000))
+
+    def signal_group(self, number: signal.Signals) -> None:
+        """Signals the command and its ordinary children. This requires `new_session`."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def wait(self) -> int:
+        """Returns the command's exit code, without waiting for its background jobs."""
+        with self._report:
+            returncode, has_jobs = self._read(), self._read()
+        if has_jobs:
+            threading.Thread(target=self._subreaper.wait, daemon=True).start()
+        else:
+            self._subreaper.wait()
+        return shell_exit_code(returncode)
+
+    def _read(self) -> int:
+        if not (line := self._report.readline()):
+            raise StackbuildError(
+                "sandbox-failed",
+                f"The process that watches the sandbox ended with {self._subreaper.wait()}.",
+                "If nobody killed it, the machine may be out of memory. Run the command again.",
+            )
+        return int(line)
 
 
 @dataclass(frozen=True)
@@ -64,7 +125,7 @@ class Sandbox(Runtime):
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
             try:
                 bwrap, pid = cleanup.enter_context(self._started(request, unblock))
-                cleanup.enter_context(passing_signals(lambda number: _pass_on(number, pid)))
+                cleanup.enter_context(passing_signals(lambda number: _forward_signal(number, pid)))
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             exit_code = bwrap.wait()
@@ -80,7 +141,7 @@ class Sandbox(Runtime):
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
         ):
             streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
-            with self._started(request, [], apart=True, **streams) as (bwrap, _):
+            with self._started(request, [], new_session=True, **streams) as (bwrap, _):
                 ended = False
                 try:
                     ended = bwrap.ends_within(timeout)
@@ -111,23 +172,18 @@ class Sandbox(Runtime):
     @contextmanager
     def _started(
         self, request: RunRequest, prefix: Sequence[str], **popen: Any
-    ) -> Iterator[tuple[KeptProcess, int]]:
-        """bwrap, and the process id of the command in it."""
+    ) -> Iterator[tuple[BwrapProcess, int]]:
+        """Starts the command, and yields bubblewrap and the command's process id."""
         driver = self._passthrough(request.gpus)
         launch = plan_launch(request, self.image, self.stack_home, self.settings)
-        with temporary_folder(_on_disk()) as tmp:
+        with temporary_folder(_tmp_parent()) as tmp:
             mounts = (*driver.files, *launch.mounts)
             launch = replace(launch, mounts=mounts, env={**launch.env, **driver.env, **request.env})
-            yield self._spawn(launch, tmp, driver, prefix, popen)
+            yield self._spawn(launch, tmp, driver, prefix, **popen)
 
     def _spawn(
-        self,
-        launch: Launch,
-        tmp: Path,
-        driver: Passthrough,
-        prefix: Sequence[str],
-        popen: dict[str, Any],
-    ) -> tuple[KeptProcess, int]:
+        self, launch: Launch, tmp: Path, driver: Passthrough, prefix: Sequence[str], **popen: Any
+    ) -> tuple[BwrapProcess, int]:
         files = file_overrides(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
         for path in _HOST_NETWORK_FILES:
             with suppress(OSError):
@@ -143,7 +199,7 @@ class Sandbox(Runtime):
         holds = [self.hold, Hold(tmp), *launch.holds]
         with os.fdopen(info_reader, "rb") as info:
             try:
-                bwrap = KeptProcess(command, tmp, holds, pass_fds=inherited, **popen)
+                bwrap = BwrapProcess(command, tmp, holds, pass_fds=inherited, **popen)
             finally:
                 for descriptor in inherited:
                     os.close(descriptor)
@@ -171,12 +227,9 @@ class Sandbox(Runtime):
         for path, descriptor in files.items():
             yield from ("--ro-bind-data", str(descriptor), path)
         for mount in launch.mounts:
-            yield from (
-                "--bind" if mount.writable else "--ro-bind",
-                str(mount.source),
-                mount.target,
-            )
-        # A file written anywhere else would be lost, so the write had better fail.
+            bind = "--bind" if mount.writable else "--ro-bind"
+            yield from (bind, str(mount.source), mount.target)
+        # A file written anywhere else would be lost, so such a write must fail.
         for folder in ("/", *in_tmp.read_only):
             yield from ("--remount-ro", folder)
         yield from ("--chdir", launch.workdir, "--die-with-parent")
@@ -190,8 +243,8 @@ class Sandbox(Runtime):
         return file.read_bytes() if file.is_file() and not file.is_symlink() else b""
 
 
-def _on_disk() -> str | None:
-    """For the command's /tmp. The host's own /tmp is often in memory, and /var/tmp is not."""
+def _tmp_parent() -> str | None:
+    """Returns where to make the command's /tmp. Unlike /tmp, /var/tmp is seldom in memory."""
     return "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
 
 
@@ -203,7 +256,7 @@ def _descriptor_of(content: bytes) -> int:
         return os.dup(file.fileno())
 
 
-def _pass_on(number: signal.Signals, pid: int) -> None:
+def _forward_signal(number: signal.Signals, pid: int) -> None:
     # The terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
     if number in (signal.SIGINT, signal.SIGQUIT) and in_foreground():
         return

@@ -1,10 +1,10 @@
-"""What `-v` and `-e` mean, and where the user's folders appear inside a stack."""
+"""Reads `-v` and `-e`, and decides where the user's folders appear inside a stack."""
 
 import os
 import posixpath
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from stackbuild.base.errors import InputError
@@ -22,7 +22,7 @@ _IMAGE_FOLDERS = {
     *("usr", "var", MOUNT_ROOT[1:]),
 }
 # Nothing may be mounted over these or inside them.
-_SEALED = (
+_RESERVED = (
     *(places.PREFIX, "/bin", "/sbin", "/lib", "/lib64", "/dev", "/proc", "/sys", "/etc/passwd"),
     *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", places.SYSTEM_COMMANDS),
 )
@@ -32,10 +32,12 @@ _VOLUME = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _USAGE = "Write -v SRC[:DST][:ro], where SRC exists and DST is an absolute path, such as /data."
+TMP = PurePosixPath("/tmp")
+_MIRROR = f"{MOUNT_ROOT}/host"
 
 
 def same_path_inside(path: PurePath) -> str | None:
-    """A path is kept where it can be, so that logs and configuration hold on both sides."""
+    """Returns `path` if a stack can show it unchanged, so that logged paths hold on both sides."""
     if path.drive or len(path.parts) < 2 or path.parts[1] in _IMAGE_FOLDERS:
         return None
     return path.as_posix()
@@ -46,24 +48,23 @@ def workdir_for(cwd: PurePath) -> str:
 
 
 def protect_store(mount: Mount, settings: Settings) -> list[Mount]:
-    """A user's folder is writable except where it overlaps the store or the cache."""
-    ours = {settings.home.resolve(), settings.cache.resolve()}
-    if not mount.writable or mount.source.is_relative_to(
-        StoreFolders(settings.home.resolve()).stacks
-    ):
+    """Returns mounts that share a folder, but keep the store and the cache read-only."""
+    protected = {settings.home.resolve(), settings.cache.resolve()}
+    stacks = StoreFolders(settings.home.resolve()).stacks
+    if not mount.writable or mount.source.is_relative_to(stacks):
         return [mount]
-    if any(map(mount.source.is_relative_to, ours)):
+    if any(map(mount.source.is_relative_to, protected)):
         return [replace(mount, writable=False)]
     covers = [
         Mount(folder, f"{mount.target}/{folder.relative_to(mount.source).as_posix()}")
-        for folder in ours
+        for folder in protected
         if folder.is_relative_to(mount.source) and folder.is_dir()
     ]
     return [mount, *covers]
 
 
 def split_volume(text: str) -> tuple[str, str | None, bool]:
-    """The source, the target if there is one, and whether it is writable."""
+    """Splits a `-v` value into its source, its target if any, and whether it is writable."""
     parts = _VOLUME.fullmatch(text)
     assert parts, "the pattern matches any text"
     return parts["source"], parts["target"], (parts["mode"] or "").lower() != "ro"
@@ -83,7 +84,7 @@ def _read_volume(text: str) -> Mount:
     # Where there are no drives, `d:/data` is the folder d.
     one_letter = os.name != "nt" and re.match(r"[A-Za-z]:/", text)
     typed, target, writable = split_volume(f"./{text}" if one_letter else text)
-    # Not pathlib's: these neither follow links nor raise for an unknown user or an overlong name.
+    # Unlike pathlib, these neither follow links nor raise for an unknown user or an overlong name.
     source = os.path.abspath(os.path.expanduser(typed))  # noqa: PTH100, PTH111
     if not typed or not os.path.exists(source):  # noqa: PTH110
         raise InputError("bad-volume", f"-v {text}: '{typed}' does not exist.", _USAGE)
@@ -92,8 +93,8 @@ def _read_volume(text: str) -> Mount:
     if not target.startswith("/"):
         raise InputError("bad-volume", f"-v {text}: {target} is not an absolute path.", _USAGE)
     inside = PurePosixPath(posixpath.normpath("/" + target.lstrip("/")))
-    hidden = [path for path in (*_SEALED, HOME) if PurePosixPath(path).is_relative_to(inside)]
-    if hidden or any(map(inside.is_relative_to, _SEALED)):
+    hidden = [path for path in (*_RESERVED, HOME) if PurePosixPath(path).is_relative_to(inside)]
+    if hidden or any(map(inside.is_relative_to, _RESERVED)):
         raise InputError(
             "bad-volume",
             f"-v {text} would hide the stack's own {hidden[0] if hidden else inside}.",
@@ -103,16 +104,56 @@ def _read_volume(text: str) -> Mount:
 
 
 def read_variables(texts: Iterable[str]) -> dict[str, str]:
-    """A bare NAME takes its value from this process, and like Docker's is left out if unset."""
+    """Reads `-e` values. As in Docker, a bare NAME passes on this process's value, if any."""
     variables = {}
     for text in texts:
         name, has_value, value = text.partition("=")
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise InputError(
                 "bad-variable",
-                f"-e: '{name}' is not a variable's name.",
+                f"-e: '{name}' is not a valid variable name.",
                 "Write -e NAME=VALUE, or -e NAME to pass on your own value.",
             )
         if has_value or name in os.environ:
             variables[name] = value if has_value else os.environ[name]
     return variables
+
+
+@dataclass(frozen=True)
+class PrivateTmp:
+    """What a runtime adds to the empty /tmp."""
+
+    read_only: tuple[str, ...] = ()
+    """Folders that hold nothing but the mount points of shared folders."""
+    links: Mapping[str, str] = field(default_factory=dict)
+
+
+def plan_tmp(
+    mounts: tuple[Mount, ...], workdir: str
+) -> tuple[PrivateTmp | None, tuple[Mount, ...], str]:
+    """Returns the private /tmp (None if the user shares /tmp), and the mounts and workdir to use.
+
+    The private /tmp is deleted after the run, so a project in /tmp must not be able to write to
+    `../results`. The parent of /tmp/a/project is made read-only. /tmp itself must stay writable, so
+    /tmp/project moves to /stackbuild/host/tmp/project, and a link takes its place.
+    """
+    if any(PurePosixPath(mount.target) == TMP for mount in mounts):
+        return None, mounts, workdir
+    tops = {mount: top for mount in mounts if (top := _entry_of_tmp(mount.target))}
+    moved = {top for mount, top in tops.items() if mount.target == top and mount.source.is_dir()}
+    staying = tuple(mount for mount in mounts if tops.get(mount) not in moved)
+    # All that is shared in /tmp is mirrored, so that relative paths between those folders hold.
+    mirrored = tuple(replace(mount, target=_MIRROR + mount.target) for mount in tops if moved)
+    tmp = PrivateTmp(
+        tuple(sorted(set(tops.values()) - {mount.target for mount in mounts})),
+        {top: _MIRROR + top for top in sorted(moved)},
+    )
+    if _entry_of_tmp(workdir) in moved:
+        workdir = _MIRROR + workdir
+    return tmp, (*staying, *mirrored), workdir
+
+
+def _entry_of_tmp(target: str) -> str | None:
+    """Returns /tmp/a for /tmp/a/b, and None for a path that is not below /tmp."""
+    path = PurePosixPath(target)
+    return str(TMP / path.parts[2]) if TMP in path.parents else None

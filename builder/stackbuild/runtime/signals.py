@@ -1,4 +1,4 @@
-"""Passing the signals that reach stackbuild on to the command that it runs."""
+"""Forwards the signals that reach stackbuild to the command that it runs."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
 def passable_signals() -> list[signal.Signals]:
-    """Those that this system has, less any that are ignored, as SIGHUP is under nohup."""
+    """Lists the signals to forward, leaving out ignored ones such as SIGHUP under nohup."""
     known = (signal.Signals[name] for name in SIGNAL_NAMES if hasattr(signal, name))
     return [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
 

@@ -157,7 +157,7 @@ def _side_folders(
     needed = set()
     for name, lock in _locks(store, images) if small else ():
         needed.add(store.stack_kernels(name) / kernel_key(lock))
-        needed.add(store.sandbox_path(lock))
+        needed.add(store.sandbox_path(lock.sandbox))
     current = []
     if labs := named(store.jupyter, _KEY):
         current = [lab for lab in labs if lab.name == lab_key()]

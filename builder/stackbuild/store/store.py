@@ -17,7 +17,7 @@ from stackbuild.base.folders import StoreFolders
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
 from stackbuild.model.image import CONFIG_TYPE, MANIFEST_TYPE, Descriptor, Image, Layer, chain_id
-from stackbuild.model.lock import Lock
+from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.lock_json import SIZE_LIMIT, lock_from_json
 from stackbuild.model.manifest import image_of, read_manifest
 from stackbuild.store import locking
@@ -56,9 +56,9 @@ class Store(StoreFolders):
     def root_path(self, layers: Sequence[Layer]) -> Path:
         return self.roots / chain_id(layers)
 
-    def sandbox_path(self, lock: Lock) -> Path:
+    def sandbox_path(self, packages: Iterable[LockedFile]) -> Path:
         """Returns the folder for the lock's bubblewrap, which stacks with the same one share."""
-        hashes = " ".join(file.sha256 for file in lock.sandbox)
+        hashes = " ".join(file.sha256 for file in packages)
         return self.sandboxes / hashlib.sha256(hashes.encode()).hexdigest()
 
     def has_blob(self, blob: Descriptor) -> bool:

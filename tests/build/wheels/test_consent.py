@@ -30,7 +30,7 @@ def build_wheel(folder, settings):
 """
 ASKS_FOR_TWO_PACKAGES = """\
 from stackbuild.cli.terminal import Terminal
-from stackbuild.build.wheels.host import open_host
+from stackbuild.build.wheels.builder import open_host
 
 terminal = Terminal()
 with terminal.stage("locking"):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.build.wheels import attempt
+from stackbuild.build.wheels import pep517
 from stackbuild.resolve.wheel_builder import BuildFailedError
 from support.packages import sdist, wheel
 from support.running import only_sandbox, runtime_or_skip
@@ -114,7 +114,7 @@ def test_a_build_has_the_stacks_python_and_nothing_of_the_users(
 
 @pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
 def test_a_build_that_never_ends_is_stopped(runtime, build_in, tmp_path, monkeypatch):
-    monkeypatch.setattr(attempt, "TIME_LIMIT", 2)
+    monkeypatch.setattr(pep517, "TIME_LIMIT", 2)
     source = sdist("demo", backend="import time; time.sleep(600)").write(tmp_path)
     with pytest.raises(StackbuildError, match="The build of demo was stopped") as raised:
         build_in(runtime, source)

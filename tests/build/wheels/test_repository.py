@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from stackbuild.base.files import delete
-from stackbuild.build.wheels.repository import isolate_repository
+from stackbuild.build.wheels.source import isolate_repository
 from support.builder import commit_and_tag, git
 from support.tools import needs
 

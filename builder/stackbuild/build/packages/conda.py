@@ -1,4 +1,4 @@
-"""Install a conda package into a layer."""
+"""Installs a conda package into a layer."""
 
 import json
 import re
@@ -19,21 +19,20 @@ _PREFIX = places.PREFIX.encode()
 def add_conda_package(
     writer: LayerWriter, file: LockedFile, members: Callable[[], Iterator[Member]], python: str
 ) -> None:
-    """Each call of `members` reads the package from its start."""
+    """Installs a package. Each call of `members` must read it from its start."""
     info = conda_info(members())
     is_noarch_python = info.index.get("noarch") == "python"
     relocated = {entry["_path"]: entry for entry in info.paths if entry.get("prefix_placeholder")}
 
-    def place(name: str) -> str:
+    def target(name: str) -> str:
         top, _, rest = name.partition("/")
         if is_noarch_python and top == "site-packages":
             return safe_join(places.site_packages(python), rest)
         if is_noarch_python and top == "python-scripts":
             return safe_join(f"{places.PREFIX}/bin", rest)
         if top == "info":
-            return safe_join(
-                f"{places.LICENSES}/{file.name}", rest.partition("licenses/")[2] or rest
-            )
+            licence = rest.partition("licenses/")[2] or rest
+            return safe_join(f"{places.LICENSES}/{file.name}", licence)
         return safe_join(places.PREFIX, name)
 
     installed = []
@@ -43,17 +42,17 @@ def add_conda_package(
             continue
         mode = 0o755 if member.mode & 0o100 else 0o644
         if member.issym() or member.islnk():
-            writer.copy_link(member, place(name), place)
+            writer.copy_link(member, target(name), target)
         elif name in relocated:
-            writer.file(place(name), *_relocate(relocated[name], member.size, content), mode)
+            writer.file(target(name), *_relocate(relocated[name], member.size, content), mode)
         else:
-            writer.file(place(name), member.size, content, mode)
-        installed.append(place(name))
+            writer.file(target(name), member.size, content, mode)
+        installed.append(target(name))
     for entry_point in info.entry_points if is_noarch_python else ():
         command, module, function = re.split(r"\s*[=:]\s*", entry_point.strip())
         installed.append(safe_join(f"{places.PREFIX}/bin", command))
         writer.small_file(installed[-1], launcher(command, module, function, python), 0o755)
-    _record(writer, file, info.index, installed)
+    _write_record(writer, file, info.index, installed)
 
 
 def _is_wanted(name: str) -> bool:
@@ -66,7 +65,7 @@ def _is_wanted(name: str) -> bool:
 def _relocate(
     entry: dict[str, Any], size: int, content: Iterable[bytes]
 ) -> tuple[int, Iterable[bytes]]:
-    """Put our prefix where the package was built with a placeholder."""
+    """Replaces the package's placeholder with the stack's prefix, and returns size and content."""
     placeholder = entry["prefix_placeholder"].encode()
     if entry.get("file_mode") != "binary":
         text = read_limited(content).replace(placeholder, _PREFIX)
@@ -77,7 +76,7 @@ def _relocate(
 
 
 def relocate_binary(chunks: Iterable[bytes], placeholder: bytes) -> Iterator[bytes]:
-    """Shorten each C string that holds `placeholder`, and pad it so that no offset moves."""
+    """Shortens each C string that holds `placeholder`, and pads it so that no offset moves."""
     string = re.compile(re.escape(placeholder) + rb"[^\0]*(?=\0)")
 
     def shorten(match: re.Match[bytes]) -> bytes:
@@ -90,8 +89,10 @@ def relocate_binary(chunks: Iterable[bytes], placeholder: bytes) -> Iterator[byt
     yield unfinished
 
 
-def _record(writer: LayerWriter, file: LockedFile, index: dict[str, Any], paths: list[str]) -> None:
-    """The conda-meta entry, from which conda's tools and scanners learn what is installed."""
+def _write_record(
+    writer: LayerWriter, file: LockedFile, index: dict[str, Any], paths: list[str]
+) -> None:
+    """Writes the conda-meta record, from which conda and scanners learn what is installed."""
     record = index | {
         "channel": "conda-forge",
         "fn": file.filename,

@@ -1,21 +1,23 @@
-"""Unpack Debian packages into a layer, and stand in for the scripts that we cannot run.
+"""Installs Debian packages into a layer as dpkg would, without running their scripts.
 
 The packages are left as dpkg's `unpacked`, so a later `apt-get install` configures them all.
 """
 
+import hashlib
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, cast
 
 from debian.arfile import ArFile
+from debian.deb822 import Deb822
 
 from stackbuild.archives.safety import read_limited, safe_join
 from stackbuild.archives.streams import chunks_of, decompress, stream_of
 from stackbuild.archives.tar import Member, read_tar
 from stackbuild.archives.tar_writer import LayerWriter, follow_links, not_a_folder_error
-from stackbuild.build.packages.dpkg import Installed, alternatives, database
 from stackbuild.model import places
 
 # A `lib` folder in any layer would replace the link beneath it, so paths are rewritten instead.
@@ -39,17 +41,42 @@ _FROM_TEMPLATES = {
 _APT_SOURCES = "/usr/share/doc/apt/examples/sources.list"
 _CERTIFICATES = "/usr/share/ca-certificates/"
 _UNWANTED = re.compile(r"/usr/share/(man/|info/|locale/|lintian/|doc/(?![^/]+(/copyright)?$))")
+_DATABASE = "/var/lib/dpkg"
+_SCRIPTS = ("preinst", "postinst", "prerm", "postrm", "config")
+_LINK = r"(/[\w./+-]+)\s+([\w.+-]+)\s+(/[\w./+-]+)"
 
 
-def add_base(writer: LayerWriter, debs: Sequence[Path]) -> list[Installed]:
+class UnpackedDeb:
+    """An unpacked package: its control files, and the paths that it installed."""
+
+    def __init__(self, control: dict[str, bytes]) -> None:
+        self.control = control
+        self.fields = Deb822(control["control"])
+        self.conffiles = re.findall(r"(?m)^/.*", self.text("conffiles"))
+        self.paths: list[str] = []
+        self.contents: dict[str, bytes] = {}
+        """The content of its conffiles and templates, by path."""
+
+    @property
+    def name(self) -> str:
+        """The name in dpkg's database."""
+        name: str = self.fields["Package"]
+        is_multiarch = self.fields.get("Multi-Arch") == "same"
+        return f"{name}:{self.fields['Architecture']}" if is_multiarch else name
+
+    def text(self, control_file: str) -> str:
+        return self.control.get(control_file, b"").decode(errors="replace")
+
+
+def add_base(writer: LayerWriter, debs: Sequence[Path]) -> list[UnpackedDeb]:
     for path, target in _LINKS.items():
         writer.symlink(path, target)
     packages = [_unpack(writer, deb, base=writer) for deb in debs]
     for folder in _FOLDERS:
         writer.folder(folder)
     writer.folder("/run/lock", 0o1777)
-    kept = {path: content for package in packages for path, content in package.kept.items()}
-    for path, content in _system_files(kept):
+    contents = {path: content for package in packages for path, content in package.contents.items()}
+    for path, content in _system_files(contents):
         writer.small_file(path, content)
     _register(writer, packages, beneath=[])
     return packages
@@ -68,23 +95,25 @@ class _Discard:
         pass
 
 
-def _register(writer: LayerWriter, packages: list[Installed], beneath: list[Installed]) -> None:
-    for path, content, mode in database(packages, beneath):
+def _register(writer: LayerWriter, packages: list[UnpackedDeb], beneath: list[UnpackedDeb]) -> None:
+    for path, content, mode in _database(packages, beneath):
         writer.small_file(path, content, mode)
-    for link, target in alternatives(packages, beneath):
-        writer.symlink(_merged(link), target)
+    for link, target in _alternatives(packages, beneath):
+        writer.symlink(_usr_merged(link), target)
 
 
-def _system_files(kept: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
-    yield from ((path, kept[source]) for path, source in _FROM_TEMPLATES.items() if source in kept)
-    certificates = (kept[path] for path in sorted(kept) if path.startswith(_CERTIFICATES))
+def _system_files(contents: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
+    yield from (
+        (path, contents[source]) for path, source in _FROM_TEMPLATES.items() if source in contents
+    )
+    certificates = (contents[path] for path in sorted(contents) if path.startswith(_CERTIFICATES))
     yield places.CA_BUNDLE, b"".join(pem.rstrip() + b"\n" for pem in certificates)
     # apt's own example names Debian's default mirror. The host's mirror would change the digest.
-    sources = re.findall(rb"(?m)^deb \S+ \S+ main", kept.get(_APT_SOURCES, b""))
+    sources = re.findall(rb"(?m)^deb \S+ \S+ main", contents.get(_APT_SOURCES, b""))
     yield "/etc/apt/sources.list", b"".join(line + b"\n" for line in sources)
 
 
-def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> Installed:
+def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> UnpackedDeb:
     """Unpacks a package over the system that `base` holds.
 
     As with dpkg, a link never replaces a folder, and a folder never replaces a link: its files
@@ -95,14 +124,14 @@ def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> Installed:
         for member, content in _members(deb, "control.tar")
         if member.isfile()
     }
-    package = Installed(control)
+    package = UnpackedDeb(control)
     for member, content in _members(deb, "data.tar"):
         listed = safe_join("/", member.name)
         package.paths.append(listed)
-        path = writer.real_path(_merged(listed))
+        path = writer.real_path(_usr_merged(listed))
         if member.isfile() and (listed in package.conffiles or _is_template(listed)):
-            package.kept[listed] = read_limited(content)
-            content = iter([package.kept[listed]])
+            package.contents[listed] = read_limited(content)
+            content = iter([package.contents[listed]])
         if member.isdir():
             if (path := follow_links(path, writer.links_to_follow)) in base.listing:
                 raise not_a_folder_error(path)
@@ -114,9 +143,9 @@ def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> Installed:
         elif (member.issym() or member.islnk()) and not (
             path in writer.folders or path in base.folders
         ):
-            writer.copy_link(member, path, lambda name: _merged(safe_join("/", name)))
+            writer.copy_link(member, path, lambda name: _usr_merged(safe_join("/", name)))
             if (link := writer.listing.get(path)) and link.target:
-                writer.links_to_follow[path] = _merged(link.target)
+                writer.links_to_follow[path] = _usr_merged(link.target)
     return package
 
 
@@ -124,7 +153,7 @@ def _is_template(path: str) -> bool:
     return path.startswith((_CERTIFICATES, _APT_SOURCES, *_FROM_TEMPLATES.values()))
 
 
-def _merged(path: str) -> str:
+def _usr_merged(path: str) -> str:
     for link, target in _LINKS.items():
         if path == link or path.startswith(f"{link}/"):
             folder = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
@@ -138,3 +167,64 @@ def _members(deb: Path, part: str) -> Iterator[Member]:
             if packed.name.startswith(part):
                 stream = stream_of(chunks_of(cast(IO[bytes], packed)))  # igzip needs `readinto`.
                 yield from read_tar(decompress(stream, packed.name, packed.size))
+
+
+def _database(
+    packages: Sequence[UnpackedDeb], beneath: Sequence[UnpackedDeb]
+) -> Iterator[tuple[str, bytes, int]]:
+    """Yields the path, content and mode of each file of dpkg's database."""
+    everything = sorted([*beneath, *packages], key=lambda package: package.name)
+    shared = {"status": "".join(map(_status, everything)), "info/format": "1\n", "available": ""}
+    for name, text in (shared | _trigger_interests(everything)).items():
+        yield f"{_DATABASE}/{name}", text.encode(), 0o644
+    for package in packages:
+        listing = "".join(f"{'/.' if path == '/' else path}\n" for path in package.paths)
+        for kind, content in (package.control | {"list": listing.encode()}).items():
+            if kind != "control":
+                mode = 0o755 if kind in _SCRIPTS else 0o644
+                yield f"{_DATABASE}/info/{package.name}.{kind}", content, mode
+
+
+def _alternatives(
+    packages: Sequence[UnpackedDeb], beneath: Sequence[UnpackedDeb]
+) -> Iterator[tuple[str, str]]:
+    """Yields the links of plain `update-alternatives --install` lines, such as awk and libblas."""
+    best: dict[str, tuple[int, list[tuple[str, str, str]]]] = {}
+    for package in (*beneath, *packages):
+        script = package.text("postinst").replace("\\\n", " ")
+        command = rf"(?m)^\s*update-alternatives.*--install\s+{_LINK}\s+(-?\d+)(.*)"
+        for link, name, target, priority, rest in re.findall(command, script):
+            links = [(link, name, target), *re.findall(rf"--slave\s+{_LINK}", rest)]
+            if name not in best or int(priority) > best[name][0]:
+                best[name] = int(priority), links
+    for _, links in best.values():
+        for link, name, target in links:
+            if not link.startswith("/usr/share/man/"):
+                yield link, f"/etc/alternatives/{name}"
+                yield f"/etc/alternatives/{name}", target
+
+
+def _status(package: UnpackedDeb) -> str:
+    fields = Deb822(package.fields)
+    fields["Status"] = "install ok unpacked"
+    # Without these hashes, an upgrade would take every conffile for one that the user edited.
+    if hashes := [
+        f"\n {path} {hashlib.md5(package.contents[path], usedforsecurity=False).hexdigest()}"
+        for path in package.conffiles
+        if path in package.contents
+    ]:
+        fields["Conffiles"] = "".join(hashes)
+    return f"{fields}\n"
+
+
+def _trigger_interests(packages: Sequence[UnpackedDeb]) -> dict[str, str]:
+    """Returns dpkg's trigger files, which make a later install run ldconfig, for example."""
+    files: defaultdict[str, str] = defaultdict(str)
+    for package in packages:
+        for kind, name in re.findall(r"(?m)^(interest\S*)\s+(\S+)", package.text("triggers")):
+            interested = package.name + ("/noawait" if kind == "interest-noawait" else "")
+            if name.startswith("/"):
+                files["triggers/File"] += f"{name} {interested}\n"
+            else:
+                files[f"triggers/{name}"] += f"{interested}\n"
+    return files

@@ -1,4 +1,4 @@
-"""Turn packages into a layer, as early as their downloads allow."""
+"""Packs packages into layers, starting as early as their downloads allow."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -25,11 +25,11 @@ from stackbuild.store.store import Store
 
 _CONNECTIONS = 6
 _LAYERS_AT_ONCE = max(CORES, 4)
-"""So that a layer that needs one core does not queue behind bzip2's, and then run alone."""
+"""At least four, so that a single-core layer does not wait for the bzip2 ones and run last."""
 
 
 class Packer:
-    """Safe to share between threads."""
+    """Downloads and packs layers. Threads may share one."""
 
     def __init__(
         self, python: str, store: Store, downloads: Downloads, reporter: Reporter, unpack: bool
@@ -38,41 +38,41 @@ class Packer:
         self._downloads = downloads
         self._reporter = reporter
         self._write = partial(write_layer, store, unpack=unpack)
-        self._turns = threading.Semaphore(_LAYERS_AT_ONCE)
-        self._arrivals: dict[LockedFile, Future[Path]] = {}
+        self._slots = threading.Semaphore(_LAYERS_AT_ONCE)
+        self._futures: dict[LockedFile, Future[Path]] = {}
 
     @contextmanager
     def downloading(self, files: Iterable[LockedFile]) -> Iterator[None]:
-        """Around every `make`, with the files that they need. The longest start first."""
+        """Downloads `files`, largest first. Every call of `pack` must be inside this block."""
         with cancellable_pool(_CONNECTIONS) as network:
             for file in sorted(files, key=lambda file: -file.size):
-                self._arrivals[file] = network.submit(self._downloads.get, file)
+                self._futures[file] = network.submit(self._downloads.get, file)
             yield
 
-    def make(self, plan: LayerPlan) -> BuiltLayer:
-        return self._as_it_arrives(plan) or self._once_here(plan)
+    def pack(self, plan: LayerPlan) -> BuiltLayer:
+        return self._pack_while_downloading(plan) or self._pack_after_download(plan)
 
-    def _once_here(self, plan: LayerPlan) -> BuiltLayer:
-        paths = {file: wait_for(self._arrivals[file]) for file in (*plan.files, *plan.beneath)}
-        with self._turns, self._reporter.task(f"packing {plan.label}", None) as advance:
+    def _pack_after_download(self, plan: LayerPlan) -> BuiltLayer:
+        paths = {file: wait_for(self._futures[file]) for file in (*plan.files, *plan.beneath)}
+        with self._slots, self._reporter.task(f"packing {plan.label}", None) as advance:
             return self._write(partial(_fill, plan, paths, self._python), advance, plan.omit)
 
-    def _as_it_arrives(self, plan: LayerPlan) -> BuiltLayer | None:
-        """bzip2 is the slow format, and the one of conda's and PyPI's that reads from its start."""
+    def _pack_while_downloading(self, plan: LayerPlan) -> BuiltLayer | None:
+        """Packs a lone .tar.bz2 during its download, as bzip2 is slow, or returns None."""
         file, *others = plan.files
         if others or not file.filename.endswith(".tar.bz2") or self._downloads.has(file):
             return None
-        # It waits on the network and so takes no turn. The connections bound the memory instead.
-        if file not in list(self._arrivals)[:_CONNECTIONS]:
+        # This waits on the network, so it takes no slot. The connections bound the memory instead.
+        if file not in list(self._futures)[:_CONNECTIONS]:
             return None
         # Unchecked bytes may fail in any way. A true fault comes again with the checked file.
         with suppress(Exception), self._reporter.task(f"packing {plan.label}", None) as advance:
-            arriving = Arriving(self._downloads.draft(file), self._arrivals[file], advance)
+            arriving = Arriving(self._downloads.draft(file), self._futures[file], advance)
 
             def fill(writer: LayerWriter) -> None:
                 writer.owner = owner_name(file)
                 writer.links_to_follow.update(plan.links_to_follow)
-                # A tenth of the usual room to expand in, which is still more than CUDA needs.
+                # Unchecked bytes get a tenth of the usual expansion limit, which suits CUDA.
                 members = partial(bzip2_members, cast(IO[bytes], arriving), file.size // 10)
                 add_conda_package(writer, file, members, self._python)
                 arriving.confirm()

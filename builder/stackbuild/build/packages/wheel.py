@@ -1,4 +1,4 @@
-"""Install a wheel into a layer."""
+"""Installs a wheel into a layer."""
 
 import base64
 import hashlib
@@ -25,7 +25,7 @@ from stackbuild.archives.zip import open_zip
 from stackbuild.model import places
 from stackbuild.model.lock import LockedFile
 
-# Leaving out a wheel's own bytecode is what we want, and nothing for users to act on.
+# Leaving out a wheel's own bytecode is intended, so users need no warning.
 warnings.filterwarnings("ignore", "Skip installing .*__pycache__", RuntimeWarning)
 
 
@@ -40,7 +40,7 @@ def add_wheel(writer: LayerWriter, file: LockedFile, path: Path, python: str) ->
 
 
 def launcher(name: str, module: str, function: str, python: str) -> bytes:
-    """The script for a console entry point."""
+    """Returns the script for a console entry point."""
     script = Script(name, module, function, "console")
     return script.generate(places.interpreter(python), "posix")[1]
 

@@ -1,24 +1,30 @@
 """Builds a source package in the first runtime that works, or with consent on the host."""
 
-from collections.abc import Callable, Mapping
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
 from pathlib import Path
+from typing import IO
 
-from stackbuild.base.errors import StackbuildError
+from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.build.wheels.attempt import run_python
-from stackbuild.build.wheels.host import open_host
-from stackbuild.build.wheels.runner import Runner
+from stackbuild.base.settings import describe_setting, read_setting
+from stackbuild.build.wheels.pep517 import build_wheel, run_python
+from stackbuild.build.wheels.runner import Runner, run_process
 from stackbuild.build.wheels.source import open_source
-from stackbuild.build.wheels.tools import build_wheel
 from stackbuild.resolve.wheel_builder import BuildFailedError, BuildSystem, GetSystem, GetWheels
 
 LockSystem = Callable[[], BuildSystem]
 _START_SECONDS = 120
+_SETTING = "build-on-host"
+_ANSWERS = {"true": True, "1": True, "false": False, "0": False}
+# Programs need these to start, and git must be found.
+_PASSED_VARIABLES = ("PATH", "PATHEXT", "SYSTEMROOT", "COMSPEC", "LD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,10 @@ class IsolatedBuilder:
     """Builds wheels for `resolve`. The caller must have the store in use."""
 
     runners: Mapping[str, Callable[[LockSystem], AbstractContextManager[Runner]]]
-    """The ways to open a runner, by their runtimes' names, in the order to try."""
+    """The functions that open a runner, by runtime name, in the order to try."""
     reporter: Reporter
     in_progress: set[str] = field(default_factory=set)
-    """A build tool that has no wheel is built during the build that needs it."""
+    """The packages being built, to catch a build tool that needs itself."""
 
     def build(
         self,
@@ -52,12 +58,14 @@ class IsolatedBuilder:
             scratch = cleanup.enter_context(temporary_folder())
             opened = open_source(source, name, subdirectory, scratch)
             debian = ("git",) if opened.has_repository else ()
-            runner = self._runner(name, python, cache(lambda: system(debian)), cleanup)
+            runner = self._open_runner(name, python, cache(lambda: system(debian)), cleanup)
             return build_wheel(runner, opened, get_wheels, day, into)
 
-    def _runner(self, name: str, python: str, system: LockSystem, cleanup: ExitStack) -> Runner:
+    def _open_runner(
+        self, name: str, python: str, system: LockSystem, cleanup: ExitStack
+    ) -> Runner:
         """Returns the first runner that works here, and leaves its removal to `cleanup`."""
-        refusals = []
+        errors = []
         for kind, open_runner in self.runners.items():
             try:
                 with ExitStack() as trial:
@@ -69,8 +77,8 @@ class IsolatedBuilder:
                 # Any other error, such as a failed download, is no reason to leave the sandbox.
                 if error.code not in (f"no-{kind}", f"{kind}-failed"):
                     raise
-                refusals.append(error)
-        return open_host(name, python, refusals, self.reporter)
+                errors.append(error)
+        return open_host(name, python, errors, self.reporter)
 
 
 def _check_start(runner: Runner, kind: str) -> None:
@@ -87,3 +95,53 @@ def _check_start(runner: Runner, kind: str) -> None:
             f"Python {runner.python} does not start in the {kind} runtime.{last_lines}",
             "Lock the recipe on an x86-64 machine where `stackbuild doctor` finds a runtime.",
         )
+
+
+class HostRunner:
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+    def path_of(self, work: Path) -> Path:
+        return work
+
+    def run(self, arguments: Sequence[str], work: Path, log: IO[bytes], seconds: float) -> int:
+        env = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
+        command = [sys.executable, *arguments]
+        return run_process(command, {"PATH": os.defpath} | env, work, log, seconds)
+
+
+def open_host(
+    package: str, python: str, refusals: Sequence[StackbuildError], reporter: Reporter
+) -> HostRunner:
+    """Returns the host's runner if the user allows it. `refusals` say why no other one works."""
+    reasons = "".join(f"\n  {refusal.message}" for refusal in refusals)
+    problem = f"{package} must be built from source, and no sandbox can start here:{reasons}"
+    allowed = _read_consent()
+    if allowed is None:
+        allowed = reporter.confirm(
+            f"{problem}\nOutside the sandbox, a package's build code can read and change your "
+            f"files. It would also run on this machine's Python {HostRunner.python}, and may "
+            f"list other dependencies than on the stack's Python {python}.\n"
+            "Run the build code of this command's source packages directly on this machine?"
+        )
+    if not allowed:
+        ways = [
+            *(refusal.hint for refusal in refusals),
+            "Or use a release that has a wheel, or take the package from conda-forge (`conda:`).",
+            "Or, if you trust the package, let its code run directly on this machine: answer "
+            f"the question in a terminal, or set {describe_setting(_SETTING)} to true.",
+        ]
+        raise StackbuildError("no-build-sandbox", problem, "\n".join(ways))
+    reporter.warn(f"Building {package} outside the sandbox, on Python {HostRunner.python}.")
+    return HostRunner()
+
+
+def _read_consent() -> bool | None:
+    if not (given := read_setting(_SETTING)):
+        return None
+    if given.value.lower() not in _ANSWERS:
+        raise InputError(
+            "bad-settings",
+            f"{given.origin} is {given.value!r}.",
+            "Set it to true or false, or remove it to be asked.",
+        )
+    return _ANSWERS[given.value.lower()]

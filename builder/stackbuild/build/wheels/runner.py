@@ -1,4 +1,4 @@
-"""What the builder needs from a place that can run build code."""
+"""Defines the interface of the places where build code runs, and the parts that they share."""
 
 import os
 import signal
@@ -8,6 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Protocol
+
+from stackbuild.base.progress import Reporter
+from stackbuild.build.packages.installer import package_layers
+from stackbuild.build.packages.plan import plan_layers
+from stackbuild.model.image import Layer
+from stackbuild.resolve.wheel_builder import BuildSystem
+from stackbuild.store.store import Store
 
 WORK = PurePosixPath("/build")
 """Where the work folder is in the sandbox and in a container. It is fixed, so builds repeat."""
@@ -49,3 +56,9 @@ def run_process(
             else:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
+
+
+def system_layers(system: BuildSystem, store: Store, reporter: Reporter) -> list[Layer]:
+    """Returns a build system's layers, from the bottom up. The store must be in use."""
+    plans = plan_layers(system.base, system.debian, system.conda)
+    return package_layers(plans, system.python, store, reporter, system.debian_snapshot)

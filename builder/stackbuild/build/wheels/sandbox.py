@@ -11,8 +11,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
 from stackbuild.build.bubblewrap import working_bwrap
-from stackbuild.build.wheels.runner import WORK, run_process
-from stackbuild.build.wheels.system import as_lock, system_layers
+from stackbuild.build.wheels.runner import WORK, run_process, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.unpack import unpack_root
@@ -33,7 +32,7 @@ def open_sandbox(
             f"bubblewrap needs Linux on x86-64, not {platform.system()} on {platform.machine()}.",
             "Lock the recipe on a Linux machine with an Intel or AMD processor.",
         )
-    bwrap = working_bwrap(store, as_lock(system()), reporter)
+    bwrap = working_bwrap(store, system(), reporter)
     root = unpack_root(store, system_layers(system(), store, reporter))
     yield SandboxRunner(system().python, bwrap, root)
 

@@ -1,6 +1,8 @@
 """Unpacks a source package, and reads what it declares about itself and its build."""
 
 import os
+import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,6 @@ from stackbuild.archives.unpacker import Unpacker
 from stackbuild.archives.zip import open_zip
 from stackbuild.base import toml
 from stackbuild.base.files import is_file, read_text
-from stackbuild.build.wheels.repository import isolate_repository
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -23,12 +24,21 @@ _LEGACY_REQUIRES = ["setuptools>=40.8.0"]
 # Older releases ignore the [project] table without a word.
 _READS_PROJECT_TABLE = "setuptools>=61"
 _SIZE_LIMIT = 1 << 20
+# What git needs to read the repository. The rest can hold tokens, as a CI job's checkout does.
+_SAFE_SETTINGS = re.compile(
+    rb"\s*(\[(core|extensions)\]\s*$|(repositoryformatversion|filemode|symlinks"
+    rb"|objectformat|refstorage)\s*=|worktree\s*=\s*\.\.)",
+    re.IGNORECASE,
+)
+# Otherwise the line ends of a checkout on Windows count as changes, which alters the version.
+_ADDED_SETTINGS = b"\n[core]\n\tautocrlf = input\n"
+_HOST_ONLY = shutil.ignore_patterns("worktrees", "commondir", "gitdir", "config.worktree")
 
 
 @dataclass(frozen=True)
 class SourcePackage:
     label: str
-    """What messages call it."""
+    """Its name in messages."""
     root: Path
     subdirectory: str
     requires: tuple[str, ...]
@@ -111,3 +121,48 @@ def _unpack_tar(sdist: Path, folder: Path) -> None:
                 unpacker.hard_link(name, safe_join("", member.linkname))
             elif member.isfile():
                 unpacker.file(name, content, member.mode | 0o200, member.mtime)
+
+
+def isolate_repository(project: Path) -> None:
+    """Makes a copied .git self-contained, for builds that read a version, and drops credentials."""
+    git = project / ".git"
+    if git.is_file():
+        _copy_worktree(git)
+    if not git.is_dir():
+        return
+    _copy_alternates(git / "objects")
+    for config in (git / "config", *git.glob("modules/**/config")):
+        if config.with_name("objects").is_dir() and config.is_file():
+            lines = config.read_bytes().splitlines(keepends=True)
+            config.unlink()
+            config.write_bytes(b"".join(filter(_SAFE_SETTINGS.match, lines)) + _ADDED_SETTINGS)
+
+
+def _copy_worktree(git: Path) -> None:
+    """Replaces the .git file of a `git worktree` with the repository that it points to."""
+    own = git.parent / _read_stripped(git).removeprefix("gitdir: ")
+    if (own / "commondir").is_file():
+        git.unlink()
+        for folder in (own / _read_stripped(own / "commondir"), own):
+            shutil.copytree(folder, git, ignore=_HOST_ONLY, dirs_exist_ok=True)
+
+
+def _copy_alternates(objects: Path) -> None:
+    """Copies in the objects that a `git clone --shared` or `--reference` keeps elsewhere."""
+    alternates = objects / "info" / "alternates"
+    if alternates.is_file():
+        shared = [objects / line for line in _read_stripped(alternates).splitlines()]
+        alternates.unlink()
+        for folder in shared:
+            if folder.name == "objects" and (folder / "pack").is_dir():
+                shutil.copytree(folder, objects, copy_function=_copy_if_missing, dirs_exist_ok=True)
+        _copy_alternates(objects)
+
+
+def _copy_if_missing(source: str, target: str) -> None:
+    if not Path(target).exists():
+        shutil.copyfile(source, target)
+
+
+def _read_stripped(path: Path) -> str:
+    return path.read_text("utf-8", "replace").strip()

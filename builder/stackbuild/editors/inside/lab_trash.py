@@ -19,7 +19,7 @@ TRASH = "jupyter-trash"
 
 
 class TrashingContentsManager(largefilemanager.AsyncLargeFileManager):  # type: ignore[misc]
-    """Deletes for good only what is in the trash already, or the trash itself."""
+    """Moves files to the trash. Deleting the trash, or something in it, is permanent."""
 
     async def delete_file(self, path: str) -> None:
         path = path.strip("/")
@@ -37,14 +37,14 @@ class TrashingContentsManager(largefilemanager.AsyncLargeFileManager):  # type: 
 def _discard(source: Path, root: Path) -> None:
     trash = root / TRASH
     if not source.is_relative_to(trash):
-        shutil.move(source, _place_in(trash, source.relative_to(root)))
+        shutil.move(source, _trash_path(trash, source.relative_to(root)))
     elif source.is_dir() and not source.is_symlink():
         shutil.rmtree(source)
     else:
         source.unlink()
 
 
-def _place_in(trash: Path, relative: Path) -> Path:
+def _trash_path(trash: Path, relative: Path) -> Path:
     """Returns an unused path such as trash/2026-01-31_14-05-09/data/a.csv, and makes its folder."""
     trash.mkdir(exist_ok=True)
     if not (ignore := trash / ".gitignore").exists():

@@ -19,9 +19,9 @@ if __name__ == "__main__":
     if not Path(site.getusersitepackages()).is_dir():
         Path(site.getusersitepackages()).mkdir(parents=True, exist_ok=True)
         os.execv(sys.executable, [sys.executable, *sys.argv])
-    # If its starter is killed, a kernel must not stay and hold the GPU's memory.
+    # If its parent is killed, a kernel must not stay and hold the GPU's memory.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    # Jupyter interrupts a whole process group. In stackbuild's, the kernel would hear it twice.
+    # Jupyter interrupts a whole process group. In stackbuild's, the kernel would get it twice.
     if os.getpgrp() != os.getpid():
         os.setpgrp()
     del sys.path[0]

@@ -21,7 +21,7 @@ if __name__ == "__main__":
         os.environ["JUPYTER_RUNTIME_DIR"] = private
         server = LabApp.initialize_server(sys.argv[1:])
         Path(os.environ["JUPYTER_PATH"], "port").write_text(str(server.port))
-        # Left alone, it would ask before stopping, or go without shutting its kernels down.
+        # By default it would ask before stopping, or exit without shutting its kernels down.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: server.stop(from_signal=True))

@@ -29,8 +29,7 @@ from stackbuild.runtime.gpus import (
     machine_has_gpu,
     select_indexes,
 )
-from stackbuild.runtime.host_files import file_overrides
-from stackbuild.runtime.launch import Launch, plan_launch
+from stackbuild.runtime.launch import Launch, file_overrides, plan_launch
 from stackbuild.runtime.protocol import Captured, Mount, RunRequest, Runtime
 from stackbuild.runtime.signals import passing_signals
 from stackbuild.store.store import Store

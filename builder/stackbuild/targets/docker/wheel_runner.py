@@ -12,8 +12,7 @@ from docker.errors import APIError
 from docker.types import LogConfig, Mount
 
 from stackbuild.base.progress import Reporter
-from stackbuild.build.wheels.runner import WORK
-from stackbuild.build.wheels.system import system_layers
+from stackbuild.build.wheels.runner import WORK, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.splice import root_tar

@@ -4,7 +4,7 @@ This is a script for the host's Python, and it imports little because every run 
 adopts the command's orphans, so it sees them end whatever descriptors or session they leave.
 
 Its arguments are stackbuild's process id, a pipe, the descriptors of the holds, the folder to
-delete at the end, `apart` to give bubblewrap its own session, and bubblewrap's command line.
+delete at the end, `setsid` to give bubblewrap its own session, and bubblewrap's command line.
 It writes three lines to the pipe: bubblewrap's process id, its return code, and 1 if jobs remain.
 """
 
@@ -17,8 +17,8 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def main(parent: str, pipe: str, holds: str, tmp: str, session: str, *command: str) -> None:
-    report, kept = int(pipe), {int(pipe), *map(int, holds.split())}
-    for descriptor in kept:
+    report, keep_open = int(pipe), {int(pipe), *map(int, holds.split())}
+    for descriptor in keep_open:
         os.set_inheritable(descriptor, False)
     # The kernel sends SIGALRM when stackbuild dies.
     awaited = {signal.SIGCHLD, signal.SIGALRM}
@@ -28,13 +28,13 @@ def main(parent: str, pipe: str, holds: str, tmp: str, session: str, *command: s
     prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGALRM))
     if not (bwrap := os.fork()):
-        if session == "apart":
+        if session == "setsid":
             os.setsid()
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.execve(command[0], command, {})
-    _detach(kept)
+    _detach(keep_open)
     _write(report, bwrap)
 
     status = None
@@ -53,15 +53,15 @@ def main(parent: str, pipe: str, holds: str, tmp: str, session: str, *command: s
         _reap(0)
         import shutil
 
-        shutil.rmtree(tmp, ignore_errors=True)  # `prune` takes what is left.
+        shutil.rmtree(tmp, ignore_errors=True)  # `prune` deletes what is left.
     os._exit(0)
 
 
-def _detach(kept: set[int]) -> None:
-    """Lets go of the terminal, the user's folder and any pipe whose reader waits for its end."""
+def _detach(keep_open: set[int]) -> None:
+    """Releases the terminal, the user's folder and any pipe whose reader waits for it to close."""
     os.setsid()
     os.chdir("/")
-    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:  # noqa: PTH208
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - keep_open:  # noqa: PTH208
         os.closerange(descriptor, descriptor + 1)  # The listing's own is closed already.
 
 

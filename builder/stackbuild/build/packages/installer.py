@@ -1,0 +1,134 @@
+"""Provides a lock's package layers from the cache, from other images, or by packing them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from stackbuild.base.progress import Reporter
+from stackbuild.base.units import format_size
+from stackbuild.base.workers import run_all, share_one_heap
+from stackbuild.build import layer_cache
+from stackbuild.build.packages import conflicts
+from stackbuild.build.packages.plan import (
+    BuiltLayer,
+    BuiltLayers,
+    LayerPlan,
+    is_tied_to_python,
+    owner_name,
+    plan_layers,
+)
+from stackbuild.build.reuse import LayerSources, ReusedLayers
+from stackbuild.model import places
+from stackbuild.model.image import Layer
+from stackbuild.model.lock import Lock
+from stackbuild.net.disk_space import announce_build
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import load_mirrors
+from stackbuild.store.store import Store
+
+OnReady = Callable[[LayerPlan, BuiltLayer], None]
+"""Called with each finished layer, on that layer's thread, while others are being packed."""
+
+_LINK_SCRIPT = re.compile(rf"{places.PREFIX}/bin/\.(.+)-post-link\.sh")
+_SCRIPT_ONLY_PRINTS_A_LICENCE = ("cudatoolkit", "cudnn")
+
+
+def package_layers(
+    plans: Sequence[LayerPlan],
+    python: str,
+    store: Store,
+    reporter: Reporter,
+    debian_snapshot: str | None = None,
+) -> list[Layer]:
+    """Returns layers for tools outside a stack's image, such as bubblewrap or JupyterLab."""
+    downloads = Downloads(store.settings, load_mirrors(), reporter, debian_snapshot=debian_snapshot)
+    return PackageInstaller(store, downloads, reporter).layers(plans, python)
+
+
+@dataclass(frozen=True)
+class PackageInstaller:
+    store: Store
+    downloads: Downloads
+    reporter: Reporter
+    unpack: bool = False
+
+    def install(
+        self, lock: Lock, sources: LayerSources, on_ready: OnReady
+    ) -> tuple[BuiltLayers, ReusedLayers]:
+        """Returns the lock's layers with conflicts resolved, and those that came from `sources`."""
+        plans = plan_layers(lock.base, lock.debian, lock.conda, lock.wheels)
+        missing = [plan for plan in plans if not all(map(self.downloads.has, plan.files))]
+        reused = sources.find(missing, lock.python)
+        built = self._build(plans, lock.python, reused, on_ready)
+        # Another image's layer list does not say where links point, which a clash needs.
+        if reused and conflicts.has_folder_clash(built):
+            reused = {}
+            built = self._build(plans, lock.python, reused)
+        # Files that move may meet another link, so this repeats until nothing more moves.
+        while (plans := conflicts.resolve_folder_clashes(lock, built)) != list(built):
+            built = self._build(plans, lock.python, reused)
+        plans, collisions = conflicts.resolve_file_collisions(lock, built)
+        if plans != list(built):
+            built = self._build(plans, lock.python, reused)
+        reused = {plan: layer for plan, layer in reused.items() if plan in built}
+
+        for warning in (*collisions, *_script_warnings(built)):
+            self.reporter.warn(warning)
+        if names := sorted({layer.image_name for layer in reused.values()}):
+            size = sum(layer.built.layer.size for layer in reused.values())
+            self.reporter.note(f"Reusing {format_size(size)} of {' and '.join(names)}")
+        return built, reused
+
+    def layers(self, plans: Sequence[LayerPlan], python: str) -> list[Layer]:
+        return [built.layer for built in self._build(plans, python, {}).values()]
+
+    def _build(
+        self,
+        plans: Sequence[LayerPlan],
+        python: str,
+        reused: ReusedLayers,
+        on_ready: OnReady | None = None,
+    ) -> BuiltLayers:
+        """Returns a layer for each plan. Those that are neither reused nor cached are packed."""
+        get = partial(layer_cache.get, self.store)
+        built = {plan: reused[plan].built for plan in plans if plan in reused}
+        own = [plan for plan in plans if plan not in reused]
+        built |= {x: hit for x in own if (hit := get(_key(x, None)) or get(_key(x, python)))}
+        if needed := {file for x in own if x not in built for file in (*x.files, *x.beneath)}:
+            announce_build(needed, self.downloads, self.store.home, self.reporter)
+            # The package readers are slow to import, and an unchanged build needs none.
+            from stackbuild.build.packages.packer import Packer
+
+            share_one_heap()
+            packer = Packer(python, self.store, self.downloads, self.reporter, self.unpack)
+
+            def provide(plan: LayerPlan) -> None:
+                if plan not in built:
+                    built[plan] = layer = packer.pack(plan)
+                    tie = python if is_tied_to_python(plan, layer, python) else None
+                    layer_cache.put(self.store, _key(plan, tie), layer)
+                if on_ready:
+                    on_ready(plan, built[plan])
+
+            with packer.downloading(needed):
+                run_all([partial(provide, plan) for plan in own], len(own))
+        return {plan: built[plan] for plan in plans}
+
+
+def _key(plan: LayerPlan, python: str | None) -> str:
+    """Returns a cache key. `python` is None for a layer that suits any Python, such as CUDA's."""
+    files = [(owner_name(file), file.filename, file.sha256) for file in plan.files]
+    beneath = [file.sha256 for file in plan.beneath]
+    links = sorted(plan.links_to_follow)
+    return layer_cache.key(plan.kind, files, beneath, sorted(plan.omit), python, *links)
+
+
+def _script_warnings(built: BuiltLayers) -> Iterator[str]:
+    for path in (path for layer in built.values() for path in layer.listing):
+        script = _LINK_SCRIPT.fullmatch(path)
+        if script and script[1] not in _SCRIPT_ONLY_PRINTS_A_LICENCE:
+            yield (
+                f"{script[1]} has a post-link script, which the assembler does not run. "
+                "If the package misbehaves, build with `--with docker`."
+            )

@@ -1,0 +1,221 @@
+"""Builds a wheel through its PEP 517 backend, with the first set of build tools that works."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from pathlib import Path, PureWindowsPath
+
+import installer
+from installer.destinations import SchemeDictionaryDestination
+from installer.sources import WheelFile
+from installer.utils import get_launcher_kind
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from stackbuild.archives.malformed import translate_archive_errors
+from stackbuild.archives.zip import open_zip
+from stackbuild.base.errors import StackbuildError
+from stackbuild.base.files import is_file, read_text
+from stackbuild.base.holds import temporary_folder
+from stackbuild.build.wheels.runner import Runner
+from stackbuild.build.wheels.source import SourcePackage
+from stackbuild.resolve.wheel_builder import BuildFailedError, GetWheels
+
+_WITH_PKG_RESOURCES = "setuptools<81"
+_SCHEMES = ("https", "git+https")
+_MAX_ROUNDS = 4
+"""How often a backend may ask for more tools."""
+TIME_LIMIT = 15 * 60
+_FRONTEND = Path(__file__).with_name("inside") / "frontend.py"
+_LOG_TAIL = 16 << 10
+
+
+class NoToolsError(BuildFailedError):
+    """No versions of the build tools fit the requirements."""
+
+
+def build_wheel(
+    runner: Runner, source: SourcePackage, get_wheels: GetWheels, day: date | None, into: Path
+) -> Path:
+    """Builds with the tools released by `day`, and with the newest ones if those cannot do it."""
+
+    def build(day: date | None, *extra: str) -> Path:
+        return _build_with(runner, source, [*source.requires, *extra], get_wheels, day, into)
+
+    failures: list[BuildFailedError] = []
+    incomplete = None
+    for last_day in dict.fromkeys([day, None]):
+        try:
+            wheel = build(last_day)
+        except BuildFailedError as failure:
+            failures.append(failure)
+            continue
+        if incomplete and incomplete != wheel:
+            incomplete.unlink()
+        if not last_day or not looks_incomplete(wheel):
+            return wheel
+        incomplete = wheel
+    if "pkg_resources" in failures[-1].reason and not incomplete:
+        try:
+            return build(None, _WITH_PKG_RESOURCES)
+        except BuildFailedError as failure:
+            failures.append(failure)
+    if incomplete:
+        return incomplete
+    # A build's own output explains more than a lack of other tools to try.
+    raise min(reversed(failures), key=lambda failure: isinstance(failure, NoToolsError))
+
+
+def _build_with(
+    runner: Runner,
+    source: SourcePackage,
+    requires: list[str],
+    get_wheels: GetWheels,
+    day: date | None,
+    into: Path,
+) -> Path:
+    for _ in range(_MAX_ROUNDS):
+        try:
+            wanted = _validate_requirements(requires, source)
+            tools = get_wheels(wanted, runner.python, day) if wanted else ()
+        except StackbuildError as error:
+            if error.code != "conflict":
+                raise
+            raise NoToolsError(source.label, f"no build tools fit. {error.message}") from None
+        with temporary_folder() as work:
+            result = run_build(runner, source, requires, tools, work)
+            if isinstance(result, Path):
+                check_wheel(result, source)
+                return Path(shutil.copyfile(result, into / result.name))
+        requires = [*requires, *result]
+    raise BuildFailedError(source.label, "its build keeps asking for more tools.")
+
+
+def _validate_requirements(requires: Sequence[str], source: SourcePackage) -> list[str]:
+    """Returns plain requirements. They come from the package, so none may name a host's file."""
+    checked = []
+    for text in requires:
+        try:
+            requirement = Requirement(text.strip())
+        except InvalidRequirement:
+            requirement = None
+        if not requirement or (requirement.url or "https://").split("://")[0] not in _SCHEMES:
+            reason = f"its build requires {text!r:.200}, which is not a package of an index."
+            raise BuildFailedError(source.label, reason)
+        checked.append(str(requirement))
+    return list(dict.fromkeys(checked))
+
+
+def run_build(
+    runner: Runner,
+    source: SourcePackage,
+    provided: Sequence[str],
+    tools: Sequence[Path],
+    work: Path,
+) -> Path | list[str]:
+    """Returns the wheel, or the requirements that the backend asks for beyond those `provided`.
+
+    Once build code has run in `work`, nothing more is written there and no link in it is followed.
+    """
+    work = work.resolve()
+    project = f"source/{source.root.name}"  # versioneer can read the version in this name.
+    shutil.copytree(source.root, work / project, symlinks=True)
+    for folder in ("dist", "home", "tmp"):
+        (work / folder).mkdir()
+    _install_tools(tools, runner, work)
+    job = {
+        "project": f"{project}/{source.subdirectory}",
+        "repository": project if source.has_repository else None,
+        "backend": source.backend,
+        "backend_path": source.backend_path,
+        "provided": provided,
+    }
+    (work / "job.json").write_text(json.dumps(job), "utf-8")
+    shutil.copyfile(_FRONTEND, work / _FRONTEND.name)
+
+    try:
+        exit_code, last_lines = run_python(runner, [_FRONTEND.name], work, TIME_LIMIT)
+    except TimeoutError:
+        raise StackbuildError(
+            "build-timeout",
+            f"The build of {source.label} was stopped after {TIME_LIMIT // 60} minutes.",
+            "Use a release that has a wheel, or install it in a `run:` step.",
+        ) from None
+    if exit_code:
+        raise BuildFailedError(source.label, last_lines or "its build failed with no message.")
+    if missing := [text for text in _read_requires(work / "requires.json") if text not in provided]:
+        return missing
+    wheels = list(filter(_is_plain_file, work.glob("dist/*.whl")))
+    if len(wheels) != 1:
+        raise BuildFailedError(source.label, f"its build left {len(wheels)} wheels.{last_lines}")
+    return wheels[0]
+
+
+def run_python(
+    runner: Runner, arguments: Sequence[str], work: Path, seconds: float
+) -> tuple[int, str]:
+    """Returns the exit code, and the last lines of the output in a form that is safe to print."""
+    with tempfile.TemporaryFile() as log:
+        exit_code = runner.run(["-I", *arguments], work, log, seconds)
+        log.seek(max(log.seek(0, 2) - _LOG_TAIL, 0))
+        text = log.read().decode(errors="replace")
+    text = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return exit_code, "".join(f"\n  {line[:200]}" for line in lines[-10:])
+
+
+def _install_tools(tools: Sequence[Path], runner: Runner, work: Path) -> None:
+    """Installs the build tools where the virtual environment will be."""
+    env, seen_as = work / "env", runner.path_of(work) / "env"
+    is_windows = isinstance(seen_as, PureWindowsPath)
+    site = env / ("Lib" if is_windows else f"lib/python{runner.python}") / "site-packages"
+    scripts, python = ("Scripts", "python.exe") if is_windows else ("bin", "python")
+    folders = {"purelib": site, "platlib": site, "scripts": env / scripts, "data": env}
+    destination = SchemeDictionaryDestination(
+        {key: str(folder) for key, folder in (folders | {"headers": env / "include"}).items()},
+        interpreter=str(seen_as / scripts / python),
+        script_kind=get_launcher_kind() if is_windows else "posix",
+        overwrite_existing=True,
+    )
+    for wheel in tools:
+        with translate_archive_errors(wheel.name), open_zip(wheel) as archive:
+            installer.install(WheelFile(archive), destination, additional_metadata={})
+
+
+def _read_requires(answer: Path) -> list[str]:
+    try:
+        listed = json.loads(read_text(answer, limit=1 << 20)) if _is_plain_file(answer) else []
+        return list(map(str, listed))
+    except (ValueError, TypeError, RecursionError):  # The build has overwritten the file.
+        return []
+
+
+def _is_plain_file(path: Path) -> bool:
+    """Returns whether this is a regular file that is reached through no link."""
+    return not path.is_symlink() and not path.parent.is_symlink() and is_file(path)
+
+
+def check_wheel(wheel: Path, source: SourcePackage) -> None:
+    """Raises unless the wheel has its source's name and version, which old tools may get wrong."""
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename:
+        raise BuildFailedError(source.label, f"its build gave {wheel.name!r}.") from None
+    if name == "unknown" or (source.name and name != canonicalize_name(str(source.name))):
+        raise BuildFailedError(source.label, f"its build gave {wheel.name}, under a wrong name.")
+    with suppress(InvalidVersion):
+        if Version(version.public) != Version(Version(str(source.version)).public):
+            reason = f"its build gave {wheel.name}, and not version {source.version}."
+            raise BuildFailedError(source.label, reason)
+
+
+def looks_incomplete(wheel: Path) -> bool:
+    """Returns whether the wheel has no version or no files, which newer tools might find."""
+    with translate_archive_errors(wheel.name), open_zip(wheel) as archive:
+        is_empty = all(".dist-info/" in path for path in archive.namelist())
+    return is_empty or parse_wheel_filename(wheel.name)[1] == Version("0")
