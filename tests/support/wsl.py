@@ -21,6 +21,12 @@ from support.tools import needs
 
 needs_stand_in = needs("bsdtar", "bwrap", "unshare")
 
+# The programs that update.sh needs in a distro.
+FOR_UPDATES = (
+    "chown comm cp cut date dirname echo find flock grep gzip join ln mkdir mktemp mv nproc "
+    "readlink realpath rm rmdir sed sort stat sync tar tr uniq xargs"
+)
+
 KNOBS = {
     # "distro" must translate its paths and name WSL_UTF8 in WSLENV. "windows" stands for a Windows
     # program, such as PowerShell, so this machine's paths pass for Windows' own.

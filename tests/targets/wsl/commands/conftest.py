@@ -12,12 +12,8 @@ from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_to_json
 from stackbuild.store.store import Store
 from support.packages import conda, deb
-from support.wsl import Windows, programs
+from support.wsl import FOR_UPDATES, Windows, programs
 
-FOR_UPDATES = (
-    "chown comm cp cut date dirname echo find flock grep gzip join ln mkdir mktemp mv nproc "
-    "readlink realpath rm rmdir sed sort stat sync tar tr uniq xargs"
-)
 # It is the test command's interpreter, so it answers in that command's place.
 PYTHON = """#!/bin/sh
 [ ! -e /etc/instead ] || . /etc/instead
