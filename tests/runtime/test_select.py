@@ -33,7 +33,7 @@ def test_with_no_runtime_each_gives_its_reason_and_remedy(tmp_path, monkeypatch)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
     error = failure_to_open(None, tmp_path)
     assert error.code == "no-runtime"
-    assert "sandbox: It needs Linux on x86-64, and this is Linux on aarch64" in error.message
+    assert "sandbox: bubblewrap needs Linux on x86-64, not Linux on aarch64" in error.message
     assert "docker: Cannot reach the Docker engine" in error.message
     assert "For docker: Start Docker" in error.hint
 

@@ -21,7 +21,7 @@ def _open_runner(
 ) -> AbstractContextManager[Runner]:
     # Imported late, as the Docker SDK is slow to load and most locks build nothing.
     if name == "sandbox":
-        from stackbuild.build.wheels.sandbox import open_sandbox
+        from stackbuild.build.wheels.runner import open_sandbox
 
         return open_sandbox(system, workspace.store, workspace.reporter)
     if name == "wsl":

@@ -14,14 +14,18 @@ from stackbuild.runtime.bubblewrap import working_command, working_or_system_com
 from stackbuild.store.store import Store
 
 
-def working_bwrap(store: Store, lock: Lock | BuildSystem, reporter: Reporter) -> tuple[str, ...]:
-    """Returns a bubblewrap command that starts here, or raises `no-sandbox` with the reason."""
+def require_linux() -> None:
     if not HOST_RUNS_STACKS:
         raise StackbuildError(
             "no-sandbox",
-            f"It needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}.",
+            f"bubblewrap needs Linux on x86-64, not {platform.system()} on {platform.machine()}.",
             "Use a Linux machine with an Intel or AMD processor. On Windows, WSL2 is one.",
         )
+
+
+def working_bwrap(store: Store, lock: Lock | BuildSystem, reporter: Reporter) -> tuple[str, ...]:
+    """Returns a bubblewrap command that starts here, or raises `no-sandbox` with the reason."""
+    require_linux()
 
     def from_lock() -> tuple[str, ...]:
         try:

@@ -41,7 +41,6 @@ class BytecodeCompiler:
         self._ready: dict[LayerPlan, BuiltLayer] = {}
         self._started: set[LayerPlan] = set()
         self._lock = threading.Lock()
-        self._compiled: dict[str, Layer] = {}
 
     def compile_early(self, plan: LayerPlan, layer: BuiltLayer) -> None:
         """Compiles a layer during the downloads, or queues it until Python's layer is ready."""
@@ -74,17 +73,17 @@ class BytecodeCompiler:
     def _compile_layer(
         self, plan: LayerPlan, built: BuiltLayer, base: Layer, prefix: Layer
     ) -> Layer | None:
+        if not (sources := _sources(built.listing, self._python)):
+            return None
         key = layer_cache.key("bytecode", built.layer.diff_id, prefix.diff_id)
-        if key not in self._compiled and (sources := _sources(built.listing, self._python)):
-            if not (compiled := layer_cache.get(self._store, key)):
-                with self._reporter.task(f"compiling {plan.label}", None) as advance:
-                    at = partial(unpack_layer, self._store)
-                    folders = at(built.layer), at(base), at(prefix)
-                    fill = partial(_fill, sources, self._python, *folders)
-                    compiled = layer_cache.write_layer(self._store, fill, advance, unpack=True)
-                layer_cache.put(self._store, key, compiled)
-            self._compiled[key] = compiled.layer
-        return self._compiled.get(key)
+        if not (compiled := layer_cache.get(self._store, key)):
+            with self._reporter.task(f"compiling {plan.label}", None) as advance:
+                unpack = partial(unpack_layer, self._store)
+                folders = unpack(built.layer), unpack(base), unpack(prefix)
+                fill = partial(_fill, sources, self._python, *folders)
+                compiled = layer_cache.write_layer(self._store, fill, advance, unpack=True)
+            layer_cache.put(self._store, key, compiled)
+        return compiled.layer
 
 
 def _sources(paths: Iterable[str], python: str) -> list[str]:

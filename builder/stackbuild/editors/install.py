@@ -1,4 +1,4 @@
-"""Finds the wheels that a stack needs for ipykernel. Only a kernel's first start loads this."""
+"""Makes the layer of packages that a stack lacks for ipykernel, on a kernel's first start."""
 
 import json
 from dataclasses import replace
@@ -8,10 +8,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.progress import Reporter
-from stackbuild.base.settings import Settings
+from stackbuild.build.packages.installer import package_layers
+from stackbuild.build.packages.plan import LayerPlan
 from stackbuild.model import places
-from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.image import Layer
+from stackbuild.model.lock import Lock
 from stackbuild.net.client import Client
 from stackbuild.resolve.pypi.problem import EVERY_PROJECT, ConflictError, Problem, Solution
 from stackbuild.resolve.pypi.uv import Uv
@@ -23,7 +24,22 @@ _EARLIEST_PERIOD = date(2022, 6, 1)
 _LISTING_SECONDS = 300
 
 
-def installed_versions(runtime: Runtime, lock: Lock) -> dict[str, Version]:
+def kernel_layer(runtime: Runtime, lock: Lock) -> Layer | None:
+    """Returns the missing wheels in versions that fit the stack, or None if it has ipykernel."""
+    installed, reporter = _installed_versions(runtime, lock), runtime.reporter
+    if "ipykernel" in installed:
+        return None
+    with Solvers(Client(runtime.settings, reporter), reporter) as solvers:
+        uv, files = solvers.uv, solvers.files
+        held = tuple(uv.pin_installed(name, str(version)) for name, version in installed.items())
+        problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(EVERY_PROJECT,))
+        solution = _solve(uv, problem, lock)
+    chosen = (solution[name] for name in sorted(solution.keys() - installed))
+    plan = LayerPlan("wheel", tuple(files.locked(x.file) for x in chosen if x.file))
+    return package_layers([plan], lock.python, runtime.store, reporter)[0]
+
+
+def _installed_versions(runtime: Runtime, lock: Lock) -> dict[str, Version]:
     """Asks the image's pip, as a lock lacks conda's Python names and what `run:` added."""
     pip = (places.interpreter(lock.python), "-m", "pip", "--disable-pip-version-check")
     listed = runtime.capture(RunRequest((*pip, "list", "--format=json")), _LISTING_SECONDS)
@@ -37,21 +53,6 @@ def installed_versions(runtime: Runtime, lock: Lock) -> dict[str, Version]:
         canonicalize_name(entry["name"]): _version(entry["version"])
         for entry in json.loads(listed.stdout)
     }
-
-
-def kernel_wheels(
-    lock: Lock, installed: dict[str, Version], settings: Settings, reporter: Reporter
-) -> tuple[LockedFile, ...]:
-    """Returns the wheels that the stack lacks for ipykernel, in versions that fit its packages."""
-    if "ipykernel" in installed:
-        return ()
-    with Solvers(Client(settings, reporter), reporter) as solvers:
-        uv, files = solvers.uv, solvers.files
-        held = tuple(uv.pin_installed(name, str(version)) for name, version in installed.items())
-        problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(EVERY_PROJECT,))
-        solution = _solve(uv, problem, lock)
-    chosen = (solution[name] for name in sorted(solution.keys() - installed))
-    return tuple(files.locked(package.file) for package in chosen if package.file)
 
 
 def _solve(uv: Uv, problem: Problem, lock: Lock) -> Solution:

@@ -27,18 +27,10 @@ def prepare_kernel(runtime: Runtime) -> Kernel:
     lock = runtime.lock()
 
     def make_layer() -> Layer | None:
-        # Imported here, as the solver is slow to load and only a first start needs it.
-        from stackbuild.build.packages.installer import package_layers
-        from stackbuild.build.packages.plan import LayerPlan
-        from stackbuild.editors import install
+        from stackbuild.editors.install import kernel_layer  # The solver is slow to import.
 
         with runtime.reporter.stage("ipykernel"):
-            installed = install.installed_versions(runtime, lock)
-            wheels = install.kernel_wheels(lock, installed, runtime.settings, runtime.reporter)
-            if not wheels:
-                return None
-            plan = LayerPlan("wheel", wheels)
-            return package_layers([plan], lock.python, runtime.store, runtime.reporter)[0]
+            return kernel_layer(runtime, lock)
 
     folder = runtime.store.stack_kernels(runtime.image.name) / kernel_key(lock)
     packages = runtime.mount_layer(folder, make_layer, _PACKAGES)

@@ -92,7 +92,6 @@ def serve(
     on_ready: Callable[[Server], None],
 ) -> int:
     """Runs JupyterLab on the first free port from `port`, and returns its exit code."""
-    port = _first_free_port(port)
     token, ended, ready = secrets.token_hex(24), threading.Event(), threading.Event()
     with temporary_folder(runtime.temporary_parent()) as folder:
         # The folder around it keeps it private, and a distro's user may have another uid.
@@ -110,9 +109,15 @@ def serve(
                     on_ready(server)
                     return
 
+        request = replace(
+            request,
+            command=_lab_command(_first_free_port(port)),
+            mounts=(*request.mounts, *kernel.mounts, lab, Mount(session, _SESSION, writable=True)),
+            env={**request.env, "JUPYTER_TOKEN": token, "JUPYTER_PATH": _SESSION},
+        )
         threading.Thread(target=watch, daemon=True).start()
         try:
-            exit_code = runtime.attach(_lab_request(request, lab, kernel, session, port, token))
+            exit_code = runtime.attach(request)
         finally:
             ended.set()
     # From 128 on, a signal stopped it.
@@ -125,19 +130,11 @@ def serve(
     return exit_code
 
 
-def _lab_request(
-    request: RunRequest, lab: Mount, kernel: Kernel, session: Path, port: int, token: str
-) -> RunRequest:
+def _lab_command(port: int) -> tuple[str, ...]:
     bytecode = f"{HOME}/.cache/jupyterlab-{lab_key()}"
-    # -I keeps it from the stack's PYTHONPATH and user packages, which kernels still inherit.
+    # -I ignores the stack's PYTHONPATH and user packages, which kernels still inherit.
     python = (f"{_LAB}/bin/python{PYTHON}", "-I", "-X", f"pycache_prefix={bytecode}")
-    lab_mounts = (lab, Mount(session, _SESSION, writable=True))
-    return replace(
-        request,
-        command=(*python, f"{SCRIPTS.target}/start_lab.py", f"--port={port}", *_OPTIONS),
-        mounts=(*request.mounts, *kernel.mounts, *lab_mounts),
-        env={**request.env, "JUPYTER_TOKEN": token, "JUPYTER_PATH": _SESSION},
-    )
+    return (*python, f"{SCRIPTS.target}/start_lab.py", f"--port={port}", *_OPTIONS)
 
 
 def _first_free_port(first: int) -> int:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from stackbuild.archives.safety import safe_join
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.base.holds import Hold
@@ -85,15 +84,7 @@ def extract_layer(store: Store, layer: Layer, destination: Path) -> None:
         # Images share unpacked layers by diff_id, so the diff_id is checked.
         with open_checked_tar(store.blob_path(layer.digest), layer) as stream:
             for member, content in read_tar(stream):
-                name = safe_join("", member.name)
-                if member.isdir():
-                    unpacker.folder(name)
-                elif member.issym():
-                    unpacker.symlink(name, member.linkname)
-                elif member.islnk():
-                    unpacker.hard_link(name, safe_join("", member.linkname))
-                elif member.isfile():
-                    unpacker.file(name, content, member.mode, member.mtime)
+                unpacker.add(member, content)
     except FileExistsError as error:
         raise unsafe_layer_error(layer, error) from error
 

@@ -45,7 +45,16 @@ def build_wheel(
     """Builds with the tools released by `day`, and with the newest ones if those cannot do it."""
 
     def build(day: date | None, *extra: str) -> Path:
-        return _build_with(runner, source, [*source.requires, *extra], get_wheels, day, into)
+        requires = [*source.requires, *extra]
+        for _ in range(_MAX_ROUNDS):
+            tools = _get_tools(requires, source, get_wheels, runner.python, day)
+            with temporary_folder() as work:
+                result = _run_backend(runner, source, requires, tools, work)
+                if isinstance(result, Path):
+                    _check_wheel(result, source)
+                    return Path(shutil.copyfile(result, into / result.name))
+            requires += result
+        raise BuildFailedError(source.label, "its build keeps asking for more tools.")
 
     failures: list[BuildFailedError] = []
     incomplete = None
@@ -57,7 +66,7 @@ def build_wheel(
             continue
         if incomplete and incomplete != wheel:
             incomplete.unlink()
-        if not last_day or not looks_incomplete(wheel):
+        if not last_day or not _looks_incomplete(wheel):
             return wheel
         incomplete = wheel
     if "pkg_resources" in failures[-1].reason and not incomplete:
@@ -71,47 +80,29 @@ def build_wheel(
     raise min(reversed(failures), key=lambda failure: isinstance(failure, NoToolsError))
 
 
-def _build_with(
-    runner: Runner,
-    source: SourcePackage,
-    requires: list[str],
-    get_wheels: GetWheels,
-    day: date | None,
-    into: Path,
-) -> Path:
-    for _ in range(_MAX_ROUNDS):
-        try:
-            wanted = _validate_requirements(requires, source)
-            tools = get_wheels(wanted, runner.python, day) if wanted else ()
-        except StackbuildError as error:
-            if error.code != "conflict":
-                raise
-            raise NoToolsError(source.label, f"no build tools fit. {error.message}") from None
-        with temporary_folder() as work:
-            result = run_build(runner, source, requires, tools, work)
-            if isinstance(result, Path):
-                check_wheel(result, source)
-                return Path(shutil.copyfile(result, into / result.name))
-        requires = [*requires, *result]
-    raise BuildFailedError(source.label, "its build keeps asking for more tools.")
+def _get_tools(
+    requires: list[str], source: SourcePackage, get_wheels: GetWheels, python: str, day: date | None
+) -> Sequence[Path]:
+    wanted = list(dict.fromkeys(_parse_requirement(text, source) for text in requires))
+    try:
+        return get_wheels(wanted, python, day) if wanted else ()
+    except StackbuildError as error:
+        if error.code != "conflict":
+            raise
+        raise NoToolsError(source.label, f"no build tools fit. {error.message}") from None
 
 
-def _validate_requirements(requires: Sequence[str], source: SourcePackage) -> list[str]:
-    """Returns plain requirements. They come from the package, so none may name a host's file."""
-    checked = []
-    for text in requires:
-        try:
-            requirement = Requirement(text.strip())
-        except InvalidRequirement:
-            requirement = None
-        if not requirement or (requirement.url or "https://").split("://")[0] not in _SCHEMES:
-            reason = f"its build requires {text!r:.200}, which is not a package of an index."
-            raise BuildFailedError(source.label, reason)
-        checked.append(str(requirement))
-    return list(dict.fromkeys(checked))
+def _parse_requirement(text: str, source: SourcePackage) -> str:
+    """Normalises a requirement. It comes from the package, so it may not name a host's file."""
+    with suppress(InvalidRequirement):
+        requirement = Requirement(text.strip())
+        if not requirement.url or requirement.url.split("://")[0] in _SCHEMES:
+            return str(requirement)
+    reason = f"its build requires {text!r:.200}, which is not a package of an index."
+    raise BuildFailedError(source.label, reason)
 
 
-def run_build(
+def _run_backend(
     runner: Runner,
     source: SourcePackage,
     provided: Sequence[str],
@@ -200,7 +191,7 @@ def _is_plain_file(path: Path) -> bool:
     return not path.is_symlink() and not path.parent.is_symlink() and is_file(path)
 
 
-def check_wheel(wheel: Path, source: SourcePackage) -> None:
+def _check_wheel(wheel: Path, source: SourcePackage) -> None:
     """Raises unless the wheel has its source's name and version, which old tools may get wrong."""
     try:
         name, version, _, _ = parse_wheel_filename(wheel.name)
@@ -214,7 +205,7 @@ def check_wheel(wheel: Path, source: SourcePackage) -> None:
             raise BuildFailedError(source.label, reason)
 
 
-def looks_incomplete(wheel: Path) -> bool:
+def _looks_incomplete(wheel: Path) -> bool:
     """Returns whether the wheel has no version or no files, which newer tools might find."""
     with translate_archive_errors(wheel.name), open_zip(wheel) as archive:
         is_empty = all(".dist-info/" in path for path in archive.namelist())

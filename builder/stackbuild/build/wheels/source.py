@@ -100,27 +100,15 @@ def _unpack(sdist: Path, folder: Path) -> Path:
         with open_zip(sdist) as archive:
             archive.extractall(folder)
     else:
-        _unpack_tar(sdist, folder)
+        unpacker, seen = Unpacker(folder), set()
+        with sdist.open("rb") as file:
+            for member, content in read_tar(decompress(file, sdist.name, sdist.stat().st_size)):
+                if (name := safe_join("", member.name)) not in seen:  # Old sdists repeat files.
+                    seen.add(name)
+                    member.mode |= 0o200  # A build may write to its own sources.
+                    unpacker.add(member, content)
     top = list(folder.iterdir())
     return top[0] if len(top) == 1 and top[0].is_dir() and not top[0].is_symlink() else folder
-
-
-def _unpack_tar(sdist: Path, folder: Path) -> None:
-    unpacker, seen = Unpacker(folder), set()
-    with sdist.open("rb") as file:
-        for member, content in read_tar(decompress(file, sdist.name, sdist.stat().st_size)):
-            name = safe_join("", member.name)
-            if name in seen:  # Some old sdists list a file twice.
-                continue
-            seen.add(name)
-            if member.isdir():
-                unpacker.folder(name)
-            elif member.issym():
-                unpacker.symlink(name, member.linkname)
-            elif member.islnk():
-                unpacker.hard_link(name, safe_join("", member.linkname))
-            elif member.isfile():
-                unpacker.file(name, content, member.mode | 0o200, member.mtime)
 
 
 def isolate_repository(project: Path) -> None:

@@ -12,8 +12,7 @@ from typing import IO
 
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.build.wheels.runner import WORK, run_process, system_layers
-from stackbuild.build.wheels.sandbox import isolated_python
+from stackbuild.build.wheels.runner import WORK, isolated_python, run_process, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.splice import root_tar
