@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 
 from stackbuild.archives.safety import read_limited
 from stackbuild.archives.tar import read_tar
@@ -31,6 +32,7 @@ from stackbuild.store.store import Store
 
 FORMAT = 1
 _SIZE_LIMIT = 64 << 20
+_BAD_LIST = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,28 @@ def layer_list(built: BuiltLayers, bytecode: Mapping[LayerPlan, Layer], python: 
         if _is_reusable(plan)
     ]
     return json.dumps({"format": FORMAT, "layers": entries}, separators=(",", ":")).encode()
+
+
+def layer_kinds(store: Store, image: Image) -> dict[str, Literal["conda", "wheel", "bytecode"]]:
+    """Returns the kinds of the layers in layers.json, by diff_id. Docker's images have none."""
+    try:
+        with store.open_layer(image.layers[-1]) as stream:
+            lists = (x for member, x in read_tar(stream) if f"/{member.name}" == places.LAYER_LIST)
+            entries = _entries(read_limited(next(lists, ())))
+        conda = {file.sha256 for file in store.lock_of(image).conda}
+        return {
+            **{x["diff_id"]: "conda" if conda >= set(x["files"]) else "wheel" for x in entries},
+            **{x["bytecode"]: "bytecode" for x in entries if x["bytecode"]},
+        }
+    except _BAD_LIST:
+        return {}
+
+
+def _entries(content: str | bytes) -> Any:
+    document = json.loads(content)
+    if document["format"] != FORMAT:
+        raise ValueError("the list of layers has another format")
+    return document["layers"]
 
 
 def _without_target(entry: tuple[str, ListedFile]) -> tuple[str, tuple[str, int]]:
@@ -133,7 +157,7 @@ class LayerSources:
         for image in self._images:
             try:
                 layers += list(self._read_layer_list(image))
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            except _BAD_LIST:
                 self._reporter.warn(
                     f"The layers of {image.name} cannot be reused, as Docker or another release "
                     "of stackbuild built it. They are made from the packages."
@@ -142,18 +166,13 @@ class LayerSources:
 
     def _read_layer_list(self, image: Image) -> Iterator[ReusedLayer]:
         path = embedded_files(self._store, image).layer_list
-        document = json.loads(read_text(path, limit=_SIZE_LIMIT)) if path.exists() else {}
-        if document.get("format") != FORMAT:
-            raise ValueError("it has no list of layers in this format")
         layers = {x.diff_id: x for x in image.layers if self._store.blob_path(x.digest).exists()}
-        for entry in document["layers"]:
+        for entry in _entries(read_text(path, limit=_SIZE_LIMIT) if path.exists() else ""):
             if layer := layers.get(entry["diff_id"]):
                 listing = dict(map(_parse_entry, entry["listing"].items()))
                 built = BuiltLayer(layer, listing, list(map(_parse_entry, entry["left_out"])))
-                bytecode = layers.get(entry["bytecode"])
-                yield ReusedLayer(
-                    image.name, tuple(entry["files"]), entry["python"], built, bytecode
-                )
+                files, bytecode = tuple(entry["files"]), layers.get(entry["bytecode"])
+                yield ReusedLayer(image.name, files, entry["python"], built, bytecode)
 
 
 def _parse_entry(entry: tuple[str, tuple[str, int]]) -> tuple[str, ListedFile]:

@@ -1,4 +1,4 @@
-"""An image's packages as a CycloneDX document. One image always gives the same one."""
+"""Writes an image's packages as a CycloneDX document, which is the same on every run."""
 
 import re
 import uuid
@@ -19,13 +19,13 @@ Json = dict[str, Any]
 _DEBIAN = "12"
 
 
-def cyclonedx(image: Image, lock: Lock, found: ImageMetadata) -> Json:
+def cyclonedx(image: Image, lock: Lock, metadata: ImageMetadata) -> Json:
     # Docker installs Debian's packages by name, so the image says which, and the lock may not.
     debs = {(file.name, file.version): file for file in (*lock.base, *lock.debian)}
     packages = [
-        *(_deb(package, debs.get((package.name, package.version))) for package in found.debian),
+        *(_deb(package, debs.get((package.name, package.version))) for package in metadata.debian),
         *map(_conda, lock.conda),
-        *(_wheel(file, found.wheel_licences.get(file.name, ())) for file in lock.wheels),
+        *(_wheel(file, metadata.wheel_licences.get(file.name, ())) for file in lock.wheels),
     ]
     system = {"type": "operating-system", "bom-ref": "debian", "name": "debian", "version": _DEBIAN}
     subject = {
@@ -56,7 +56,7 @@ def cyclonedx(image: Image, lock: Lock, found: ImageMetadata) -> Json:
 
 
 def licence_entries(stated: Sequence[str]) -> list[Json]:
-    """CycloneDX takes either one expression, or a list of ids and names."""
+    """Returns licences in CycloneDX's form: one expression, or a list of ids and names."""
     entries: list[Json] = []
     for text in stated:
         try:

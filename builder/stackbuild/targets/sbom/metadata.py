@@ -1,4 +1,4 @@
-"""What an image's own metadata says of its Debian packages and wheels."""
+"""Reads the versions and licences of an image's Debian packages and wheels from its files."""
 
 import posixpath
 import re
@@ -11,11 +11,11 @@ from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 
 from stackbuild.base.progress import Reporter
+from stackbuild.build.reuse import layer_kinds
 from stackbuild.model import places
-from stackbuild.model.image import Image, Layer
+from stackbuild.model.image import Image
 from stackbuild.rootfs.scan import read_merged_files
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.layers import labelled_layers
 
 _STATUS = "/var/lib/dpkg/status"
 _DOCS = "/usr/share/doc"
@@ -24,7 +24,7 @@ _WANTED = re.compile(
     rf"|{places.site_packages('[0-9.]+')}/[^/]+\.dist-info/METADATA"
 )
 _SIZE_LIMIT = 16 << 20
-_LONGEST_NAME = 100
+_MAX_LICENCE_NAME = 100
 """A longer `License` is the licence's text."""
 
 
@@ -41,15 +41,18 @@ class DebianPackage:
 class ImageMetadata:
     debian: tuple[DebianPackage, ...]
     wheel_licences: dict[str, tuple[str, ...]]
-    """By normalised name."""
+    """The licences of each wheel, by normalised name."""
 
 
 def read_metadata(store: Store, image: Image, reporter: Reporter) -> ImageMetadata:
+    # The lock has the licences of conda's packages, which saves decompressing CUDA.
+    kinds = layer_kinds(store, image)
+    layers = [x for x in image.layers if kinds.get(x.diff_id) not in ("conda", "bytecode")]
     with reporter.task(f"reading {image.name}", None) as advance:
-        found = read_merged_files(store, _worth_reading(image), _read_member, advance)
+        found = read_merged_files(store, layers, _read_member, advance)
     texts = {path: x.decode(errors="replace") for path, x in found.items() if isinstance(x, bytes)}
     links = {path: x for path, x in found.items() if isinstance(x, str)}
-    wheels = (_wheel(text) for path, text in texts.items() if path.endswith("/METADATA"))
+    wheels = (_wheel_licences(text) for path, text in texts.items() if path.endswith("/METADATA"))
     return ImageMetadata(tuple(_debian_packages(texts, links)), dict(wheels))
 
 
@@ -62,12 +65,6 @@ def _read_member(
     if member.issym():
         return posixpath.normpath(posixpath.join(posixpath.dirname(path), member.linkname))
     return b"".join(content) if member.isfile() else None
-
-
-def _worth_reading(image: Image) -> list[Layer]:
-    """The lock has conda's licences, which spares decoding CUDA."""
-    labels = labelled_layers(image)
-    return [x for x in image.layers if not re.search(r"^bytecode of |\(conda\)$", labels[x])]
 
 
 def _debian_packages(texts: dict[str, str], links: dict[str, str]) -> Iterator[DebianPackage]:
@@ -87,7 +84,7 @@ def _debian_packages(texts: dict[str, str], links: dict[str, str]) -> Iterator[D
 
 
 def _debian_licences(text: str) -> tuple[str, ...]:
-    """Only a copyright file in Debian's machine-readable format names them."""
+    """Returns the licences of a copyright file, if it is in Debian's machine-readable format."""
     if not text.startswith("Format:"):
         return ()
     paragraphs = (part for part in re.split(r"\n\s*\n", text) if re.search(r"(?m)^Files:", part))
@@ -95,11 +92,11 @@ def _debian_licences(text: str) -> tuple[str, ...]:
     return tuple(sorted({match[1].strip() for match in found if match}))
 
 
-def _wheel(text: str) -> tuple[str, tuple[str, ...]]:
+def _wheel_licences(text: str) -> tuple[str, tuple[str, ...]]:
     fields, _ = parse_email(text)
     name = canonicalize_name(fields.get("name", ""))
     stated = (fields.get("license_expression") or fields.get("license", "")).strip()
-    is_name = stated.isprintable() and len(stated) <= _LONGEST_NAME and "://" not in stated
+    is_name = stated.isprintable() and len(stated) <= _MAX_LICENCE_NAME and "://" not in stated
     if stated and is_name and stated.upper() != "UNKNOWN":
         return name, (stated,)
     classes = (c for c in fields.get("classifiers", []) if c.startswith("License ::"))

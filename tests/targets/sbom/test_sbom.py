@@ -10,6 +10,8 @@ from packageurl import PackageURL
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
+from stackbuild.build.layer_cache import write_layer
+from stackbuild.build.reuse import layer_kinds
 from stackbuild.cli import main
 from stackbuild.model import places
 from stackbuild.net.downloads import Downloads
@@ -117,6 +119,26 @@ def test_every_way_of_asking_gives_one_document(sbom, image, tmp_path):
     assert (written["name"], written["digest"]) == (image.name, image.digest)
     assert (tmp_path / "sbom.json").read_text() == sbom()
     assert json.loads(sbom("--json"))["sbom"] == json.loads(sbom())
+
+
+def test_layers_are_chosen_by_their_kind_and_not_by_the_history(store, image):
+    expected = read_metadata(store, image, Reporter())
+    misleading = [{"created_by": "stackbuild: all (conda)"}] * len(image.layers)
+    image = replace(image, config=image.config | {"history": misleading})
+    kinds = layer_kinds(store, image)
+    (conda_layer,) = (x for x in image.layers if kinds.get(x.diff_id) == "conda")
+    store.blob_path(conda_layer.digest).unlink()
+    assert read_metadata(store, image, Reporter()) == expected
+
+
+@pytest.mark.parametrize("listed", [None, b"{", b'{"format": 2}', b'{"format": 1, "layers": [1]}'])
+def test_an_image_with_no_usable_layer_list_is_read_whole(store, image, listed):
+    def fill(writer):
+        writer.small_file(places.LAYER_LIST if listed else "/made-by-docker", listed or b"")
+
+    other = replace(image, layers=(*image.layers, write_layer(store, fill).layer))
+    assert layer_kinds(store, other) == {}
+    assert read_metadata(store, other, Reporter()) == read_metadata(store, image, Reporter())
 
 
 def test_what_docker_may_have_changed_is_not_vouched_for(store, image):
