@@ -130,7 +130,7 @@ def test_the_indexs_own_copy_of_the_metadata_is_used_and_checked(mirror, ask, tm
     assert ask(f"torch=={TORCH}").cuda == "13.4"
     mirror.files[f"{mirror.path_of(package)}.metadata"] += b"Requires-Dist: more\n"
     shutil.rmtree(next(tmp_path.rglob("wheel-metadata")))
-    with pytest.raises(StackbuildError, match="lacks the hash"):
+    with pytest.raises(StackbuildError, match="does not match the index's hash"):
         ask(f"torch=={TORCH}")
 
 
