@@ -48,13 +48,15 @@ class WheelChooser:
         self._refuse_overwrites(from_conda, given)
 
         attempt = partial(self._solve_once, may_be_newer=may_be_newer)
-        problem, solution = attempt(replace(self._problem(from_conda), excluded=self.stack.rivals))
         framework, wheelhouse = self.stack.distribution, self.solver.wheelhouse
-        version = str((from_conda.get(framework) or solution[framework]).version)
-        stand_ins = [wheelhouse.stand_in(rival, framework, version) for rival in self.stack.rivals]
-        pins = [f"{wheel.name} @ {wheelhouse.path_of(wheel).as_uri()}" for wheel in stand_ins]
-        given |= {wheel.name: wheel for wheel in stand_ins}
-        problem = replace(problem, excluded=(), constraints=(*problem.constraints, *pins))
+        problem, stand_ins = self._problem(from_conda), []
+        if rivals := self.stack.rivals:  # Their stand-ins need the framework's exact version.
+            problem, solution = attempt(replace(problem, excluded=rivals))
+            version = str((from_conda.get(framework) or solution[framework]).version)
+            stand_ins = [wheelhouse.stand_in(rival, framework, version) for rival in rivals]
+            pins = [f"{wheel.name} @ {wheelhouse.path_of(wheel).as_uri()}" for wheel in stand_ins]
+            given |= {wheel.name: wheel for wheel in stand_ins}
+            problem = replace(problem, excluded=(), constraints=(*problem.constraints, *pins))
 
         problem, solution = self.solver.solve(problem, attempt)
         names = sorted(solution.keys() - from_conda.keys())
