@@ -27,7 +27,7 @@ from stackbuild.build.packages.conda import add_conda_package
 from stackbuild.build.packages.debian import add_base
 from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.net.downloads import Downloads
-from stackbuild.resolve.pypi.wheel_files import repack
+from stackbuild.resolve.pypi.wheels import repack
 from stackbuild.rootfs.scan import scan_layers
 from stackbuild.rootfs.unpack import extract_layer, unpack_root
 from stackbuild.store.store import Store

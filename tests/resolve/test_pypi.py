@@ -5,7 +5,7 @@ import pytest
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.lock_json import lock_from_json, lock_to_json
-from stackbuild.resolve.pypi.target import best_wheel
+from stackbuild.resolve.pypi.wheels import best_wheel
 from support.locking import Locker, versions
 from support.mirror import Mirror, dead_address, self_signed
 from support.packages import conda, wheel

@@ -11,7 +11,7 @@ from installer.sources import WheelFile
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import sha256_of
 from stackbuild.resolve.pypi.git import GitSource
-from stackbuild.resolve.pypi.wheel_files import repack, write_empty_wheel
+from stackbuild.resolve.pypi.wheels import repack, write_empty_wheel
 from support import packages
 from support.locking import versions
 from support.packages import sdist, wheel

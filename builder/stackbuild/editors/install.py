@@ -14,8 +14,7 @@ from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock
 from stackbuild.net.client import Client
-from stackbuild.resolve.pypi.problem import EVERY_PROJECT, ConflictError, Problem, Solution
-from stackbuild.resolve.pypi.uv import Uv
+from stackbuild.resolve.pypi.uv import EVERY_PROJECT, ConflictError, Problem, Solution, Uv
 from stackbuild.resolve.solvers import Solvers
 from stackbuild.runtime.protocol import RunRequest, Runtime
 

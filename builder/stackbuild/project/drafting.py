@@ -30,17 +30,16 @@ from stackbuild.project.packages import (
     marker_holds,
 )
 from stackbuild.project.period import (
-    Period,
+    find_period,
     not_before_release,
-    period_from_history,
-    period_from_pins,
 )
 from stackbuild.project.reading.folder import read_project
 from stackbuild.project.releases import Releases, list_releases
-from stackbuild.project.trial import RecipePackages, try_packages
+from stackbuild.project.trial import Trial
 from stackbuild.recipe.draft import Draft
 from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.resolve.newer import release_look_up
+from stackbuild.resolve.pypi.uv import Solution
 from stackbuild.resolve.solvers import Solvers
 from stackbuild.resolve.wheel_builder import WheelBuilder
 
@@ -77,7 +76,7 @@ def draft_recipe(
         with suppress(StackbuildError):  # The trial meets the same failure later, and reports it.
             releases = list_releases(solvers_for(private_index).indexes, (x.name for x in pinned))
             pins = {dep: releases[dep.name] for dep in pinned}
-    period = _period(options, project, pins, notes)
+    period = find_period(options.as_of, options.project, project.files, pins, notes)
     period = period and not_before_release(period, spec)
     as_of = period.day if period else None
 
@@ -128,22 +127,6 @@ def _on_linux(deps: tuple[Dependency, ...]) -> list[Dependency]:
     return list(
         dict.fromkeys(dep for python in pythons for dep in deps if marker_holds(dep, python))
     )
-
-
-def _period(
-    options: DraftOptions, project: Project, pins: dict[Dependency, Releases], notes: Notes
-) -> Period | None:
-    if options.as_of:
-        return Period(options.as_of, "as --as-of says")
-    if not options.project:
-        return None
-    period = period_from_history(options.project, project.files, notes) or period_from_pins(pins)
-    if not period:
-        notes.warnings.append(
-            "Neither a git history nor a pin dates the project, so unpinned packages are as new as"
-            " its framework allows. If the code is older, give --as-of."
-        )
-    return period
 
 
 def _nothing_runs(choice: Choice, options: DraftOptions) -> StackbuildError:
@@ -230,23 +213,25 @@ def _with_packages(
             notes.omit(dep, "another line pins a different version")
     deps = [dep for dep in combined.values() if dep.name not in from_source]
     wanted = without_framework(deps, stack, notes)
-    linked = links.requirements_for(
-        [x for x in wanted if x.name != stack.distribution], stack.python, notes
-    )
+    others = [dep for dep in wanted if dep.name != stack.distribution]
+    linked = links.requirements_for(others, stack.python, notes)
     linked = [file for file in linked if file.name not in from_source]
-    packages = RecipePackages([x for x in wanted if not links.has(x.name)], project.conda)
+    pip = [dep for dep in wanted if not links.has(dep.name)]
+    conda, solution = project.conda, Solution()
     try:
         with solvers_for(stack.index) as solvers:
-            packages = try_packages(packages, constraints, stack, solvers, builder, notes)
+            pip, conda, solution = Trial(stack, solvers, builder, notes).run(
+                pip, conda, constraints
+            )
     except StackbuildError as failure:
         notes.warnings.append(f"The requirements were not tried. {failure.message}")
         for constraint in constraints:
             if all(constraint.name != dep.name for dep in deps):
                 notes.omit(constraint, "a constraint on a package that may not be needed")
-    named = [PipRequirement(str(dep), dep.name, hashes=dep.hashes) for dep in packages.pip]
+    named = [PipRequirement(str(dep), dep.name, hashes=dep.hashes) for dep in pip]
     return replace(
         draft,
         pip=(*sorted(named, key=lambda line: line.text), *project.sources, *linked),
-        conda=tuple(packages.conda),
-        apt=apt_for([*(dep.name for dep in packages.pip), *packages.installed]),
+        conda=conda,
+        apt=apt_for([*(dep.name for dep in pip), *solution]),
     )

@@ -27,8 +27,7 @@ from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.pages import in_memory
 from stackbuild.project.model import Dependency, Notes, Project, source_error
 from stackbuild.project.packages import why_unwanted
-from stackbuild.resolve.pypi.target import applies, best_wheel
-from stackbuild.resolve.pypi.wheel_files import read_metadata
+from stackbuild.resolve.pypi.wheels import applies, best_wheel, read_metadata
 
 
 @dataclass(frozen=True)

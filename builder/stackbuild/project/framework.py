@@ -27,10 +27,11 @@ from stackbuild.project.packages import (
 )
 from stackbuild.project.releases import Releases, is_installable
 
-# Beside another framework, its CPU wheel is a library like any other.
+# Next to another framework, this one's CPU wheel counts as an ordinary library.
 _ONNX_RUNTIME = "onnxruntime"
 # These Keras releases have the version number of the TensorFlow that they belong to.
 _KERAS_IN_STEP = SpecifierSet(">=2.6,<2.16")
+
 Choose = Callable[[str, Host, str | None, str | None], Choice]
 """Takes a spec, a host, a Python and a CUDA."""
 

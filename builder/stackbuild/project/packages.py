@@ -16,7 +16,7 @@ from stackbuild.base import toml
 from stackbuild.compat.frameworks import pythons_in
 from stackbuild.project.model import Dependency, Notes, Project
 from stackbuild.recipe.draft import LeftOut
-from stackbuild.resolve.pypi.target import applies
+from stackbuild.resolve.pypi.wheels import applies
 
 
 @cache

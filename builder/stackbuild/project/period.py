@@ -26,21 +26,33 @@ class Period:
     why: str
 
 
-def period_from_history(path: Path, files: Sequence[Path], notes: Notes) -> Period | None:
-    commit = last_worked_on(path if path.is_dir() else path.parent, files)
-    if not commit:
+def find_period(
+    as_of: date | None,
+    path: Path | None,
+    files: Sequence[Path],
+    pins: Mapping[Dependency, Releases],
+    notes: Notes,
+) -> Period | None:
+    """Returns `as_of`, or else the day of the project's last commit or of its newest pin."""
+    if as_of:
+        return Period(as_of, "as --as-of says")
+    if not path:
         return None
-    if commit.is_shallow:
-        notes.warnings.append(
-            f"This clone is shallow, so {commit.day} may be long after the work was done."
-            " Run `git fetch --unshallow`, or give --as-of."
-        )
-    return Period(commit.day, f"when the code was last worked on (commit {commit.name})")
-
-
-def period_from_pins(pins: Mapping[Dependency, Releases]) -> Period | None:
-    days = [(day, str(dep)) for dep, files in pins.items() if (day := release_day(dep, files))]
-    return Period(max(days)[0], f"when {max(days)[1]}, the newest pin, came out") if days else None
+    if commit := last_worked_on(path if path.is_dir() else path.parent, files):
+        if commit.is_shallow:
+            notes.warnings.append(
+                f"This clone is shallow, so {commit.day} may be long after the work was done."
+                " Run `git fetch --unshallow`, or give --as-of."
+            )
+        return Period(commit.day, f"when the code was last worked on (commit {commit.name})")
+    if days := [(day, str(dep)) for dep in pins if (day := release_day(dep, pins[dep]))]:
+        day, pin = max(days)
+        return Period(day, f"when {pin}, the newest pin, came out")
+    notes.warnings.append(
+        "Neither a git history nor a pin dates the project, so unpinned packages are as new as"
+        " its framework allows. If the code is older, give --as-of."
+    )
+    return None
 
 
 def not_before_release(period: Period, spec: str) -> Period | None:

@@ -11,7 +11,7 @@ from stackbuild.base.workers import run_all
 from stackbuild.net.simple_index import ListedFile
 from stackbuild.project.model import Dependency, Notes
 from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
-from stackbuild.resolve.pypi.target import best_wheel
+from stackbuild.resolve.pypi.wheels import best_wheel
 
 Releases = dict[Version, list[ListedFile]]
 _AT_ONCE = 8

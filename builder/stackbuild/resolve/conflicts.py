@@ -6,13 +6,10 @@ from packaging.requirements import Requirement
 
 from stackbuild.base.errors import InputError
 from stackbuild.model.lock import LockedFile
-from stackbuild.resolve.conda.chooser import (
-    CondaChoice,
-    CondaChooser,
-)
+from stackbuild.resolve.conda.chooser import CondaChoice, CondaChooser
 from stackbuild.resolve.pypi.chooser import WheelChooser
 from stackbuild.resolve.pypi.hashes import wrong_hash
-from stackbuild.resolve.pypi.problem import ConflictError, Problem
+from stackbuild.resolve.pypi.uv import ConflictError, Problem
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
 
@@ -72,7 +69,7 @@ def _explain(conflict: ConflictError, chosen: CondaChoice, pip: WheelChooser) ->
         is_from_index = not wanted.wheel and wanted.name not in chosen.distributions
         if not (is_from_index and conflict.mentions(wanted.name)):
             continue
-        files = pip.solver.uv.index.indexes.files_of(wanted.name)
+        files = pip.solver.uv.indexes.files_of(wanted.name)
         versions = sorted({file.listed.version for file in files})
         if not versions:
             return InputError(
@@ -91,7 +88,7 @@ def _explain(conflict: ConflictError, chosen: CondaChoice, pip: WheelChooser) ->
     for name in filter(conflict.mentions, pip.hashes.keys() - chosen.distributions.keys()):
         pins = [x.requirement.specifier for x in pip.wanted if x.name == name]
         problem = Problem(pip.stack.python, (), hashes=pip.hashes)
-        candidates = pip.solver.uv.index.candidates(name, problem)
+        candidates = pip.solver.uv.candidates(name, problem)
         if not any(all(pin.contains(v, prereleases=True) for pin in pins) for v in candidates):
             return wrong_hash(name)
     notes = [

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
+from stackbuild.base.workers import cancellable_pool
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
@@ -19,7 +20,7 @@ from stackbuild.resolve.debian.solver import DebianFiles, resolve_debian
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.solver import WheelSolver
-from stackbuild.resolve.pypi.uv import Uv, open_uv
+from stackbuild.resolve.pypi.uv import CONNECTIONS, Uv
 from stackbuild.resolve.wheel_builder import BuildSystem, WheelBuilder
 
 
@@ -54,7 +55,9 @@ class Solvers(ExitStack):
 
     @cached_property
     def uv(self) -> Uv:
-        return self.enter_context(open_uv(self.indexes, self.files, self.work))
+        return Uv(
+            self.indexes, self.files, self.work, self.enter_context(cancellable_pool(CONNECTIONS))
+        )
 
     @cached_property
     def conda(self) -> CondaSolver:
@@ -63,11 +66,7 @@ class Solvers(ExitStack):
 
     def debian(self, apt: Sequence[str]) -> DebianFiles:
         return resolve_debian(
-            apt,
-            security=self._security,
-            client=self._client,
-            mirrors=self._mirrors,
-            reporter=self._reporter,
+            apt, self._client, self._mirrors, self._reporter, security=self._security
         )
 
     def sandbox(self) -> tuple[LockedFile, ...]:
@@ -79,7 +78,7 @@ class Solvers(ExitStack):
         """Returns a solver that also builds sdists, on the Debian `base` if one is given."""
 
         @cache
-        def build_system(packages: tuple[str, ...]) -> BuildSystem:
+        def system(packages: tuple[str, ...]) -> BuildSystem:
             kept = [file for lock in self._keep for file in lock.conda]
             python = self.conda.solve([f"python {stack.python}.*"], keep=kept)
             debian = base if base and not packages else self.debian(packages)
@@ -89,11 +88,5 @@ class Solvers(ExitStack):
             )
 
         return WheelSolver(
-            recipe,
-            stack,
-            self.uv,
-            builder,
-            lambda x: build_system(tuple(x)),
-            self._reporter,
-            self._keep,
+            recipe, stack, self.uv, builder, lambda x: system(tuple(x)), self._reporter, self._keep
         )

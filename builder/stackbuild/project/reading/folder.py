@@ -95,7 +95,7 @@ def _read_first(candidates: list[Path], root: Path) -> Iterator[Project]:
             yield _read_file(file)
             is_read = True
         except InputError as error:
-            # Many a file named env.yaml holds an experiment's settings.
+            # A file named env.yaml often holds an experiment's settings.
             if error.code != "not-an-environment":
                 raise
             yield omission(name, "not a conda environment")

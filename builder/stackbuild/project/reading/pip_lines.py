@@ -157,7 +157,7 @@ def _address(url: str, named: Requirement | None = None) -> Project:
         return omission(url, _NOT_A_REQUIREMENT)
     if project := _wheel(filename):
         return project
-    # Locks take nothing over plain git:// or http://, which the big hosts have turned off too.
+    # Locks refuse plain git:// and http://, and the big hosts have turned them off.
     clean = re.sub(r"^git\+(git|http)://", "git+https://", redact(url))
     if url.startswith("git+ssh://git@"):  # Every user's name there, and no secret.
         clean = clean.replace("://", "://git@", 1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import bundled_folder, write_atomically
@@ -37,8 +38,7 @@ class CondaRequest:
         return cls((*stack.conda, *sorted(recipe.conda)), stack.cuda)
 
 
-@dataclass(frozen=True)
-class CondaSolution:
+class CondaSolution(NamedTuple):
     files: tuple[LockedFile, ...]
     for_python: tuple[LockedFile, ...]
     """The files that may hold a Python distribution."""
@@ -68,26 +68,24 @@ class CondaChooser:
 
     def choose(self, limits: tuple[str, ...] = (), added: tuple[str, ...] = ()) -> CondaChoice:
         cache = self.downloads.settings.cache
-        solution = self._solve(limits, added, cache)
-        distributions = {
-            found.name: found
-            for file in solution.for_python
-            for found in distributions_in(file, self.downloads, cache, self.installed)
-        }
-        return CondaChoice(solution.files, distributions, limits, added)
-
-    def _solve(self, limits: tuple[str, ...], added: tuple[str, ...], cache: Path) -> CondaSolution:
         request, is_plain = CondaRequest.of(self.recipe, self.stack), not (limits or added)
         earlier = self.earlier if is_plain else None
         if earlier and (solution := reusable_conda(self.recipe, request, earlier, cache)):
-            return solution
-        solver, keep = self.solver(), [file for lock in self.keep for file in lock.conda]
-        files = solver.solve([*request.specs, *added], cuda=request.cuda, limits=limits, keep=keep)
-        for_python = tuple(filter(solver.depends_on_python, files))
-        if is_plain:
-            names = json.dumps([file.name for file in for_python])
-            write_atomically(_record_path(request, files, cache), names.encode())
-        return CondaSolution(files, for_python)
+            files, for_python = solution
+        else:
+            solver, keep = self.solver(), [file for lock in self.keep for file in lock.conda]
+            specs = [*request.specs, *added]
+            files = solver.solve(specs, cuda=request.cuda, limits=limits, keep=keep)
+            for_python = tuple(filter(solver.depends_on_python, files))
+            if is_plain:
+                names = json.dumps([file.name for file in for_python])
+                write_atomically(_record_path(request, files, cache), names.encode())
+        distributions = {
+            found.name: found
+            for file in for_python
+            for found in distributions_in(file, self.downloads, cache, self.installed)
+        }
+        return CondaChoice(files, distributions, limits, added)
 
     def absent_companions(self, chosen: CondaChoice) -> list[str]:
         """Returns the missing companions that must come from conda, as the framework does."""

@@ -123,7 +123,7 @@ class DebianIndex:
         self._texts = packages_files
         self._starts: dict[str, list[tuple[Archive, int]]] = defaultdict(list)
         self._providers: dict[str, set[str]] = defaultdict(set)
-        self._essential: set[str] = set()
+        self.essential: set[str] = set()
         self._parsed: dict[str, list[DebianPackage]] = {}
         for archive, text in packages_files.items():
             self._scan(archive, text)
@@ -141,13 +141,10 @@ class DebianIndex:
                 for entry in value.split(","):
                     self._providers[entry.partition("(")[0].strip()].add(name)
             elif value == "yes":
-                self._essential.add(name)
+                self.essential.add(name)
 
     def names(self) -> Iterable[str]:
         return self._starts.keys()
-
-    def essential_names(self) -> list[str]:
-        return sorted(self._essential)
 
     def versions(self, name: str) -> list[DebianPackage]:
         """Returns the newest first. In a tie the main suite leads, as it keeps files longer."""

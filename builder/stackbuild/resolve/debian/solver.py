@@ -20,7 +20,7 @@ from stackbuild.net.mirrors import SNAPSHOT_STAMP, Archive, Mirrors
 from stackbuild.resolve.debian.archive import RELEASE, fetch_suite
 from stackbuild.resolve.debian.index import Alternatives, DebianIndex, DebianPackage, Relation
 
-# WSL calls mount for Windows' drives, VS Code's server comes by wget, and PyCharm needs rsync.
+# WSL mounts Windows' drives, VS Code fetches its server with wget, and PyCharm needs rsync.
 _FOR_WSL = ("mount", "wget", "rsync")
 # mawk and usr-is-merged decide alternatives that the Essential set leaves open.
 BASE = ("mawk", "usr-is-merged", "apt", "ca-certificates", "sudo", "passwd", *_FOR_WSL)
@@ -39,14 +39,14 @@ class DebianFiles:
 
 
 def resolve_debian(
-    apt: Sequence[str], *, security: bool, client: Client, mirrors: Mirrors, reporter: Reporter
+    apt: Sequence[str], client: Client, mirrors: Mirrors, reporter: Reporter, *, security: bool
 ) -> DebianFiles:
     archives: list[Archive] = ["debian", "debian-security"] if security else ["debian"]
     suites = [fetch_suite(archive, client, mirrors, reporter) for archive in archives]
     index = DebianIndex({suite.archive: suite.packages for suite in suites})
 
     selection = _Selection(index)
-    selection.add(_base_package(index, name) for name in (*index.essential_names(), *BASE))
+    selection.add(_base_package(index, name) for name in (*sorted(index.essential), *BASE))
     base = dict(selection.packages)
     selection.add(index.versions(name)[0] for name in sorted(apt) if index.versions(name))
     for name in sorted(apt):

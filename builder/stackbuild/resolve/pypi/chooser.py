@@ -14,8 +14,8 @@ from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.resolve.conda.distributions import CondaDistribution
 from stackbuild.resolve.pypi.hashes import allowed_hashes
-from stackbuild.resolve.pypi.problem import ConflictError, Problem, Solution
 from stackbuild.resolve.pypi.solver import WheelSolver, with_requirements
+from stackbuild.resolve.pypi.uv import ConflictError, Problem, Solution
 
 Solve = Callable[[Problem], Solution]
 

@@ -6,7 +6,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.model.lock import LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.wheel_origin import SDIST, STAND_IN, WheelOrigin
-from stackbuild.resolve.pypi.target import applies, parse_named
+from stackbuild.resolve.pypi.wheels import applies, parse_named
 
 
 def allowed_hashes(recipe: Recipe, python: str) -> dict[str, frozenset[str]]:

@@ -25,7 +25,7 @@ from stackbuild.net.mirrors import require_trusted
 from stackbuild.net.pages import in_memory
 from stackbuild.net.remote_file import NoRangesError, RemoteFile
 from stackbuild.resolve.pypi.indexes import IndexFile
-from stackbuild.resolve.pypi.wheel_files import read_metadata
+from stackbuild.resolve.pypi.wheels import read_metadata
 
 _READ_AHEAD = 1 << 18
 _AS_STORED = {"Accept-Encoding": "identity"}

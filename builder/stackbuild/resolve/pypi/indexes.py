@@ -7,7 +7,7 @@ public package must never take the place of a private one.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -48,17 +48,15 @@ class Indexes:
         self._mirrors = mirrors.pypi
         # PyPI itself holds nothing private, and which PyTorch to take is the recipe's choice.
         self._extras = [x for x in mirrors.pip_extras if not (_is_pypi(x) or is_pytorch_index(x))]
-        self._fallbacks = [x for x in mirrors.pip_extras if _is_pypi(x) and x not in self._mirrors]
+        fallbacks = (x for x in mirrors.pip_extras if _is_pypi(x) and x not in self._mirrors)
+        self._public = [*self._mirrors, *fallbacks]
         self._pip_has_no_order = not mirrors.setting("pypi-mirror")
-        self._pages: dict[tuple[str, str], list[ListedFile] | None] = {}
-        self._files: dict[str, list[IndexFile]] = {}
+        self._files = cache(self._find)
+        self._page = cache(self._read_page)
 
     def files_of(self, project: str) -> list[IndexFile]:
-        """Returns the project's files, which are none if no index has the name."""
-        project = canonicalize_name(project)
-        if project not in self._files:
-            self._files[project] = self._find(project)
-        return self._files[project]
+        """Returns the project's files, or an empty list if no index has the name."""
+        return self._files(canonicalize_name(project))
 
     def _find(self, project: str) -> list[IndexFile]:
         if self._index and is_pytorch_index(self._index):
@@ -72,7 +70,7 @@ class Indexes:
             if (own := self._page(extra, project)) is not None:
                 self._refuse_ambiguous(extra, project, own)
                 return self._from_private_index(own, "pypi")
-        return self._from_mirrors([*self._mirrors, *self._fallbacks], project)
+        return self._from_mirrors(self._public, project)
 
     def _from_mirrors(self, mirrors: Sequence[str], project: str) -> list[IndexFile]:
         if not mirrors:
@@ -90,7 +88,7 @@ class Indexes:
 
     def _from_private_index(self, own: list[ListedFile], source: FileSource) -> list[IndexFile]:
         """Marks the files that are copies of PyPI's as public, so the as-of date applies."""
-        public = self._public_copies(own, [*self._mirrors, *self._fallbacks])
+        public = self._public_copies(own, self._public)
         return [
             IndexFile(replace(file, uploaded=file.uploaded or copy.uploaded), source)
             if (copy := public.get(file.sha256 or file.filename))
@@ -146,7 +144,7 @@ class Indexes:
             return [IndexFile(file, "index", is_private=True) for file in own]
         if any(file.is_private for file in usual):
             return usual
-        # It gives no dates. A release that PyPI lacks counts as old as the one before it.
+        # PyTorch's index gives no dates. A release that PyPI lacks gets the previous one's.
         days = {file.listed.version: file.listed.uploaded for file in usual}
         extra = []
         for file in own:
@@ -155,12 +153,9 @@ class Indexes:
                 extra.append(IndexFile(replace(file, uploaded=days[before]), "index"))
         return [*usual, *extra]
 
-    def _page(self, index: str, project: str) -> list[ListedFile] | None:
+    def _read_page(self, index: str, project: str) -> list[ListedFile] | None:
         """Returns the files that `index` lists, or None if it does not have the project."""
-        if (index, project) not in self._pages:
-            read = partial(list_files, self._client, index, project)
-            self._pages[index, project] = self._read(index, read)
-        return self._pages[index, project]
+        return self._read(index, partial(list_files, self._client, index, project))
 
     def _read(self, index: str, read: Callable[[], _Page]) -> _Page | None:
         """Returns what `read` gives, or None if the index answers that it lacks the project."""

@@ -17,7 +17,7 @@ from stackbuild.compat.frameworks import pythons_in
 from stackbuild.compat.newer import PublishedVersion
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
-from stackbuild.resolve.pypi.target import applies, best_wheel
+from stackbuild.resolve.pypi.wheels import applies, best_wheel
 
 _EXTRA = re.compile(r'extra == "([^"]+)"')
 

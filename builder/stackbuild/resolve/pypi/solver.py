@@ -20,11 +20,9 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
-from stackbuild.resolve.pypi.problem import ConflictError, Problem, Solution, SolvedPackage
-from stackbuild.resolve.pypi.target import applies, parse_named
-from stackbuild.resolve.pypi.uv import Uv
-from stackbuild.resolve.pypi.wheel_files import read_metadata
+from stackbuild.resolve.pypi.uv import ConflictError, Problem, Solution, SolvedPackage, Uv
 from stackbuild.resolve.pypi.wheelhouse import Wheelhouse
+from stackbuild.resolve.pypi.wheels import applies, parse_named, read_metadata
 from stackbuild.resolve.wheel_builder import BuildFailedError, GetSystem, WheelBuilder
 
 SolveOnce = Callable[[Problem], tuple[Problem, Solution]]
@@ -55,7 +53,7 @@ class WheelSolver:
         keep: Sequence[Lock],
     ) -> None:
         self.uv = uv
-        self._files = uv.index.files
+        self._files = uv.files
         self.wheelhouse = Wheelhouse(
             recipe, stack.python, keep, self._build, self._files, uv.work, reporter
         )
@@ -139,7 +137,7 @@ class WheelSolver:
 
     def _build_sdists(self, solution: Solution) -> bool:
         """Builds the new sdists. Returns whether one has requirements that the solver missed."""
-        built = self.uv.index.built
+        built = self.uv.built
         for chosen in solution.values():
             if chosen.sdist and (filename := chosen.sdist.listed.filename) not in built:
                 wheel, project = self.wheel_of(chosen), chosen.sdist.listed.project

@@ -1,4 +1,4 @@
-"""Runs uv's resolver, isolated from the host's settings, against an index that we serve."""
+"""Runs uv's resolver, isolated from the host's settings, and defines its input and its results."""
 
 import json
 import os
@@ -6,10 +6,13 @@ import re
 import secrets
 import subprocess
 import sys
+import textwrap
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -18,31 +21,28 @@ from socketserver import ThreadingTCPServer
 from urllib.parse import quote, unquote
 
 from packaging.requirements import Requirement
-from packaging.utils import parse_wheel_filename
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 from uv import find_uv_bin
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.masking import redact
 from stackbuild.base.settings import describe_setting
-from stackbuild.base.workers import cancellable_pool
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
-from stackbuild.resolve.pypi.problem import (
-    EVERY_PROJECT,
-    ConflictError,
-    Problem,
-    Solution,
-    SolvedPackage,
-)
-from stackbuild.resolve.pypi.target import GLIBC_MINOR, wheel_rank
-from stackbuild.resolve.pypi.wheel_files import write_empty_wheel
+from stackbuild.resolve.pypi.wheels import GLIBC_MINOR, wheel_rank, write_empty_wheel
 
+EVERY_PROJECT = ":all:"
+_BOUND = r"(?:[<>]=?|[=!~]=)[0-9](?:[\w.+!*]*[\w*])?"
+_RANGE = re.compile(
+    rf"(?<![\w.-])([A-Za-z0-9][\w.-]*)(?:\[\S*\]|\{{[^}}]*\}})?({_BOUND}(?:, ?{_BOUND})*)"
+)
 _HOST_SETTINGS = ("UV_", "PIP_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "RUST_LOG", "SSL_", "NO_PROXY")
-_CONNECTIONS = 6
+CONNECTIONS = 6
 _SETTINGS = {
     "UV_NO_WRAP": "1",
-    "UV_CONCURRENT_DOWNLOADS": str(_CONNECTIONS),
+    "UV_CONCURRENT_DOWNLOADS": str(CONNECTIONS),
     # Our own client retries, and decides when a mirror has taken too long.
     "UV_HTTP_RETRIES": "0",
     "UV_HTTP_TIMEOUT": "86400",
@@ -51,16 +51,90 @@ _SETTINGS = {
 _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 
-@contextmanager
-def open_uv(indexes: Indexes, files: IndexFiles, work: Path) -> Iterator["Uv"]:
-    with cancellable_pool(_CONNECTIONS) as network:
-        yield Uv(SolverIndex(indexes, files, network), work)
+@dataclass(frozen=True)
+class Problem:
+    python: str
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """Each replaces every other requirement for its project."""
+    excluded: tuple[str, ...] = ()
+    """Names whose requirements are ignored wherever they appear."""
+    wheels_only: tuple[str, ...] = ()
+    """Names whose sdists are ignored, or EVERY_PROJECT."""
+    hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Names that may take only a file with one of these sha256 hashes."""
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    as_of: date | None = None
+    """The last day whose uploads count."""
+    own_as_of: Mapping[str, date | None] = field(default_factory=dict)
+    """The projects that are exempt from `as_of`, each with its own last day or None."""
+
+    def without_sdists_of(self, name: str) -> "Problem":
+        return replace(self, wheels_only=(*self.wheels_only, name))
+
+
+@dataclass(frozen=True)
+class SolvedPackage:
+    """One package of a solution. It has a `file` from an index, or else a wheel's `url`."""
+
+    version: Version
+    file: IndexFile | None = None
+    url: str | None = None
+
+    @property
+    def sdist(self) -> IndexFile | None:
+        return self.file if self.file and not self.file.listed.is_wheel else None
+
+    @property
+    def uploaded(self) -> date | None:
+        """Returns the file's upload day, unless it is private and so exempt from `as_of`."""
+        return self.file.listed.uploaded if self.file and not self.file.is_private else None
+
+
+Solution = dict[str, SolvedPackage]
+
+
+class ConflictError(InputError):
+    """No set of versions fits."""
+
+    def __init__(self, explanation: str) -> None:
+        super().__init__(
+            "conflict",
+            "These Python packages cannot be installed together:\n"
+            + textwrap.indent(explanation, "  "),
+            "Loosen or remove one of them, or choose another release of the framework.",
+        )
+        self.explanation = explanation
+
+    def mentions(self, name: str) -> bool:
+        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", self.explanation))
+
+    def ranges(self) -> list[tuple[str, SpecifierSet]]:
+        """Returns the names and version ranges that the explanation mentions."""
+        found: list[tuple[str, SpecifierSet]] = []
+        for name, bounds in _RANGE.findall(self.explanation):
+            with suppress(InvalidSpecifier):  # uv also writes bounds such as >1.0+cu113
+                found.append((canonicalize_name(name), SpecifierSet(bounds)))
+        return found
 
 
 class Uv:
-    def __init__(self, index: "SolverIndex", work: Path) -> None:
-        self.index = index
+    """Solves problems with uv, which sees only an index that this class serves on loopback.
+
+    On its own, uv would choose among indexes by its own rules, and would run sdists' build code on
+    this machine to learn their dependencies. Our index has one file for each version, and shows an
+    sdist as a wheel, which has no dependencies until it has been built in the sandbox.
+    """
+
+    def __init__(self, indexes: Indexes, files: IndexFiles, work: Path, network: Executor) -> None:
+        self.built: dict[str, bytes] = {}
+        """The metadata of the wheels built from sdists, by the sdist's file name."""
+        self.indexes = indexes
+        self.files = files
         self.work = work
+        self._network = network  # Its threads outlive each solve, and keep their connections.
+        self._installable = cache(self._installable_files)
         inherited = (x for x in os.environ.items() if not x[0].upper().startswith(_HOST_SETTINGS))
         self._environment = dict(inherited) | _SETTINGS
 
@@ -68,7 +142,7 @@ class Uv:
         """Returns a solution, in which an sdist that is not yet built has no dependencies."""
         # uv keeps the versions that it finds in its output file, where it can.
         output = self._write("solution.txt", map("==".join, problem.preferred.items()))
-        with self.index.serving(problem) as (address, failures):
+        with self._serving(problem) as (address, failures):
             finished = subprocess.run(
                 [
                     *(find_uv_bin(), "pip", "compile"),
@@ -109,43 +183,11 @@ class Uv:
             filename = unquote(pin.url.partition("#")[0].partition("?")[0]).rpartition("/")[2]
             return SolvedPackage(parse_wheel_filename(filename)[1], url=pin.url)
         version = Version(next(iter(pin.specifier)).version)
-        return SolvedPackage(version, self.index.candidates(pin.name, problem)[version])
+        return SolvedPackage(version, self.candidates(pin.name, problem)[version])
 
     def _write(self, name: str, lines: Iterable[str]) -> str:
         (self.work / name).write_bytes("".join(f"{line}\n" for line in lines).encode())
         return name
-
-
-def _error_from(log: str) -> InputError:
-    # uv's hints speak of its own options.
-    log = log[max(log.find("error: "), 0) :].partition("\nhint:")[0]
-    log = re.sub(r" @ file://\S+[^\s,.`]", "", log)
-    if "No solution found" in log:
-        return ConflictError(re.sub(r"(?m)^ {9}", "", log.partition("cause: ")[2]).strip())
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
-    last_lines = "".join(f"\n  {line[:200]}" for line in lines[-10:])
-    return InputError(
-        "bad-requirement",
-        f"The Python packages could not be resolved: {last_lines}",
-        "Check the entries under `pip:`.",
-    )
-
-
-class SolverIndex:
-    """The package index that uv sees. It runs on loopback, and has one file for each version.
-
-    On its own, uv would choose among indexes by its own rules, and would run sdists' build code on
-    this machine to learn their dependencies. Here `Indexes` chooses, and an sdist appears as a
-    wheel, which has no dependencies until it has been built in the sandbox.
-    """
-
-    def __init__(self, indexes: Indexes, files: IndexFiles, network: Executor) -> None:
-        self.built: dict[str, bytes] = {}
-        """The metadata of the wheels built from sdists, by the sdist's file name."""
-        self.indexes = indexes
-        self.files = files
-        self._network = network  # Its threads outlive each solve, and keep their connections.
-        self._installable = cache(self._installable_files)
 
     def candidates(self, project: str, problem: Problem) -> dict[Version, IndexFile]:
         """Returns the best file of each version that `problem` allows."""
@@ -165,7 +207,7 @@ class SolverIndex:
         return {file.listed.version: file for file in files}
 
     @contextmanager
-    def serving(self, problem: Problem) -> Iterator[tuple[str, list[BaseException]]]:
+    def _serving(self, problem: Problem) -> Iterator[tuple[str, list[BaseException]]]:
         """Yields the index's address, and a list that collects the errors of failed requests."""
         secret, failures = secrets.token_hex(16), list[BaseException]()
         candidates = cache(lambda project: self.candidates(project, problem))
@@ -249,6 +291,21 @@ def _project_page(project: str, candidates: dict[Version, IndexFile]) -> bytes:
             }
         )
     return json.dumps({"meta": {"api-version": "1.0"}, "name": project, "files": entries}).encode()
+
+
+def _error_from(log: str) -> InputError:
+    # uv's hints speak of its own options.
+    log = log[max(log.find("error: "), 0) :].partition("\nhint:")[0]
+    log = re.sub(r" @ file://\S+[^\s,.`]", "", log)
+    if "No solution found" in log:
+        return ConflictError(re.sub(r"(?m)^ {9}", "", log.partition("cause: ")[2]).strip())
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    last_lines = "".join(f"\n  {line[:200]}" for line in lines[-10:])
+    return InputError(
+        "bad-requirement",
+        f"The Python packages could not be resolved: {last_lines}",
+        "Check the entries under `pip:`.",
+    )
 
 
 def _no_upload_dates(problem: Problem) -> StackbuildError:

@@ -21,8 +21,7 @@ from stackbuild.model.wheel_origin import GIT, SDIST, STAND_IN, WHEEL, WheelOrig
 from stackbuild.resolve.pypi.folders import copy_project
 from stackbuild.resolve.pypi.git import GitSource
 from stackbuild.resolve.pypi.index_files import IndexFiles
-from stackbuild.resolve.pypi.target import best_wheel
-from stackbuild.resolve.pypi.wheel_files import repack, write_empty_wheel
+from stackbuild.resolve.pypi.wheels import best_wheel, repack, write_empty_wheel
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
 Build = Callable[[Path, str, str], Path]
