@@ -118,8 +118,8 @@ def gpu() -> None:
     if audit["gpu"] and audit["runs"] == "no":
         verdict = f"no: the runner's {audit['gpu']['name']} cannot run it"
     else:
-        details = {check.name: check.detail for check in _passing(name, "--require-gpu")}
-        verdict = f"yes: {details['gpu driver'].splitlines()[0]}"
+        (driver,) = (c for c in _passing(name, "--require-gpu") if c.kind == "gpu-driver")
+        verdict = f"yes: {driver.detail.splitlines()[0]}"
     summarise(f"`{name}` tested on a GPU? {verdict}.")
     set_outputs(verdict=verdict)
 

@@ -37,7 +37,7 @@ from stackbuild.targets.wsl.exe import Wsl, require_success
 from stackbuild.targets.wsl.installed import smoke_test
 from stackbuild.targets.wsl.marker import Marker, marker_from_json, marker_to_json
 from stackbuild.verify.audit.elf import MAGIC, read_binary
-from stackbuild.verify.probing import read_checks
+from stackbuild.verify.probes.runner import read_checks
 from support.binaries import fatbin
 from support.locks import lock_of
 from support.packages import HardLink, Symlink, tar, wheel
@@ -288,7 +288,7 @@ def marker(data, folder):
 @parser('{"plan": ["a", "b"]}\n{"name": "a", "status": "failed", "detail": "c"}\n')
 def probe_reports(data, folder):
     text = _text(data)
-    return read_checks("probe", SimpleNamespace(stdout=text, stderr=text, exit_code=1), 1)
+    return read_checks("probe", (1, text, text), 1)
 
 
 @parser(

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 from stackbuild.model import places
-from stackbuild.verify import probing
+from stackbuild.verify import probe_data
 from stackbuild.verify.audit.fatbin import Targets
 from stackbuild.verify.audit.report import Audit
 from stackbuild.verify.audit.verdict import GpuLibrary
@@ -50,9 +50,9 @@ def cuda_libraries(scratch, folder=places.SYSTEM_LIBRARIES):
 
 
 def replace_probe(source, scratch, monkeypatch):
-    probes = shutil.copytree(probing.PROBES, scratch / "probes")
+    probes = shutil.copytree(probe_data.PROBES, scratch / "probes")
     (probes / "with_tensorflow.py").write_text(source, encoding="utf-8")
-    monkeypatch.setattr(probing, "PROBES", probes)
+    monkeypatch.setattr(probe_data, "PROBES", probes)
 
 
 def audit_of(sass="75 80", ptx="80"):

@@ -1,7 +1,6 @@
 """What the audit concludes about wheels, folders and images."""
 
 import io
-import json
 import tarfile
 from dataclasses import replace
 from unittest.mock import Mock
@@ -15,12 +14,13 @@ from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
 from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.host import Host
-from stackbuild.model.check import Check
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.store import Store
 from stackbuild.verify.audit import summary
 from stackbuild.verify.audit.report import audit_image, audit_path
+from stackbuild.verify.probes.driver import GpuInfo
+from stackbuild.verify.probes.runner import Outcome
 from support.binaries import fatbin, library, needs_gcc
 from support.locks import lock_of
 from support.packages import Symlink, conda, deb, wheel
@@ -299,14 +299,14 @@ def test_build_reads_the_binaries_once_and_warns_once(assemble, store, monkeypat
     image = assemble(wheel("torch", files={TORCH: library(gpu=fatbin("70", "70"))}), cuda="11.1")
     reporter, warnings = Reporter(), []
     reporter.warn = warnings.append
-    offer = {"name": "GTX 980", "capability": "5.2", "count": 1, "cuda": "12.2", "driver": None}
-    answer = Check("gpu driver", "passed" if driver_answers else "failed", json.dumps(offer))
+    device = GpuInfo("GTX 980", "5.2", 1, "12.2", None)
+    answer = Outcome("gpu driver", "passed" if driver_answers else "failed", str(device), device)
     runtime = Mock(image=image, lock=lambda: store.lock_of(image))
     runtime.gpu_problem.return_value = None if driver_answers else "There is no device."
     reads = Mock(wraps=audit_image)
     monkeypatch.setattr("stackbuild.app.test.audit_image", reads)
     monkeypatch.setattr("stackbuild.app.test.open_runtime", lambda *_: runtime)
-    monkeypatch.setattr("stackbuild.verify.probing.Prober.run", lambda *_, **__: [answer])
+    monkeypatch.setattr("stackbuild.verify.probes.runner.Prober.run", lambda *_, **__: [answer])
     host = Host((Gpu("GTX 980", "5.2"),))
     monkeypatch.setattr("stackbuild.runtime.detect.detect_host", lambda: host)
 

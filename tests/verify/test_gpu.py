@@ -7,10 +7,11 @@ import pytest
 
 from stackbuild.base.progress import Reporter
 from stackbuild.model import places
-from stackbuild.model.check import GpuWishes
-from stackbuild.verify import gpu, probing
+from stackbuild.model.check import GpuOptions
+from stackbuild.verify import probe_data
+from stackbuild.verify.probes import runner
 from stackbuild.verify.probes.gpu import CHECKS
-from stackbuild.verify.smoke import smoke_test
+from stackbuild.verify.smoke import StackProber, smoke_test
 from support.driver import CARDS, VERSION, Card, stand_in_driver
 from support.probes import CUDA_11_2, FRAMEWORK, audit_of, cuda_libraries, named, replace_probe
 from support.running import derived_image, runtime_or_skip
@@ -21,7 +22,7 @@ pytestmark = [pytest.mark.real, needs("gcc")]
 OURS = f"{places.PREFIX}/lib"
 LOADS = "import ctypes; ctypes.CDLL('{0}/libcudart.so.11.0'), ctypes.CDLL('{0}/libcudnn.so.8')\n"
 WORKING = FRAMEWORK + LOADS.format(OURS)
-REAL = (probing.PROBES / "with_tensorflow.py").read_text(encoding="utf-8")
+REAL = (probe_data.PROBES / "with_tensorflow.py").read_text(encoding="utf-8")
 H100 = Card("NVIDIA H100", (9, 0), 0)
 
 
@@ -48,17 +49,18 @@ def warnings():
 
 @pytest.fixture
 def run(runtime, real_stack, warnings, tmp_path, monkeypatch):
-    def run(probe, *, cards=CARDS[:1], status=0, audit=None, lock=(), whole=False, **wishes):
+    def run(probe, *, cards=CARDS[:1], status=0, audit=None, lock=(), whole=False, **options):
         driver = stand_in_driver(tmp_path / "host", cards=cards, status=status)
         for name, value in driver.env.items():
             monkeypatch.setenv(name, value)
         replace_probe(probe, tmp_path, monkeypatch)
         locked = replace(real_stack.lock, **CUDA_11_2 | dict(lock))
-        rest = (GpuWishes(**wishes), audit or audit_of(), warnings)
+        gpu, audit = GpuOptions(**options), audit or audit_of()
         if whole:
-            checks = smoke_test(runtime, locked, *rest)
+            checks = smoke_test(runtime, locked, gpu, audit, warnings)
         else:
-            checks = gpu.gpu_checks(probing.StackProber(runtime, locked), *rest)
+            prober = StackProber(runtime, locked, gpu.gpus, audit, warnings)
+            checks = runner.gpu_checks(prober, strict=gpu.for_this_machine)
         return {check.name: check for check in checks}
 
     return run
@@ -172,7 +174,7 @@ def test_the_libraries_are_those_that_the_process_loaded(run, probe, lock, statu
 
 
 def test_a_hang_fails_its_check_with_the_last_output(run, monkeypatch):
-    monkeypatch.setattr(gpu, "TIMEOUT", 6)
+    monkeypatch.setattr(runner, "TIMEOUT", 6)
     checks = run(WORKING + "convolution = lambda *_: (print('tuning'), time.sleep(600))")
     assert named(checks.values(), "failed") == {"gpu convolution"}
     assert checks["gpu convolution"].detail.endswith("finish in 6 s. Its last output:\ntuning")
@@ -180,7 +182,7 @@ def test_a_hang_fails_its_check_with_the_last_output(run, monkeypatch):
 
 
 def test_jit_is_announced_and_given_more_time(run, warnings, monkeypatch):
-    monkeypatch.setattr(gpu, "TIMEOUT", 0)
+    monkeypatch.setattr(runner, "TIMEOUT", 0)
     checks = run(WORKING, cards=[H100])
     assert named(checks.values(), "passed") == {"gpu driver", *CHECKS}
     assert "compile the PTX of TensorFlow (kernels.so) for the NVIDIA H100" in warnings.heard[0]

@@ -51,7 +51,7 @@ def test_any_text_gives_a_readable_report(text, status):
     ],
 )
 def test_the_summary_says_whether_a_gpu_computed(capsys, driver, matmul, summary):
-    print_checks([Check("gpu driver", driver, "a"), Check("gpu matmul", matmul, "b")])
+    print_checks([Check("a", driver, "a", "gpu-driver"), Check("b", matmul, "b", "gpu-compute")])
     assert capsys.readouterr().out.splitlines()[-1] == summary
 
 
@@ -62,8 +62,11 @@ def test_require_gpu_fails_a_cpu_stack_and_the_report_agrees(cli, real_stack, tm
     checks = [Check(**check) for check in result.json["checks"]]
     assert result.returncode == 1
     assert all((check.status == "failed") == check.name.startswith("gpu") for check in checks)
+    assert all((check.status == "failed") == (check.kind != "general") for check in checks)
     assert checks[-1].detail == "a GPU is required: this is a CPU stack"
-    assert read((tmp_path / "reports/gpu.xml").read_bytes()) == checks
+    assert read((tmp_path / "reports/gpu.xml").read_bytes()) == [
+        Check(c.name, c.status, c.detail) for c in checks
+    ]
 
 
 @pytest.mark.real

@@ -7,7 +7,7 @@ import pytest
 
 from stackbuild.base.progress import Reporter
 from stackbuild.model import places
-from stackbuild.model.check import GpuWishes
+from stackbuild.model.check import GpuOptions
 from stackbuild.verify import smoke
 from stackbuild.verify.probes.gpu import CHECKS
 from support.probes import CUDA_11_2, FRAMEWORK, audit_of, cuda_libraries, named, replace_probe
@@ -25,7 +25,7 @@ training = _by(lambda inputs, targets, weights, rate, steps: weights * float("na
 
 
 def smoke_test(runtime, lock):
-    return smoke.smoke_test(runtime, lock, GpuWishes(), audit_of(), Reporter())
+    return smoke.smoke_test(runtime, lock, GpuOptions(), audit_of(), Reporter())
 
 
 @pytest.fixture(autouse=True)

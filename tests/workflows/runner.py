@@ -25,8 +25,8 @@ def load(path):
     return yaml.safe_load((PROJECT / path).read_text(encoding="utf-8"))
 
 
-def one_check(name, status, detail=""):
-    return {"checks": [{"name": name, "status": status, "detail": detail}]}
+def one_check(name, status, detail="", kind="general"):
+    return {"checks": [{"name": name, "status": status, "detail": detail, "kind": kind}]}
 
 
 def evaluate(expression, context):

@@ -28,7 +28,9 @@ def pulled(lab, cli):
 
 def test_a_stack_is_published_once_then_for_debians_updates_alone_and_released(tiny, mirror, cli):
     tiny.smoke_test("passed")
-    tiny.answer("test--require-gpu", one_check("gpu driver", "passed", "A stand-in\nand more"))
+    tiny.answer(
+        "test--require-gpu", one_check("gpu driver", "passed", "A stand-in\nand more", "gpu-driver")
+    )
     tiny.answer("audit--json", {"gpu": {"name": "A stand-in"}, "runs": "native"})
     committed = tiny.commit_cuda_lock(mirror)
     tiny.variables["STACKBUILD_GPU_RUNNER"] = "gpu"

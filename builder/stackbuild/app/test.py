@@ -10,13 +10,12 @@ from stackbuild.app.run import open_stack
 from stackbuild.app.runtimes import candidates, open_runtime
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.model.check import Check, GpuWishes
+from stackbuild.model.check import Check, GpuOptions
 from stackbuild.model.image import Image
 from stackbuild.rootfs.unpack import repair_root
 from stackbuild.verify.audit.report import audit_image, unread
 from stackbuild.verify.audit.summary import audit_check, warn_of_own_gpu
 from stackbuild.verify.junit import junit_report
-from stackbuild.verify.probes import driver
 from stackbuild.verify.smoke import smoke_test
 
 _WHOLE_TEST = "smoke test"
@@ -24,7 +23,7 @@ _WHOLE_TEST = "smoke test"
 
 @uses_store
 def test_stack(
-    workspace: Workspace, stack: str, runtime: str | None, gpu: GpuWishes
+    workspace: Workspace, stack: str, runtime: str | None, gpu: GpuOptions
 ) -> tuple[str, list[Check]]:
     """Smoke-tests a built stack, and returns its image's name and the checks."""
     store, reporter = workspace.store, workspace.reporter
@@ -38,7 +37,7 @@ def test_stack(
 
 
 def test_environment(
-    workspace: Workspace, python: Path, frameworks: Sequence[str], gpu: GpuWishes
+    workspace: Workspace, python: Path, frameworks: Sequence[str], gpu: GpuOptions
 ) -> list[Check]:
     """Smoke-tests the frameworks of a Python environment that is not a stack."""
     from stackbuild.doctor.environment.smoke import smoke_test_environment
@@ -65,13 +64,13 @@ def test_new_image(
             raise
         checks, tested = [Check(_WHOLE_TEST, "skipped", f"{error.message}\n{error.hint}")], False
     else:
-        gpu = GpuWishes(for_this_machine=False)
+        gpu = GpuOptions(for_this_machine=False)
         checks, tested = smoke_test(opened, opened.lock(), gpu, audit, reporter), True
     # The audit comes second, because the files that the test unpacked are quicker to read.
     with reporter.stage("audit"):
         found = audit()
     # If the driver answered, the smoke test has judged the GPU and given any warning.
-    if not any(check.name == driver.CHECK and check.status == "passed" for check in checks):
+    if not any(check.kind == "gpu-driver" and check.status == "passed" for check in checks):
         warn_of_own_gpu(found, reporter)
     return [audit_check(found), *checks], tested
 

@@ -65,9 +65,7 @@ def checked_members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
             links.add(path)
         elif member.islnk():
             if (original := safe_join("", member.linkname)) not in files:
-                raise UnsafeArchiveError(
-                    f"its hard link {path!r:.200} points to no file in it"
-                )
+                raise UnsafeArchiveError(f"its hard link {path!r:.200} points to no file in it")
             if original in links:
                 links.add(path)
         if not member.isdir():

@@ -25,7 +25,7 @@ def print_checks(checks: Sequence[Check], *, in_stack: bool = True) -> None:
     click.echo(
         ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
     )
-    for line in _about_gpu(checks):
+    for line in _gpu_verdicts(checks):
         click.echo(line)
     if findings := _explained(checks, in_stack=in_stack):
         from stackbuild.cli.doctor_text import print_findings
@@ -46,18 +46,17 @@ def _explained(checks: Sequence[Check], *, in_stack: bool = True) -> list[Findin
     return explain("\n".join(failed), in_stack=in_stack)
 
 
-def _about_gpu(checks: Sequence[Check]) -> list[str]:
+def _gpu_verdicts(checks: Sequence[Check]) -> list[str]:
     """Returns a verdict for the stack, or one for each framework of an environment."""
-    on_gpu: dict[str, dict[str, str]] = defaultdict(dict)
+    on_gpu: dict[str, list[Check]] = defaultdict(list)
     for check in checks:
-        framework, _, name = check.name.rpartition(": ")
-        if name.startswith("gpu"):
-            on_gpu[framework or "The stack"][name] = check.status
+        if check.kind != "general":
+            on_gpu[check.framework or "The stack"].append(check)
     lines, untested = [], []
-    for subject, statuses in on_gpu.items():
-        if "failed" in statuses.values():
+    for subject, found in on_gpu.items():
+        if any(check.status == "failed" for check in found):
             lines.append(f"{subject} was NOT shown to work on a GPU.")
-        elif statuses.get("gpu matmul") == "passed":
+        elif any(check.kind == "gpu-compute" and check.status == "passed" for check in found):
             lines.append(f"{subject} computes correctly on the GPU.")
         else:
             untested.append(f"{subject} was not tested on a GPU.")

@@ -10,7 +10,7 @@ from stackbuild.cli.options import gpus_option, json_option, runtime_option
 from stackbuild.cli.output import print_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.doctor.shell import typed
-from stackbuild.model.check import GpuWishes
+from stackbuild.model.check import GpuOptions
 from stackbuild.runtime.gpus import ALL, NONE
 
 
@@ -60,13 +60,13 @@ def test(
     if frameworks and not python:
         raise click.UsageError("--framework needs --python, as a stack has only one.")
     # A GPU that was named must be tested.
-    wishes = GpuWishes(gpus, required=require_gpu or gpus not in (ALL, NONE))
+    gpu = GpuOptions(gpus, required=require_gpu or gpus not in (ALL, NONE))
     name, workspace = str(python or stack), open_workspace()
     with junit_recording(name, junit) as checks:
         if python:
-            checks += test_environment(workspace, python, frameworks, wishes)
+            checks += test_environment(workspace, python, frameworks, gpu)
         else:
-            name, found = test_stack(workspace, name, runtime, wishes)
+            name, found = test_stack(workspace, name, runtime, gpu)
             checks += found
     if as_json:
         print_json({"name": name} | checks_json(checks, in_stack=not python))

@@ -1,9 +1,11 @@
-"""What is asked of a smoke test, and the result of one check."""
+"""The options of a smoke test, and the result of one check."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["passed", "failed", "skipped"]
+CheckKind = Literal["general", "gpu-driver", "gpu-support", "gpu-compute"]
+"""`gpu-compute` checks a result from the GPU, and `gpu-support` all else but the driver."""
 
 
 @dataclass(frozen=True)
@@ -12,11 +14,15 @@ class Check:
     status: Status
     detail: str
     """What was found, what went wrong, or why the check could not run."""
+    kind: CheckKind = "general"
+    framework: str | None = None
+    """Set only outside a stack, where one environment may have several frameworks."""
 
 
 @dataclass(frozen=True)
-class GpuWishes:
+class GpuOptions:
     gpus: str = "all"
     required: bool = False
+    """If true, a GPU check that cannot run fails and is not skipped."""
     for_this_machine: bool = True
-    """Otherwise a GPU or a driver that does not suit the stack is no fault of the stack."""
+    """If false, a GPU or driver that does not suit the stack only skips the GPU checks."""

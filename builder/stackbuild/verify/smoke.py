@@ -1,43 +1,115 @@
-"""The smoke test: what is installed, the framework on the CPU, and then on the GPU."""
+"""Runs the smoke test of `probes/runner.py` from the host, with the audit to judge GPUs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
 
+from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
-from stackbuild.base.versions import version_key
 from stackbuild.base.workers import release_memory
-from stackbuild.model.check import Check, GpuWishes
+from stackbuild.compat.choose import choose
+from stackbuild.compat.drivers import read_driver
+from stackbuild.compat.frameworks import load_framework
+from stackbuild.compat.gpus import Gpu
+from stackbuild.compat.host import Host
+from stackbuild.model import places
+from stackbuild.model.check import Check, GpuOptions
 from stackbuild.model.lock import Lock
-from stackbuild.runtime.protocol import Runtime
+from stackbuild.recipe.listing import catalogue_recipes
+from stackbuild.runtime.gpus import NONE
+from stackbuild.runtime.protocol import Mount, RunRequest, Runtime
+from stackbuild.runtime.sharing import MOUNT_ROOT
+from stackbuild.verify import probe_data
 from stackbuild.verify.audit.report import Audit
-from stackbuild.verify.gpu import gpu_checks, insisting, skipped_gpu_checks
-from stackbuild.verify.probing import Prober, StackProber, Subject
-
-# An empty CUDA_VISIBLE_DEVICES hides nothing on Windows. Without JAX_PLATFORMS, JAX takes a driver
-# that shows no GPU for an error.
-_CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+from stackbuild.verify.probes import runner
+from stackbuild.verify.probes.driver import GpuInfo
+from stackbuild.verify.probes.harness import python_arguments
 
 
 def smoke_test(
-    runtime: Runtime, lock: Lock, gpu: GpuWishes, audit: Callable[[], Audit], reporter: Reporter
+    runtime: Runtime, lock: Lock, gpu: GpuOptions, audit: Callable[[], Audit], reporter: Reporter
 ) -> list[Check]:
     """Tests a stack. `audit` takes seconds, so it is called only if there is a GPU to judge."""
-    prober = StackProber(runtime, lock)
+    prober = StackProber(runtime, lock, gpu.gpus, audit, reporter)
     release_memory()  # The framework is about to need it.
     with reporter.stage("test"):
-        return prober.run("system") + framework_checks(prober, gpu, audit, reporter)
+        return to_checks(
+            runner.stack_checks(prober, require_gpu=gpu.required, strict=gpu.for_this_machine)
+        )
 
 
-def framework_checks(
-    prober: Prober, gpu: GpuWishes, audit: Callable[[], Audit], reporter: Reporter
-) -> list[Check]:
-    """Tests one framework on the CPU, and then on the GPU."""
-    no_gpu = prober.gpu_problem(gpu.gpus)
-    # The driver stays out if it can: WSL2's may abort in cuInit when its GPUs are hidden.
-    gpus = gpu.gpus if _imports_only_with_driver(prober.subject) and not no_gpu else "none"
-    on_cpu = prober.run("framework", gpus=gpus, env=_CPU_ONLY)
-    on_gpu = skipped_gpu_checks(no_gpu) if no_gpu else gpu_checks(prober, gpu, audit, reporter)
-    return on_cpu + (insisting(on_gpu, on_cpu) if gpu.required else on_gpu)
+def to_checks(outcomes: Iterable[runner.Outcome]) -> list[Check]:
+    return [Check(**outcome.to_json()) for outcome in outcomes]
 
 
-def _imports_only_with_driver(subject: Subject) -> bool:
-    return subject.framework == "tensorflow" and version_key(subject.version)[:2] == (1, 13)
+@dataclass
+class HostProber(runner.Prober):
+    """A prober that can read the build's binaries and consult the compatibility facts."""
+
+    version: str
+    cuda: str | None
+    """None for a CPU build, and for a CUDA build that does not state its version."""
+    cudnn: str | None
+    gpus: str
+    audit: Callable[[], Audit]
+    reporter: Reporter
+
+    def gpu_support(self, device: GpuInfo) -> runner.GpuSupport:
+        verdict = self.audit().verdict(Gpu(device.name, device.capability))
+        return probe_data.support_for(verdict, self.cuda)
+
+    def suggest_alternatives(self, device: GpuInfo) -> str:
+        spec = f"{self.expected['framework']}=={self.version.partition('+')[0]}"
+        if offers := "".join(f"\n  - {each}" for each in self._alternatives(spec, device)):
+            return f"`stackbuild choose {spec}` offers:{offers}"
+        return f"`stackbuild choose {spec}` explains what this machine can run."
+
+    def warn(self, message: str) -> None:
+        self.reporter.warn(message)
+
+    def _alternatives(self, spec: str, device: GpuInfo) -> Iterable[str]:
+        try:
+            driver = read_driver(device.driver) if device.driver else None
+            host = Host((Gpu(device.name, device.capability),), driver)
+            choice = choose(spec, host, catalogue=catalogue_recipes())
+        except StackbuildError:  # The release is newer than the facts.
+            return ()
+        if choice.runs == "no":
+            return choice.alternatives
+        if (choice.cuda, choice.cudnn) == (self.cuda, self.cudnn):
+            return ()
+        title = load_framework(choice.framework).title
+        return [f"{title} {choice.version} with CUDA {choice.cuda} and cuDNN {choice.cudnn}."]
+
+
+class StackProber(HostProber):
+    """Runs the probes inside a stack, and compares what they find with its lock."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        lock: Lock,
+        gpus: str,
+        audit: Callable[[], Audit],
+        reporter: Reporter,
+    ) -> None:
+        super().__init__(lock.version, lock.cuda, lock.cudnn, gpus, audit, reporter)
+        self.expected = probe_data.expectations(lock)
+        self._runtime = runtime
+
+    def gpu_problem(self) -> str | None:
+        return self._runtime.gpu_problem(self.gpus) if self.cuda else "this is a CPU stack"
+
+    def capture(
+        self, probe: str, env: dict[str, str], timeout: int, with_driver: bool
+    ) -> runner.ProbeOutput:
+        # The system probe checks that the libraries load with no help from a variable.
+        prefix = ("/usr/bin/env", "-u", "LD_LIBRARY_PATH") if probe == "system" else ()
+        # -I keeps the user's packages and PYTHON* variables out.
+        python = (f"{places.SYSTEM_COMMANDS}/python", "-I")
+        request = RunRequest(
+            (*prefix, *python, *python_arguments(MOUNT_ROOT, probe, self.expected)),
+            mounts=(Mount(probe_data.PROBES, f"{MOUNT_ROOT}/probes"),),
+            env=env,
+            gpus=self.gpus if with_driver else NONE,
+        )
+        return astuple(self._runtime.capture(request, timeout))

@@ -3,16 +3,18 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from stackbuild.targets import wsl
 from stackbuild.targets.wsl import places
+from stackbuild.verify.probe_data import read_report, standalone_files
 from support.distro import IS_ROOT, Distro, exported, needs_distro, stack_of, without_framework
 from support.driver import stand_in_driver
 from support.packages import deb
-from support.probes import CUDA_11_2, FRAMEWORK, cuda_libraries
+from support.probes import CUDA_11_2, FRAMEWORK, cuda_libraries, named
 from support.tools import needs
 
 pytestmark = [pytest.mark.real, needs_distro]
@@ -51,10 +53,10 @@ def test_only_missing_bytecode_is_compiled_and_python_then_uses_it(real):
     assert "decoder.cpython-38.pyc matches" in real.output("python -v -c 'import json' 2>&1")
 
 
-@needs("gcc")
-def test_the_smoke_test_finds_windows_driver_and_says_when_it_cannot(real, tmp_path):
-    """Stand-ins for CUDA, the driver and the framework are mounted over the real stack."""
-    ours = shutil.copytree(real / places.OURS, tmp_path / "ours")
+@pytest.fixture
+def windows_gpu(real, tmp_path):
+    """Mounts stand-ins for CUDA, the driver and the framework over the real stack."""
+    ours = shutil.copytree(real / places.SUPPORT_FOLDER, tmp_path / "ours")
     expected = json.loads((ours / "expected.json").read_bytes()) | CUDA_11_2
     (ours / "expected.json").write_text(json.dumps(expected))
     (ours / "probes/with_tensorflow.py").write_text(FRAMEWORK)
@@ -63,26 +65,62 @@ def test_the_smoke_test_finds_windows_driver_and_says_when_it_cannot(real, tmp_p
     for path, content in cuda_libraries(tmp_path).items():
         (real / path).write_bytes(content)
     driver = stand_in_driver(tmp_path / "windows", "wsl")
-    mounts = {places.OURS: ours, "/usr/lib/wsl": driver.libraries.parent}
+    mounts = {places.SUPPORT_FOLDER: ours, "/usr/lib/wsl": driver.libraries.parent}
     # As WSL does at each start.
     (real / "/etc/ld.so.conf.d/ld.wsl.conf").write_text(places.DRIVER)
     real.output("ldconfig", uid=0, mounts=mounts)
+    (driver.root / "dev/dxg").chmod(0o666)
+    return mounts | {"/dev/dxg": driver.root / "dev/dxg"}
 
+
+def ship_gpu_support(mounts, lock, **changes):
+    table = standalone_files(replace(lock, **CUDA_11_2 | changes))["gpu-support.json"]
+    (mounts[places.SUPPORT_FOLDER] / "gpu-support.json").write_text(table)
+
+
+@needs("gcc")
+def test_the_smoke_test_finds_windows_driver_and_says_when_it_cannot(real, real_stack, windows_gpu):
+    mounts = {inside: path for inside, path in windows_gpu.items() if inside != "/dev/dxg"}
     code, checks = smoke(real, "--require-gpu", mounts=mounts)
     assert (code, checks["matmul"][0], checks["gpu"][0]) == (1, "passed", "failed")
     assert "no /dev/dxg" in checks["gpu"][1]
 
-    (driver.root / "dev/dxg").chmod(0o666)
-    mounts["/dev/dxg"] = driver.root / "dev/dxg"
-    _, checks = smoke(real, mounts=mounts)
+    ship_gpu_support(mounts, real_stack.lock)
+    _, checks = smoke(real, mounts=windows_gpu)
     assert checks["gpu driver"][0] == checks["gpu convolution"][0] == "passed"
     assert "RTX 3060, capability 8.6" in checks["gpu driver"][1]
 
-    (ours / "expected.json").write_text(json.dumps(expected | {"cuda": "13.0"}))
-    (ours / "probes/with_tensorflow.py").write_text("import os; print('oh', flush=1); os._exit(7)")
-    _, checks = smoke(real, mounts=mounts)
-    assert checks["framework"] == ("failed", "The probe ended with 7.\nIts last output:\noh")
-    assert "too old for CUDA 13.0" in checks["gpu driver"][1]
+    ship_gpu_support(mounts, real_stack.lock, cuda="13.0")
+    crash = "import os; print('oh', flush=1); os._exit(7)"
+    (mounts[places.SUPPORT_FOLDER] / "probes/with_tensorflow.py").write_text(crash)
+    _, checks = smoke(real, mounts=windows_gpu)
+    assert checks["framework"] == (
+        "failed",
+        "The probe ended with exit code 7. Its last output:\noh",
+    )
+    assert "too old: it runs CUDA up to 12.2, and 13.0 is needed" in checks["gpu"][1]
+
+
+@needs("gcc")
+def test_the_smoke_test_never_tries_a_gpu_that_cannot_run_the_stack(real, real_stack, windows_gpu):
+    ship_gpu_support(windows_gpu, real_stack.lock, version="2.3.4", cuda="10.1", cudnn="7.6")
+    code, checks = smoke(real, mounts=windows_gpu)
+    assert (code, checks["gpu"][0], checks["gpu matmul"][0]) == (1, "failed", "skipped")
+    assert "RTX 3060 cannot run this stack, because of cuDNN 7.6" in checks["gpu"][1]
+
+
+def test_the_smoke_test_survives_json_that_a_package_prints_at_start_up(real, tmp_path):
+    ours = shutil.copytree(real / places.SUPPORT_FOLDER, tmp_path / "ours")
+    (ours / "probes/with_tensorflow.py").write_text(FRAMEWORK)
+    (ours / "probes/system.py").write_text("checks = lambda _: [('python', lambda: 'fine')]")
+    noisy = real / "/opt/stack/lib/python3.8/site-packages/noisy.pth"
+    noisy.write_text("""import sys; print('{"name": "telemetry", "level": "info"}')\n""")
+    try:
+        done = real.run(places.TEST_COMMAND, "--json", mounts={places.SUPPORT_FOLDER: ours})
+    finally:
+        noisy.unlink()
+    assert (done.returncode, "telemetry" in done.stdout) == (0, True)
+    assert named(read_report(done.stdout.encode()), "passed") >= {"python", "matmul"}
 
 
 @needs("gcc")

@@ -1,6 +1,5 @@
 """Runs the smoke test in a Python environment that is not a stack, and so has no lock."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from stackbuild.doctor.environment.install import Install, read_install
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
 from stackbuild.doctor.environment.needs import read_needs
 from stackbuild.doctor.environment.packages import Packages, read_packages
-from stackbuild.model.check import Check, GpuWishes
+from stackbuild.model.check import Check, GpuOptions
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -36,19 +35,20 @@ from stackbuild.runtime.gpus import (
 )
 from stackbuild.runtime.protocol import Captured
 from stackbuild.runtime.signals import shell_exit_code
-from stackbuild.verify import probing
+from stackbuild.verify import probe_data
 from stackbuild.verify.audit.report import Audit
 from stackbuild.verify.audit.verdict import gpu_libraries
-from stackbuild.verify.smoke import framework_checks
+from stackbuild.verify.probes import runner
+from stackbuild.verify.probes.harness import Expected, python_arguments
+from stackbuild.verify.smoke import HostProber, to_checks
 
 # Unlike a stack's probes these run without -I, because the user's programs also see PYTHONPATH and
 # the user's site-packages. So they take a name that none of the user's modules has.
 _PACKAGE = "stackbuild_probes"
-_START = f"import sys; sys.path.append('.'); from {_PACKAGE}.harness import main; main()"
 
 
 def smoke_test_environment(
-    given: Path, only: Sequence[str], gpu: GpuWishes, reporter: Reporter
+    given: Path, only: Sequence[str], gpu: GpuOptions, reporter: Reporter
 ) -> list[Check]:
     """Tests the frameworks named in `only`, or all that are installed.
 
@@ -64,32 +64,37 @@ def smoke_test_environment(
         )
     packages = read_packages(python)
     installs = [read_install(load_framework(name), packages) for name in python.modules]
-    installed = {one.framework.name: _records(one) for one in installs}
-    result = _run_probe(python, "unlocked", {"installed": installed}, NONE, {}, probing.TIMEOUT)
-    checks = probing.read_checks("unlocked", result, probing.TIMEOUT)
+    installed = {one.framework.name: _rival_distributions(one) for one in installs}
+    output = _run_probe(python, "unlocked", {"installed": installed}, NONE, {}, runner.TIMEOUT)
+    checks = to_checks(runner.read_checks("unlocked", output, runner.TIMEOUT))
     if not installs:
         reason = f"none of {join_sorted(framework_names())} is installed"
         checks.append(Check("framework", "failed" if gpu.required else "skipped", reason))
     for install in installs:
-        name, audit = install.framework.name, partial(_audit, install, python)
+        name, prober = (
+            install.framework.name,
+            EnvironmentProber(install, packages, gpu.gpus, reporter),
+        )
         with reporter.stage(f"test {name}"):
-            found = framework_checks(EnvironmentProber(install, packages), gpu, audit, reporter)
-        checks += [replace(check, name=f"{name}: {check.name}") for check in found]
+            found = to_checks(
+                runner.framework_checks(prober, require_gpu=gpu.required, strict=True)
+            )
+        checks += [replace(check, name=f"{name}: {check.name}", framework=name) for check in found]
     return checks
 
 
-class EnvironmentProber(probing.Prober):
+class EnvironmentProber(HostProber):
     """Runs the probes for one framework with the environment's own Python, on this machine."""
 
     noun = "build"
 
-    def __init__(self, install: Install, packages: Packages) -> None:
-        framework = install.framework
+    def __init__(self, install: Install, packages: Packages, gpus: str, reporter: Reporter) -> None:
+        framework, audit = install.framework, partial(_audit, install, packages.python)
         version = install.version or "unknown"
-        self.subject = probing.Subject(framework.name, version, install.cuda, install.cudnn)
+        super().__init__(version, install.cuda, install.cudnn, gpus, audit, reporter)
         self._install = install
         self._python = packages.python
-        self._expected: dict[str, object] = {
+        self.expected = {
             **dict.fromkeys(("version", "cuda", "cudnn")),
             "framework": framework.name,
             "for_gpu": install.for_gpu,
@@ -97,26 +102,29 @@ class EnvironmentProber(probing.Prober):
             "libraries": [],
         }
 
-    def gpu_problem(self, gpus: str) -> str | None:
-        if gpus == NONE:
+    def gpu_problem(self) -> str | None:
+        if self.gpus == NONE:
             return "--gpus is none."
         if sys.platform == "darwin":
             return "Only NVIDIA's GPUs are tested, and macOS has no CUDA."
         if not self._install.for_gpu:
             return f"{self._install.title} was built without CUDA"
         # Indexes count among all of the machine's GPUs, as they do for a stack.
-        env = {} if gpus == ALL else {"CUDA_VISIBLE_DEVICES": None}
-        trial = _run(self._python, ["-S", "-c", TRIAL], env, TRIAL_SECONDS)
+        env = {} if self.gpus == ALL else {"CUDA_VISIBLE_DEVICES": None}
+        trial = _run(self._python, ["-B", "-u", "-S", "-c", TRIAL], env, TRIAL_SECONDS)
         if problem := trial_problem(trial):
             return problem if machine_has_gpu() else "This machine has no NVIDIA GPU."
         try:
-            select_indexes(gpus, int(trial.stdout.split()[-1]))
+            select_indexes(self.gpus, int(trial.stdout.split()[-1]))
         except NoGpuError as error:
             return error.problem
         return None
 
-    def _capture(self, probe: str, gpus: str, env: Mapping[str, str], timeout: int) -> Captured:
-        return _run_probe(self._python, probe, self._expected, gpus, env, timeout)
+    def capture(
+        self, probe: str, env: dict[str, str], timeout: int, with_driver: bool
+    ) -> runner.ProbeOutput:
+        gpus = self.gpus if with_driver else NONE
+        return _run_probe(self._python, probe, self.expected, gpus, env, timeout)
 
 
 def _framework_name(given: str) -> str:
@@ -126,7 +134,7 @@ def _framework_name(given: str) -> str:
     raise InputError("unknown-framework", f"There is no test for the framework '{given}'.", hint)
 
 
-def _records(install: Install) -> tuple[list[str], str]:
+def _rival_distributions(install: Install) -> tuple[list[str], str]:
     """Returns the distributions that may overwrite each other's files, and their folder."""
     names = [owner.name for owner in install.owners]
     # On Windows and macOS, `tensorflow` is an empty package that asks for another one.
@@ -143,11 +151,11 @@ def _audit(install: Install, python: Interpreter) -> Audit:
 def _run_probe(
     python: Interpreter,
     probe: str,
-    expected: Mapping[str, object],
+    expected: Expected,
     gpus: str,
-    env: Mapping[str, str],
+    env: dict[str, str],
     timeout: int,
-) -> Captured:
+) -> runner.ProbeOutput:
     variables = {"KERAS_BACKEND": "tensorflow"}  # The probe trains TensorFlow through Keras.
     with ExitStack() as cleanup:
         if gpus not in (ALL, NONE):
@@ -157,8 +165,8 @@ def _run_probe(
             folder = cleanup.enter_context(temporary_folder())
             (folder / "libcuda.so.1").touch()
             variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, [folder, *python.library_path]))
-        arguments = ["-c", _START, probe, json.dumps(expected)]
-        return _run(python, arguments, {**variables, **env}, timeout)
+        arguments = python_arguments(".", probe, expected, _PACKAGE)
+        return astuple(_run(python, arguments, {**variables, **env}, timeout))
 
 
 def _run(
@@ -172,12 +180,12 @@ def _run(
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
     ):
         (folder / _PACKAGE).mkdir()
-        for source in probing.PROBES.glob("*.py"):
+        for source in probe_data.PROBES.glob("*.py"):
             shutil.copyfile(source, folder / _PACKAGE / source.name)
         variables = {**probe_variables(python.executable, str(folder)), **env}
         try:
             code = subprocess.call(
-                [python.executable, "-B", "-u", *arguments],
+                [python.executable, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

@@ -4,7 +4,6 @@ Only the marker inside a distro proves that stackbuild made it. Every way of ins
 marker along, and it is gone if someone installs another distro under the same name.
 """
 
-import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -27,6 +26,7 @@ from stackbuild.targets.wsl.locations import Location, parse_location
 from stackbuild.targets.wsl.marker import Marker, marker_from_json
 from stackbuild.targets.wsl.places import MARKER, TEST_COMMAND
 from stackbuild.targets.wsl.records import DistroRecord, delete_record, read_records, save_record
+from stackbuild.verify.probe_data import read_report
 
 _ROW = re.compile(r"^[* ] (\S+) +(\S.*?) +([12])\s*$", re.MULTILINE)
 
@@ -139,8 +139,7 @@ def smoke_test(wsl: Wsl, name: str, *, require_gpu: bool) -> list[Check]:
     result = wsl.run(wsl.argv(name, command, cwd="~"), None)
     try:
         raise_if_wsl_failed(result.returncode, result.stdout, name)
-        rows = json.loads(result.stdout)["checks"]
-        checks = [Check(row["name"], row["status"], row["detail"]) for row in rows]
+        checks = read_report(result.stdout)
     except StackbuildError as error:
         return [Check("smoke test", "failed", f"{error.message}\n{error.hint}")]
     except (ValueError, KeyError, TypeError, RecursionError):

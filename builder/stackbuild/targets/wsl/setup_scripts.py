@@ -20,7 +20,7 @@ from stackbuild.targets.docker.dockerfile import build_arguments, default_addres
 from stackbuild.targets.rendering import INPUTS, fill_template, is_user_owned, write_files
 from stackbuild.targets.wsl import exe, failures, inside
 from stackbuild.targets.wsl.places import COMPILE_COMMAND, MARKER, TEST_COMMAND
-from stackbuild.verify import probing
+from stackbuild.verify.probe_data import standalone_files
 
 SHELL = "setup-wsl.sh"
 POWERSHELL = "setup-wsl.ps1"
@@ -101,7 +101,7 @@ def _powershell_script(lock: Lock) -> str:
 def _smoke_test(lock: Lock) -> dict[str, bytes]:
     """The one that a distro has."""
     script = Path(inside.__file__).with_name("smoke.py").read_text(encoding="utf-8")
-    texts = {"smoke.py": script, **probing.standalone_files(lock)}
+    texts = {"smoke.py": script, **standalone_files(lock)}
     return {name: text.encode() for name, text in texts.items()}
 
 

@@ -8,7 +8,16 @@ from functools import reduce
 from operator import or_
 
 from stackbuild.base.versions import major
-from stackbuild.compat.kernels import Runs, capability_of, cudnn_allows, runs_on, worst
+from stackbuild.compat.kernels import (
+    Runs,
+    capability_of,
+    cudnn_allows,
+    library_runs,
+    listed_kernels,
+    runs_on,
+    worst,
+)
+from stackbuild.model.lock import Lock
 from stackbuild.verify.audit.elf import Binary
 from stackbuild.verify.audit.fatbin import Targets
 from stackbuild.verify.audit.rules import framework_of, nvidia_part, optional_for
@@ -60,8 +69,27 @@ def judge(libraries: Sequence[GpuLibrary], cudnn: str | None, capability: str) -
         for library in sorted(libraries, key=lambda library: bool(nvidia_part(library.path)))
         if (code := library.deciding) is not None
     ]
+    return _worst(verdicts, cudnn, capability)
+
+
+def judge_lock(lock: Lock, capability: str) -> Verdict:
+    """Judges a GPU from the compatibility facts, for when the binaries cannot be read."""
+    if not lock.cuda:
+        return Verdict("no", "a CPU build")
+    source = next((w.source for w in lock.wheels if w.name == lock.distribution), "conda-forge")
+    kernels = listed_kernels(lock.framework, lock.version.partition("+")[0], source, lock.cuda)
+    own = "unknown" if source == "local" else runs_on(kernels.sass, kernels.ptx, capability)
+    toolkit = library_runs("cuda", lock.cuda, capability)
+    verdicts = [
+        Verdict(own, f"{lock.distribution} {lock.version}"),
+        Verdict(toolkit, f"CUDA {lock.cuda}"),
+    ]
+    return _worst(verdicts, lock.cudnn, capability)
+
+
+def _worst(verdicts: list[Verdict], cudnn: str | None, capability: str) -> Verdict:
     if cudnn and not cudnn_allows(cudnn, capability):
-        verdicts.append(Verdict("no", f"cuDNN {cudnn}"))
+        verdicts = [*verdicts, Verdict("no", f"cuDNN {cudnn}")]
     runs = worst(verdict.runs for verdict in verdicts)
     return next((v for v in verdicts if v.runs == runs != "native"), Verdict(runs))
 

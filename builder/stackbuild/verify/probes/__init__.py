@@ -1,1 +1,1 @@
-"""These run inside a stack: they keep to Python 3.6 and import nothing from stackbuild."""
+"""The smoke test's code that runs inside a stack: Python 3.6, with no stackbuild imports."""

@@ -10,7 +10,7 @@ from typing import Dict, List, Optional
 
 from .harness import Checks, Expected, FailedError, SkippedError, require_version
 
-# libcudnn opens these only at the first convolution, so it loads happily without them.
+# libcudnn opens these only at the first convolution, so it loads even if they are missing.
 CUDNN_PARTS = {
     "8": ("ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"),
     "9": (
@@ -23,7 +23,7 @@ CUDNN_PARTS = {
 def checks(expected: Expected) -> Checks:
     libraries, cuda, cudnn = expected["libraries"], expected["cuda"], expected["cudnn"]
     found: Checks = []
-    # A stack has to do without variables, unless it is one that only ever starts by a launcher.
+    # A stack must work without this variable, unless a launcher always starts it.
     env = {"LD_LIBRARY_PATH": os.environ["LD_LIBRARY_PATH"]} if expected.get("launcher") else {}
     if cuda or libraries:
         found.append(("cuda libraries", lambda: all_load(with_cudnn_parts(libraries), env)))
@@ -46,7 +46,7 @@ def with_cudnn_parts(libraries: List[str]) -> List[str]:
 
 def all_load(sonames: List[str], env: Dict[str, str]) -> str:
     if not sonames:
-        raise SkippedError("the lock names none: this framework carries its own")
+        raise SkippedError("the lock names none: this framework bundles its own")
     errors = {soname: _load_error(soname, env) for soname in sonames}
     need_driver = [name for name, error in errors.items() if error and "libcuda.so" in error]
     failures = [
@@ -64,7 +64,7 @@ def all_load(sonames: List[str], env: Dict[str, str]) -> str:
 
 
 def _load_error(soname: str, env: Dict[str, str]) -> Optional[str]:
-    # Into a bare process. Python would search the prefix too, which a framework may not.
+    # It is loaded into a bare process, because Python searches the prefix and a framework may not.
     result = subprocess.run(
         ["/bin/true"],
         env={**env, "LD_PRELOAD": soname},
@@ -86,7 +86,7 @@ def _open(libraries: List[str], stem: str) -> ctypes.CDLL:
     for soname in libraries:
         if soname.startswith(stem + ".so"):
             return ctypes.CDLL(soname)
-    raise SkippedError(f"the framework uses no shared {stem} that could be asked")
+    raise SkippedError(f"the framework uses no shared {stem} to query")
 
 
 def cuda_version(cudart: ctypes.CDLL, locked: Optional[str]) -> str:
@@ -106,19 +106,18 @@ def cudnn_version(cudnn: ctypes.CDLL, locked: Optional[str]) -> str:
     if locked and locked.startswith("8"):
         with suppress(OSError):
             ctypes.CDLL("libcudnn_ops_infer.so.8")
-    ask = cudnn.cudnnGetVersion
-    ask.restype = ctypes.c_size_t
+    cudnn.cudnnGetVersion.restype = ctypes.c_size_t
     # Packages add a build number, which the library does not report.
     release = locked and ".".join(locked.split(".")[:3])
-    return require_version("cuDNN", dotted_cudnn(ask()), release)
+    return require_version("cuDNN", dotted_cudnn(cudnn.cudnnGetVersion()), release)
 
 
 def dotted_cuda(number: int) -> str:
-    """11.2 is 11020."""
+    """Converts CUDA's version number: 11020 becomes 11.2."""
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def dotted_cudnn(number: int) -> str:
-    """8.1.0 is 8100, but 9.1.0 is 90100."""
+    """Converts cuDNN's version number: 8100 becomes 8.1.0, and 90100 becomes 9.1.0."""
     major, rest = divmod(number, 10000 if number >= 90000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"

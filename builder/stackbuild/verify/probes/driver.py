@@ -1,9 +1,8 @@
-"""Asks the driver what it offers. The check's detail is JSON, for `verify/gpu.py` to read."""
+"""Queries NVIDIA's driver for its first GPU and its own version."""
 
 import ctypes
-import json
 import os
-from typing import Any, Dict, Optional
+from typing import Any, NamedTuple, Optional
 
 from .cuda import dotted_cuda
 from .harness import Checks, Expected, FailedError
@@ -14,11 +13,29 @@ _CUDA = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _NVML = "nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1"
 
 
+class GpuInfo(NamedTuple):
+    name: str
+    capability: str
+    gpu_count: int
+    cuda: str
+    """The newest CUDA version that the driver runs."""
+    driver: Optional[str]
+
+    def __str__(self) -> str:
+        text = f"{self.name}, capability {self.capability}, "
+        text += f"driver {self.driver or 'of unknown version'} (up to CUDA {self.cuda})"
+        if self.gpu_count > 1:
+            text += (
+                f"\nIt is the first of {self.gpu_count}. `stackbuild test --gpus` picks another."
+            )
+        return text
+
+
 def checks(expected: Expected) -> Checks:
-    return [(CHECK, lambda: json.dumps(_offer()))]
+    return [(CHECK, _query_driver)]
 
 
-def _offer() -> Dict[str, Any]:
+def _query_driver() -> GpuInfo:
     driver = ctypes.CDLL(_CUDA)
 
     def call(function: str, *arguments: Any) -> None:
@@ -35,17 +52,17 @@ def _offer() -> Dict[str, Any]:
     device, name = number("cuDeviceGet", 0), ctypes.create_string_buffer(256)
     call("cuDeviceGetName", name, len(name), device)
     capability = [number("cuDeviceGetAttribute", each, device) for each in _CAPABILITY_ATTRIBUTES]
-    return {
-        "name": name.value.decode(errors="replace"),
-        "capability": ".".join(map(str, capability)),
-        "count": number("cuDeviceGetCount"),
-        "cuda": dotted_cuda(number("cuDriverGetVersion")),
-        "driver": _release(),
-    }
+    return GpuInfo(
+        name=name.value.decode(errors="replace"),
+        capability=".".join(map(str, capability)),
+        gpu_count=number("cuDeviceGetCount"),
+        cuda=dotted_cuda(number("cuDriverGetVersion")),
+        driver=_driver_version(),
+    )
 
 
-def _release() -> Optional[str]:
-    """Such as 535.129.03. Only the management library tells it, and CUDA works without that."""
+def _driver_version() -> Optional[str]:
+    """Returns a version such as 535.129.03 from NVML, or None, since CUDA works without NVML."""
     try:
         nvml = ctypes.CDLL(_NVML)
         start, ask = nvml.nvmlInit_v2, nvml.nvmlSystemGetDriverVersion

@@ -5,10 +5,10 @@ Each `with_FRAMEWORK.py` supplies:
 - gpu_name(), which raises if the framework cannot use the GPU;
 - the computations that `reference.py` describes, each of which takes the device last and returns
   a Result;
-- timed_matmul(), which puts two matrices on the device and returns a function. That multiplies
-  them anew, and returns the last row.
-It may add own_versions(), the CUDA and cuDNN that it reports, a function for each companion, and
-preload(), which loads the CUDA libraries where the environment is not a stack.
+- timed_matmul(), which puts two matrices on the device and returns a function. That function
+  multiplies them, and returns the product's last row.
+It may add own_versions(), which returns the framework's CUDA and cuDNN versions, a function for
+each companion package, and preload(), which loads the CUDA libraries outside a stack.
 """
 
 import importlib
@@ -22,11 +22,11 @@ COMPUTATIONS = ("matmul", "convolution", "cholesky", "training")
 
 
 def checks(expected: Expected) -> Checks:
-    probe = _Probe(expected)
+    probe = FrameworkProbe(expected)
     found: Checks = [("framework", probe.load)]
     if expected["cuda"] or expected.get("for_gpu"):
         found.append(("cuda build", probe.cuda_build))
-    found += [(name, partial(probe.compute, name)) for name in COMPUTATIONS]
+    found += [(name, partial(probe.compute, name, "CPU")) for name in COMPUTATIONS]
     found += [(name, partial(probe.companion, name)) for name in expected["companions"]]
     return found
 
@@ -38,14 +38,9 @@ def import_framework(name: str) -> Any:
     return importlib.import_module(module)
 
 
-def compute(module: Any, name: str, device: str) -> str:
-    # Not at the top: a broken numpy should fail a check, and not the whole probe.
-    from .reference import compare
+class FrameworkProbe:
+    _not_ready = "was not imported"
 
-    return compare(name, getattr(module, name), device)
-
-
-class _Probe:
     def __init__(self, expected: Expected) -> None:
         self._expected = expected
         self._name = expected["framework"]
@@ -71,10 +66,13 @@ class _Probe:
             return str(getattr(self._module, name)())
         return f"{name} {importlib.import_module(name).__version__} imports"
 
-    def compute(self, name: str) -> str:
-        return compute(self._framework(), name, self._framework().CPU)
+    def compute(self, name: str, device: str) -> str:
+        module = self._framework()
+        from .reference import compare  # A broken numpy must fail one check, and not the probe.
+
+        return compare(name, getattr(module, name), getattr(module, device))
 
     def _framework(self) -> Any:
         if self._module is None:
-            raise SkippedError(f"{self._name} was not imported")
+            raise SkippedError(f"{self._name} {self._not_ready}")
         return self._module

@@ -1,14 +1,15 @@
-"""Checks that the framework computes on the GPU. It runs only when the driver offers one."""
+"""Checks that the framework computes on the GPU. It runs only on a GPU that suits it."""
 
 import os
 from functools import partial
-from typing import Any, Callable, List
+from typing import Any, List
 
 from . import loaded
-from .framework import COMPUTATIONS, compute, import_framework
-from .harness import Checks, Expected, FailedError, SkippedError
+from .framework import COMPUTATIONS, FrameworkProbe, import_framework
+from .harness import Checks, Expected, FailedError
 
-CHECKS = ("gpu", *("gpu " + name for name in COMPUTATIONS), "gpu speed", "gpu libraries")
+COMPUTE_CHECKS = {name: "gpu " + name for name in COMPUTATIONS}
+CHECKS = ("gpu", *COMPUTE_CHECKS.values(), "gpu speed", "gpu libraries")
 
 
 def checks(expected: Expected) -> Checks:
@@ -19,18 +20,14 @@ def checks(expected: Expected) -> Checks:
     platforms = os.environ.get("JAX_PLATFORMS")
     if platforms and "cpu" not in platforms:
         os.environ["JAX_PLATFORMS"] = platforms + ",cpu"
-    probe = _Probe(expected)
-    computations = [partial(probe.compute, name) for name in COMPUTATIONS]
-    functions: List[Callable[[], str]]
-    functions = [probe.find_gpu, *computations, probe.speed, probe.libraries]
+    probe = _GpuProbe(expected)
+    computations = [partial(probe.compute, name, "GPU") for name in COMPUTATIONS]
+    functions: List[Any] = [probe.find_gpu, *computations, probe.speed, probe.libraries]
     return list(zip(CHECKS, functions))  # noqa: B905 (Python 3.6 has no `strict`)
 
 
-class _Probe:
-    def __init__(self, expected: Expected) -> None:
-        self._expected = expected
-        self._name = expected["framework"]
-        self._module: Any = None
+class _GpuProbe(FrameworkProbe):
+    _not_ready = "did not reach the GPU"
 
     def find_gpu(self) -> str:
         module = import_framework(self._name)
@@ -45,9 +42,6 @@ class _Probe:
         self._module = module
         return f"{self._name} sees {name}"
 
-    def compute(self, name: str) -> str:
-        return compute(self._framework(), name, self._framework().GPU)
-
     def speed(self) -> str:
         module = self._framework()
         from .reference import TIMED_SHAPES, time_matmul
@@ -58,8 +52,3 @@ class _Probe:
 
     def libraries(self) -> str:
         return loaded.versions(self._expected, getattr(self._framework(), "own_versions", None))
-
-    def _framework(self) -> Any:
-        if self._module is None:
-            raise SkippedError(f"{self._name} did not reach the GPU")
-        return self._module

@@ -8,20 +8,21 @@ import sys
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 Expected = Dict[str, Any]
-"""What a lock says. For an environment that has no lock, every version is None."""
-Checks = List[Tuple[str, Callable[[], str]]]
-"""Each function returns what it found, or raises."""
+"""The versions and packages to expect. Where there is no lock, every version is None."""
+Checks = List[Tuple[str, Callable[[], Any]]]
+"""Named functions that raise, or return what they found: a string, or a NamedTuple to attach."""
 
+STATUSES = ("passed", "failed", "skipped")
 CHECK_MARK = "stackbuild checks: "
-"""Precedes each check's name on stderr, to tell whose output follows."""
+"""Precedes each check's name on stderr, to show which check printed what follows."""
 
 
 class Result(NamedTuple):
-    """What a framework computed."""
+    """The result of one computation by a framework."""
 
     values: Any
     device: str
-    """Where the framework says that it ran, which need not be where it was asked to."""
+    """The device that the framework reports, which may not be the one that was requested."""
     through: str = ""
     """The library or kernel that did the work, where that is known."""
 
@@ -34,8 +35,15 @@ class SkippedError(Exception):
     pass
 
 
+def python_arguments(
+    folder: str, probe: str, expected: Expected, name: str = "probes"
+) -> List[str]:
+    """Returns Python's arguments for running a probe of the package `name` in `folder`."""
+    start = f"import sys; sys.path.append({folder!r}); from {name}.harness import main; main()"
+    return ["-B", "-u", "-c", start, probe, json.dumps(expected)]  # -u keeps a crash's output.
+
+
 def main() -> None:
-    """The arguments are the probe's name and the expectations, as JSON."""
     probe, expected = sys.argv[1:]
     # Frameworks print freely, from C++ too. All of that goes to stderr.
     results = os.fdopen(os.dup(1), "w")
@@ -49,11 +57,12 @@ def main() -> None:
     report(plan=[name for name, _ in checks])
     for name, check in checks:
         print(CHECK_MARK + name, flush=True)
-        status, detail = outcome(check)
-        report(name=name, status=status, detail=detail)
+        status, found = run_check(check)
+        data = found if isinstance(found, tuple) else None
+        report(name=name, status=status, detail=str(found), data=data)
 
 
-def outcome(check: Callable[[], str]) -> Tuple[str, str]:
+def run_check(check: Callable[[], Any]) -> Tuple[str, Any]:
     try:
         return "passed", check()
     except SkippedError as reason:
@@ -65,7 +74,7 @@ def outcome(check: Callable[[], str]) -> Tuple[str, str]:
 
 
 def require_version(what: str, found: str, locked: Optional[str]) -> str:
-    """8.1.0 satisfies 8.1, but 8.10 does not. Any version satisfies None."""
+    """Fails unless the version matches any locked one. 8.1.0 matches 8.1, but 8.10 does not."""
     wanted = _release(locked) if locked else []
     if _release(found)[: len(wanted)] != wanted:
         raise FailedError(f"{what} is {found}, but the lock has {locked}")

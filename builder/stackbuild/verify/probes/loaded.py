@@ -1,4 +1,4 @@
-"""The CUDA and cuDNN that this process has really loaded."""
+"""Checks which CUDA and cuDNN libraries this process has loaded."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from typing import Callable, List, Optional, Tuple
 from .cuda import cuda_version, cudnn_version
 from .harness import Expected, FailedError, SkippedError
 
-# The toolkit's and cuDNN's, but not the driver's, which do come from the host.
+# The driver's libraries are left out, because they rightly come from the host.
 _MAPPED = re.compile(
     r" (/.*/lib(?:cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|nvrtc|nvJitLink)[^/\n]*)$",
     re.MULTILINE,

@@ -1,4 +1,4 @@
-"""The computations that a framework must get right, worked out in double precision by numpy."""
+"""Computes reference results in double precision with numpy, and compares a framework's."""
 
 import time
 from typing import Any, Callable, List, Sequence, Tuple
@@ -7,8 +7,8 @@ import numpy as np
 
 from .harness import FailedError, Result
 
-# As a share of the largest expected value. From Ampere on, GPUs keep 10 bits of each factor's
-# mantissa (TF32), which alone costs up to 1e-3 here. It stays on, as it will in the user's work.
+# The tolerance is relative to the largest expected value. From Ampere on, TF32 keeps 10 bits of
+# each mantissa, which costs up to 1e-3 here. It stays on, as it will in the user's work.
 TOLERANCE = 4e-3
 TIMED_SHAPES = ((10000, 1000), (1000, 2000))
 _TIMED_RUNS = 3
@@ -20,7 +20,7 @@ def matmul(left: Any, right: Any) -> Any:
 
 
 def convolution(images: Any, kernel: Any) -> Any:
-    """Stride 1 and no padding. Images are NHWC, and the kernel is HWIO."""
+    """Convolves with stride 1 and no padding. Images are NHWC, and the kernel is HWIO."""
     height = images.shape[1] - kernel.shape[0] + 1
     width = images.shape[2] - kernel.shape[1] + 1
     return sum(
@@ -30,7 +30,7 @@ def convolution(images: Any, kernel: Any) -> Any:
 
 
 def cholesky(matrix: Any) -> Any:
-    """The lower factor, column by column, as numpy's own would call LAPACK."""
+    """Returns the lower factor. It avoids numpy's routine, which calls the LAPACK under test."""
     lower = np.zeros_like(matrix)
     for j in range(len(matrix)):
         column = matrix[j:, j] - (lower[j:, :j] * lower[j, :j]).sum(axis=1)
@@ -39,7 +39,7 @@ def cholesky(matrix: Any) -> Any:
 
 
 def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int) -> Any:
-    """The weights of a linear layer after gradient descent on the mean squared error."""
+    """Returns the weights of a linear layer after gradient descent on the mean squared error."""
     for _ in range(steps):
         errors = matmul(inputs, weights) - targets
         weights = weights - rate * 2 * matmul(inputs.T, errors) / errors.size
@@ -64,7 +64,7 @@ def compare(name: str, compute: Callable[..., Result], device: str) -> str:
 
 
 def time_matmul(prepare: Callable[..., Callable[[], Result]], device: str) -> float:
-    """The best time in seconds. Each run ends by fetching a row, so it waits for the device."""
+    """Returns the best time in seconds. Each run fetches a row, and so waits for the device."""
     left, right = _random(TIMED_SHAPES)
     expected = matmul(left[-1:].astype(np.float64), right.astype(np.float64))
     multiply, times = prepare(left, right, device), []

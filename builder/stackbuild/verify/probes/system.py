@@ -1,4 +1,4 @@
-"""Checks of what is installed. None of them imports the framework."""
+"""Checks what is installed, without importing the framework."""
 
 import json
 import platform
@@ -15,16 +15,11 @@ from .harness import Checks, Expected, FailedError, require_version
 
 
 def checks(expected: Expected) -> Checks:
+    python, site = platform.python_version(), sysconfig.get_path("purelib")
     return [
-        (
-            "python",
-            lambda: require_version("Python", platform.python_version(), expected["python"]),
-        ),
+        ("python", lambda: require_version("Python", python, expected["python"])),
         ("packages", lambda: packages_match(expected)),
-        (
-            "one framework",
-            lambda: one_copy(expected["distributions"], sysconfig.get_path("purelib")),
-        ),
+        ("one framework", lambda: one_copy(expected["distributions"], site)),
         ("pip check", lambda: pip_check("-I")),
         *cuda.checks(expected),
     ]
@@ -37,8 +32,8 @@ def packages_match(expected: Expected) -> str:
     conda_files = {file for record in records for file in record.get("files", ())}
     wheels = dict(_distributions(prefix, conda_files))
     locked_wheels = {_canonical(name): version for name, version in expected["wheels"].items()}
-    # A recipe's `run:` steps may install more, but must leave the locked packages alone.
-    allow_more = expected["has_run_steps"]
+    # A recipe's `run:` steps, for example, may install more, but must not change locked packages.
+    allow_more = expected["allow_extra_packages"]
     problems = [
         *_differences(conda, expected["conda"], allow_more),
         *_differences(wheels, locked_wheels, allow_more),
@@ -49,7 +44,7 @@ def packages_match(expected: Expected) -> str:
 
 
 def _distributions(prefix: Path, conda_files: Set[str]) -> Iterator[Tuple[str, str]]:
-    """The name and version of each Python distribution that conda did not install."""
+    """Yields the name and version of each Python distribution that conda did not install."""
     for path in Path(sysconfig.get_path("purelib")).glob("*.dist-info/METADATA"):
         if str(path.relative_to(prefix)) not in conda_files:
             metadata = BytesHeaderParser().parsebytes(path.read_bytes())
@@ -57,7 +52,7 @@ def _distributions(prefix: Path, conda_files: Set[str]) -> Iterator[Tuple[str, s
 
 
 def one_copy(names: List[str], folder: str) -> str:
-    """Two copies share a folder, so which one runs depends on the order they were installed in."""
+    """Fails unless the framework is installed once. Two copies overwrite each other's files."""
     copies = sorted(
         path.stem
         for path in Path(folder).glob("*-info")

@@ -1,4 +1,4 @@
-"""The checks of `system.py` that need no lock, for an environment that is not a stack."""
+"""Runs the checks of `system.py` that need no lock, in an environment that is not a stack."""
 
 import importlib.util
 import platform

@@ -1,4 +1,4 @@
-"""JAX."""
+"""The computations in JAX."""
 
 import pkgutil
 import re
@@ -27,7 +27,7 @@ def gpu_name() -> str:
 
 
 def _put(array: Any, device: str) -> Any:
-    """JAX computes where the inputs were put."""
+    """Moves an array to the device, since JAX computes where its inputs are."""
     return jax.device_put(array, jax.devices(device)[0])
 
 
@@ -51,7 +51,7 @@ def matmul(left: Any, right: Any, device: str) -> Result:
 
 def timed_matmul(left: Any, right: Any, device: str) -> Callable[[], Result]:
     left, right = _put(left, device), _put(right, device)
-    # Not under jit, where XLA could see that one row is all it needs to compute.
+    # Under jit, XLA could compute only the one row that is used.
     return lambda: _result((left @ right)[-1:], device)
 
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime. A stack need not have the `onnx` package, so the models are encoded here."""
+"""The computations in ONNX Runtime. Models are encoded here, since `onnx` may be absent."""
 
 import json
 from pathlib import Path
@@ -36,7 +36,7 @@ def _varint(number: int) -> bytes:
 
 
 def _field(number: int, value: Union[int, bytes]) -> bytes:
-    """A protobuf field. The numbers here and below are those of onnx.proto."""
+    """Encodes a protobuf field. The numbers here and below are those of onnx.proto."""
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
     return _varint(number << 3 | 2) + _varint(len(value)) + value
@@ -57,7 +57,7 @@ def _weights(name: bytes, array: Any) -> bytes:
 
 
 def _model(parts: Sequence[bytes], inputs: Dict[bytes, int]) -> bytes:
-    """Its output is `c`."""
+    """Encodes a model whose output is named `c`."""
     declared = [_field(11, _typed(name, element)) for name, element in inputs.items()]
     graph = b"".join([*parts, _field(2, b"probe"), *declared, _field(12, _typed(b"c", _FLOAT))])
     ir_version, opset = _field(1, 6), _field(8, _field(2, 11))
@@ -76,14 +76,14 @@ def _session(model: bytes, provider: str, options: Any) -> Any:
     return session
 
 
-def _prepared(
+def _prepare(
     model: bytes, operator: str, inputs: Dict[str, Any], provider: str
 ) -> Callable[[], Result]:
-    """A provider may leave any node to the CPU. The first run's profile shows who ran it."""
+    """Returns a function that runs the model. A profile shows if a node fell back to the CPU."""
     options = onnxruntime.SessionOptions()
     # Otherwise a product of weights would be worked out once, as the model loads.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_profiling = True  # Into the current folder, which goes with the probe.
+    options.enable_profiling = True  # It goes into the current folder, which is temporary.
     session = _session(model, provider, options)
     session.run(None, inputs)
     events = json.loads(Path(session.end_profiling()).read_bytes())
@@ -94,7 +94,7 @@ def _prepared(
 
 def _run(operator: str, a: Any, b: Any, provider: str) -> Result:
     model = _binary_model(operator.encode())
-    return _prepared(model, operator, {"a": a.copy(), "b": b.copy()}, provider)()
+    return _prepare(model, operator, {"a": a.copy(), "b": b.copy()}, provider)()
 
 
 def matmul(left: Any, right: Any, device: str) -> Result:
@@ -109,7 +109,7 @@ def timed_matmul(left: Any, right: Any, device: str) -> Callable[[], Result]:
         _node(b"Gather", [b"product", b"rows"], b"c"),
     ]
     rows = np.array([len(left) - 1], np.int64)
-    return _prepared(_model(parts, {b"rows": _INT64}), "MatMul", {"rows": rows}, device)
+    return _prepare(_model(parts, {b"rows": _INT64}), "MatMul", {"rows": rows}, device)
 
 
 def convolution(images: Any, kernel: Any, device: str) -> Result:

@@ -1,4 +1,4 @@
-"""TensorFlow 1.13 and later, each in its default mode: graphs in 1, eager in 2."""
+"""The computations in TensorFlow 1.13 and later: as graphs in version 1, and eagerly in 2."""
 
 from typing import Any, Callable
 
@@ -27,7 +27,7 @@ def gpu_name() -> str:
 
 
 def _on(device: str, *, soft: bool) -> Any:
-    """Soft placement silently moves work to the CPU. For graphs, `_CONFIG` turns it off."""
+    """Returns a device scope. Soft placement may use the CPU; for graphs, `_CONFIG` forbids it."""
     if tf.executing_eagerly():
         tf.config.set_soft_device_placement(soft)
     return tf.device("/device:" + device)
@@ -38,7 +38,7 @@ def _short(device: str) -> str:
 
 
 def _fetch(session: Any, tensor: Any, witness: Any) -> Result:
-    """A tensor's `device` is only a wish in a graph. The graphs that ran show where it was."""
+    """Evaluates a tensor, and reads from the executed graphs where `witness` really ran."""
     options = tf.compat.v1.RunOptions(output_partition_graphs=True)
     record = tf.compat.v1.RunMetadata()
     values = session.run(tensor, options=options, run_metadata=record)
@@ -47,10 +47,10 @@ def _fetch(session: Any, tensor: Any, witness: Any) -> Result:
     return Result(values, places[0] if places else "no device")
 
 
-def _prepared(
+def _prepare(
     operation: Callable[..., Any], device: str, *arrays: Any, rows: slice = slice(None)
 ) -> Callable[[], Result]:
-    """The inputs are variables: they stay on the device, and cannot be folded like constants."""
+    """Returns a function that runs the operation on variables, which cannot be constant-folded."""
     if not tf.executing_eagerly():
         # A graph of its own, as a session must place every node, even those of other checks.
         with tf.Graph().as_default(), _on(device, soft=False):
@@ -72,28 +72,28 @@ def _prepared(
     return run
 
 
-def _by(library: str, result: Result) -> Result:
-    """For operations whose only GPU kernel calls that library."""
+def _through(library: str, result: Result) -> Result:
+    """Names the library in a GPU result, for an operation whose only GPU kernel calls it."""
     return result._replace(through=library) if result.device.startswith("GPU") else result
 
 
 def matmul(left: Any, right: Any, device: str) -> Result:
-    return _prepared(tf.matmul, device, left, right)()
+    return _prepare(tf.matmul, device, left, right)()
 
 
 def timed_matmul(left: Any, right: Any, device: str) -> Callable[[], Result]:
-    return _prepared(tf.matmul, device, left, right, rows=slice(-1, None))
+    return _prepare(tf.matmul, device, left, right, rows=slice(-1, None))
 
 
 def convolution(images: Any, kernel: Any, device: str) -> Result:
     def convolve(images: Any, kernel: Any) -> Any:
         return tf.nn.conv2d(images, kernel, [1, 1, 1, 1], "VALID")
 
-    return _by("cuDNN", _prepared(convolve, device, images, kernel)())
+    return _through("cuDNN", _prepare(convolve, device, images, kernel)())
 
 
 def cholesky(matrix: Any, device: str) -> Result:
-    return _by("cuSOLVER", _prepared(tf.linalg.cholesky, device, matrix)())
+    return _through("cuSOLVER", _prepare(tf.linalg.cholesky, device, matrix)())
 
 
 def training(

@@ -1,4 +1,4 @@
-"""PyTorch."""
+"""The computations in PyTorch."""
 
 import math
 from typing import Any, Callable, Tuple
@@ -21,7 +21,7 @@ def own_versions() -> Tuple[str, str]:
 
 
 def torchvision() -> str:
-    """Its compiled operators load only beside the PyTorch that they were built for."""
+    """Runs a compiled operator, which loads only with the PyTorch that it was built for."""
     import torchvision
 
     if not hasattr(torchvision, "ops"):
@@ -72,7 +72,7 @@ def convolution(images: Any, kernel: Any, device: str) -> Result:
     kernel = _tensor(kernel.transpose(3, 2, 0, 1), device)
     with torch.autograd.profiler.profile() as profile:
         result = torch.nn.functional.conv2d(images, kernel)
-    # Without cuDNN, PyTorch turns to slower kernels of its own and says nothing.
+    # Without cuDNN, PyTorch silently falls back to slower kernels of its own.
     used_cudnn = any("cudnn" in event.name for event in profile.function_events)
     if result.is_cuda and not used_cudnn:
         raise FailedError("PyTorch did the convolution without cuDNN")

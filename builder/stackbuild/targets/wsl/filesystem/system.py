@@ -10,7 +10,7 @@ from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.targets.wsl import places
 from stackbuild.targets.wsl.filesystem.accounts import account_files
 from stackbuild.targets.wsl.filesystem.entries import file, link, script, text_of
-from stackbuild.verify import probing
+from stackbuild.verify.probe_data import standalone_files
 
 _DISTRIBUTION_CONF = f"""\
 [oobe]
@@ -53,8 +53,8 @@ def updatable_files(image: Image, lock: Lock) -> Iterator[LayerEntry]:
     yield file("/etc/profile.d/stackbuild.sh", _profile(image, lock))
     yield script(places.TEST_COMMAND, "smoke.py")
     yield script(places.COMPILE_COMMAND, "compile.sh")
-    for name, text in probing.standalone_files(lock).items():
-        yield file(f"{places.OURS}/{name}", text)
+    for name, text in standalone_files(lock).items():
+        yield file(f"{places.SUPPORT_FOLDER}/{name}", text)
     if lock.cuda:
         # cuDNN 8 opens the driver by this name. Windows supplies it as a copy and not a link,
         # so ldconfig leaves it out of its cache.

@@ -1,0 +1,66 @@
+"""What the probes are told about a stack, the files that let it test itself, and its report."""
+
+import json
+from itertools import groupby
+from pathlib import Path
+
+from stackbuild.compat.drivers import required_driver_cuda
+from stackbuild.compat.frameworks import find_framework
+from stackbuild.model.check import Check
+from stackbuild.model.lock import Lock
+from stackbuild.verify.audit.verdict import Verdict, judge_lock
+from stackbuild.verify.probes.harness import Expected
+from stackbuild.verify.probes.runner import GpuSupport, Outcome
+
+PROBES = Path(__file__).with_name("probes")
+
+# These go far beyond today's GPUs, because a distro can outlive its machine.
+_CAPABILITIES = [f"{major}.{minor}" for major in range(20) for minor in range(10)]
+
+
+def expectations(lock: Lock, *, allow_extra_packages: bool = False) -> Expected:
+    """Returns the part of the lock that the probes compare the stack with."""
+    facts = find_framework(lock.framework)
+    return {
+        "name": lock.name,
+        "python": lock.python,
+        "framework": lock.framework,
+        "distributions": facts.distributions if facts else [lock.distribution],
+        "companions": [f.name for f in lock.packages if facts and f.name in facts.companions],
+        "version": lock.version,
+        "cuda": lock.cuda,
+        "cudnn": lock.cudnn,
+        "libraries": lock.libraries,
+        "conda": {file.name: file.version for file in lock.conda},
+        "wheels": {file.name: file.version for file in lock.wheels},
+        "allow_extra_packages": allow_extra_packages or bool(lock.run),
+    }
+
+
+def support_for(verdict: Verdict, cuda: str | None) -> GpuSupport:
+    """Adds to a verdict the CUDA version that the driver must report."""
+    needed = cuda and required_driver_cuda(cuda, jit=verdict.runs == "jit")
+    return GpuSupport(verdict.runs, verdict.limited_by, needed)
+
+
+def support_table(lock: Lock) -> list[tuple[str, GpuSupport]]:
+    """Returns each compute capability at which the stack's support changes, lowest first."""
+    ranges = groupby(_CAPABILITIES, lambda each: support_for(judge_lock(lock, each), lock.cuda))
+    return [(next(capabilities), support) for support, capabilities in ranges]
+
+
+def standalone_files(lock: Lock, *, allow_extra_packages: bool = False) -> dict[str, str]:
+    """Returns the files that `stackbuild-test` reads, by their paths below its folder."""
+    expected = expectations(lock, allow_extra_packages=allow_extra_packages)
+    data = {"expected.json": expected, "gpu-support.json": support_table(lock)}
+    files = {name: json.dumps(value) for name, value in data.items()}
+    # Reading as text undoes the CRLF of a checkout on Windows.
+    probes = sorted(PROBES.glob("*.py"), key=lambda path: path.name)
+    return files | {f"probes/{path.name}": path.read_text(encoding="utf-8") for path in probes}
+
+
+def read_report(stdout: bytes) -> list[Check]:
+    """Parses `stackbuild-test --json`, after anything that Python's start-up code printed."""
+    rows = json.loads(stdout[stdout.rfind(b"\n{") + 1 :])["checks"]
+    # The runner supplies each kind, which the reports of older distros lack.
+    return [Check(**Outcome(row["name"], row["status"], row["detail"]).to_json()) for row in rows]
