@@ -151,7 +151,7 @@ def _private_index(project: Project) -> str | None:
 
 
 def _index(choice: Choice, project: Project, private: str | None) -> str | None:
-    """Returns the recipe's `index:`. PyTorch's own needs no mention, as it is a setting."""
+    """Returns the recipe's `index:`, which leaves out PyTorch's own since that is a setting."""
     if choice.source != "index":
         return private
     if private:

@@ -23,7 +23,7 @@ from stackbuild.project.packages import (
     companion_series,
     implied_framework,
     is_tied_to_build,
-    matches,
+    matches_any,
 )
 from stackbuild.project.releases import Releases, is_installable
 
@@ -138,7 +138,7 @@ def without_framework(deps: Sequence[Dependency], stack: Stack, notes: Notes) ->
             on_cpu = replace(dep, name=_ONNX_RUNTIME, extras=frozenset())
             on_cpu = on_cpu if dep.name == _ONNX_RUNTIME else replace(on_cpu, hashes=())
             kept.append(notes.change(dep, on_cpu, f"the stack's CUDA is {stack.framework}'s"))
-        elif matches(dep.name, stack.pinned) and _must_match(dep, stack, is_as_asked):
+        elif matches_any(dep.name, stack.pinned) and _must_match(dep, stack, is_as_asked):
             kept.append(_match_framework(dep, stack, notes))
         else:
             kept.append(dep)

@@ -54,6 +54,8 @@ class Dependency:
 
 @dataclass(frozen=True)
 class Project:
+    """What a project's files, or some of their lines, ask for."""
+
     deps: tuple[Dependency, ...] = ()
     constraints: tuple[Dependency, ...] = ()
     sources: tuple[PipRequirement, ...] = ()
@@ -95,6 +97,7 @@ def source_error(problem: str, hint: str) -> InputError:
 
 
 def omission(what: str, why: str) -> Project:
+    """Returns a project that only records that `what` was left out."""
     return Project(left_out=(LeftOut(without_login(what), why),))
 
 

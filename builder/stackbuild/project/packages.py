@@ -24,7 +24,7 @@ def package_facts() -> dict[str, Any]:
     return toml.loads(Path(__file__).with_name("packages.toml").read_text(encoding="utf-8"))
 
 
-def matches(name: str, patterns: Iterable[str]) -> bool:
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
@@ -35,7 +35,7 @@ def why_unwanted(name: str) -> str | None:
     if name in _standard_modules():
         return "part of Python itself"
     return next(
-        (row["why"] for row in package_facts()["left_out"] if matches(name, row["names"])), None
+        (row["why"] for row in package_facts()["left_out"] if matches_any(name, row["names"])), None
     )
 
 
@@ -52,7 +52,7 @@ def is_tied_to_build(dep: Dependency) -> bool:
 
 def implied_framework(name: str) -> str | None:
     implies: dict[str, list[str]] = package_facts()["implies"]
-    return next((framework for framework in implies if matches(name, implies[framework])), None)
+    return next((framework for framework in implies if matches_any(name, implies[framework])), None)
 
 
 @cache
@@ -101,7 +101,6 @@ def marker_holds(dep: Dependency, python: str) -> bool:
 
 
 def marker_may_hold(dep: Dependency) -> bool:
-    """Returns whether the marker is true in a stack with any Python."""
     return any(marker_holds(dep, python) for python in pythons_in("3.."))
 
 

@@ -16,7 +16,7 @@ from stackbuild.resolve.wheel_builder import BuildFailedError
 def solve_together(
     conda: CondaChooser, pip: WheelChooser
 ) -> tuple[CondaChoice, tuple[LockedFile, ...]]:
-    """Solves both. In a conflict, conda's versions move before wheels may pass the as-of date."""
+    """Returns both choices. In a conflict, conda's versions change before the as-of date does."""
     chosen, may_be_newer = conda.choose(), False
     while True:
         try:

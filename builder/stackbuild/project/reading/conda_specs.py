@@ -7,7 +7,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from stackbuild.base.versions import minor
 from stackbuild.model.recipe import NO_CUDA
 from stackbuild.project.model import Dependency, Project, omission
-from stackbuild.project.packages import matches, package_facts
+from stackbuild.project.packages import matches_any, package_facts
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>\w[\w.-]*) *"
@@ -56,7 +56,7 @@ def read_conda_spec(text: str) -> Project | None:
 
 def _is_low_level(name: str, build: str) -> bool:
     facts = package_facts()["conda"]
-    if matches(name, facts["low_level"]):
+    if matches_any(name, facts["low_level"]):
         return name not in facts["not_low_level"]
     # A bare hash marks compiled code that is tied to no Python. Some metapackages have one too.
     is_library = bool(re.fullmatch(r"(vc\d+)?h[0-9a-f]{7}_\d+", build))

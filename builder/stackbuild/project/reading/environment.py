@@ -10,7 +10,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.project.model import Project, merge_projects, omission, source_error
-from stackbuild.project.packages import matches, package_facts
+from stackbuild.project.packages import matches_any, package_facts
 from stackbuild.project.reading.conda_specs import read_conda_spec
 from stackbuild.project.reading.pip_lines import read_pip_lines
 from stackbuild.recipe.document import Text, compose
@@ -61,7 +61,7 @@ def _require_public(channel: str, path: Path) -> None:
 
 def _is_well_known(channel: str) -> bool:
     name = re.sub(r"(/label/.*|/(linux|win|osx)-\w+|/noarch)?/*$", "", channel.lower(), count=1)
-    return matches(name.rpartition("/")[2], package_facts()["conda"]["channels"])
+    return matches_any(name.rpartition("/")[2], package_facts()["conda"]["channels"])
 
 
 def _mapping(node: yaml.Node | None) -> dict[str, yaml.Node]:

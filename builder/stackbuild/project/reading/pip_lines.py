@@ -189,7 +189,6 @@ def _wheel(filename: str) -> Project | None:
 
 
 def _read_option(flag: str, line: Text) -> Project:
-    """Returns what one option adds to a project."""
     value, shown = line.value, f"{flag} {line.value}".strip()
     if flag == "--no-index":
         return Project(no_index=True)

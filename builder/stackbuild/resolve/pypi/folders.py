@@ -197,7 +197,6 @@ def _source_files(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
 
 
 def _by_package(members: Iterable[PurePosixPath]) -> dict[str, list[PurePosixPath]]:
-    """Groups a wheel's files by their top-level package or module."""
     groups = defaultdict(list)
     for member in members:
         groups[member.parts[0]].append(member)
@@ -219,7 +218,6 @@ def _sibling_files(root: Path, members: Iterable[PurePosixPath]) -> Iterator[Pat
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
-    """Yields the Python files below `folder`."""
     return (file for file in _files_near_code(folder) if file.suffix == ".py")
 
 

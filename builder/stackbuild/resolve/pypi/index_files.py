@@ -66,7 +66,6 @@ class IndexFiles:
         return self._downloads.get(self.locked(file))
 
     def metadata(self, wheel: IndexFile) -> bytes:
-        """Returns the wheel's METADATA file."""
         listed = wheel.listed
         key = f"{redact(listed.url)} {listed.sha256}"
         cached = self._metadata_cache / hashlib.sha256(key.encode()).hexdigest()

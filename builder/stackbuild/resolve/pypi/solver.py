@@ -197,7 +197,6 @@ def _is_wheel_acceptable(name: str, with_source: Solution, with_wheel: Solution)
 
 
 def with_requirements(wanted: Sequence[WheelRequirement], problem: Problem) -> Problem:
-    """Returns `problem` with these requirements added."""
     return replace(
         problem,
         requirements=(*(str(entry.requirement) for entry in wanted), *problem.requirements),

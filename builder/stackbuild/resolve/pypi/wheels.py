@@ -90,7 +90,6 @@ def _tag_priorities(python: str) -> dict[tags.Tag, int]:
 
 
 def read_metadata(wheel: Path | IO[bytes]) -> bytes:
-    """Returns the wheel's METADATA file."""
     with zipfile.ZipFile(wheel) as archive:
         for entry in archive.infolist():
             if _METADATA.fullmatch(entry.filename) and entry.file_size <= _LARGEST_METADATA:
