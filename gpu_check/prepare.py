@@ -95,7 +95,7 @@ def _write_kit(kit: Path, scratch: Path) -> None:
     layer = store.add_layer(lambda sink: _write_layer(root, sink))
     store.save(IMAGE, {key: image.config[key] for key in ("architecture", "os", "config")}, [layer])
     for file in lock.sandbox:
-        Downloads(settings, mirrors, reporter).take(file, downloads.get(file))
+        Downloads(settings, mirrors, reporter).add_copy(file, downloads.get(file))
     (kit / "layer").write_text(str(store.blob_path(layer.digest).relative_to(kit)), "utf-8")
     shutil.copy(_PROJECT / "gpu_check/run", kit)
     for name in _SOURCE:

@@ -17,7 +17,7 @@ from stackbuild.model.lock import Lock
 from stackbuild.model.manifest import digest_of
 from stackbuild.store.layout import hex_of
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.answers import body_of
+from stackbuild.targets.registry.client import read_body
 from stackbuild.targets.registry.connection import Connection
 from stackbuild.targets.registry.credentials import PASSWORD_VARIABLE
 from stackbuild.targets.registry.pull import Puller
@@ -83,23 +83,23 @@ def published(name: str) -> Published | None:
     try:
         repository = _repository(reference)
         with store.in_use():
-            offer = Puller(store, repository, reference, Terminal()).offer()
+            stack = Puller(store, repository, reference, Terminal()).inspect()
     except StackbuildError as error:
         if error.code == "access-denied":  # Also the answer for a package that is not there yet.
             annotate("notice", f"{error.message} {name} counts as unpublished.")
         elif error.code != "not-found":
             raise
         return None
-    if not (manifest := repository.manifest(_report_tag(name, offer.image.digest))):
+    if not (manifest := repository.manifest(_report_tag(name, stack.image.digest))):
         return None
     [layer] = json.loads(manifest)["layers"]
     blob = Descriptor(layer["digest"], layer["size"], layer["mediaType"])
     with repository.open(repository.blob_url(blob), {}) as response:
-        content = body_of(response)
+        content = read_body(response)
     if digest_of(content) != blob.digest:
-        raise repository.corrupt(blob.digest)
+        raise repository.digest_error(blob.digest)
     report = read_report(content)
-    return Published(reference, offer.lock, report) if report else None
+    return Published(reference, stack.lock, report) if report else None
 
 
 def put_report(name: str, report: Report) -> None:

@@ -6,7 +6,7 @@ import zstandard
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.net import cached_list, pages
+from stackbuild.net import cached_list, client
 from stackbuild.net.client import Client
 from stackbuild.net.simple_index import find_file
 from stackbuild.resolve.conda import repodata
@@ -38,9 +38,9 @@ def _condas(client, mirrors):
 @pytest.mark.parametrize(
     ("read", "module", "limit"),
     [
-        (_page_for_a_build, pages, "LARGEST_PAGE"),
-        (_page_for_a_lock, pages, "LARGEST_PAGE"),
-        (_debians, pages, "LARGEST_PAGE"),
+        (_page_for_a_build, client, "LARGEST_PAGE"),
+        (_page_for_a_lock, client, "LARGEST_PAGE"),
+        (_debians, client, "LARGEST_PAGE"),
         (_debians, debian_archive, "LARGEST_PAGE"),
         (_condas, cached_list, "LARGEST_LIST"),
         (_condas, repodata, "LARGEST_LIST"),

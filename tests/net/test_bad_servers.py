@@ -14,7 +14,7 @@ from stackbuild.model.lock_json import read_lock
 from stackbuild.net import client
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.failures import FetchError
+from stackbuild.net.errors import FetchError
 from stackbuild.store.store import Store
 
 OK = b"HTTP/1.1 200 OK\r\n"

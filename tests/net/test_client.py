@@ -40,7 +40,7 @@ def test_a_new_server_is_waited_for_only_if_the_whole_link_is_down(mirror, setti
         with Mirror() as other:
             other.files["/a"], other.faults["/a"] = b"content", [("hang up", None)] * 2
             mirror.faults["/"] = while_mirror_meets
-            return http.outwait(lambda: http.fetch(f"{other.url}/a"), lambda: 0)
+            return http.retry(lambda: http.fetch(f"{other.url}/a"), patient=True)
 
     assert first_contact([("hang up", None)]) == b"content"
     with pytest.raises(StackbuildError, match="Cannot reach"):

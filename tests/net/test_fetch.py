@@ -9,7 +9,7 @@ import pytest
 
 from stackbuild.base.errors import StackbuildError
 from stackbuild.model.lock_json import read_lock
-from stackbuild.net import disk_space as room
+from stackbuild.net import disk_space
 
 
 def test_files_fetched_here_build_offline_elsewhere(project, usual, mirror):
@@ -65,6 +65,6 @@ def test_a_small_disk_stops_a_build_before_any_download(project, usual, mirror, 
 
 def test_folders_on_one_drive_share_its_space(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=3e6))
-    room.require_room((tmp_path / "a/b", 2e6))
+    disk_space.require_room((tmp_path / "a/b", 2e6))
     with pytest.raises(StackbuildError, match="needs about 4 MB, and has 3 MB free"):
-        room.require_room((tmp_path / "a/b", 2e6), (tmp_path / "c", 2e6))
+        disk_space.require_room((tmp_path / "a/b", 2e6), (tmp_path / "c", 2e6))

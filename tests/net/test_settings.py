@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from stackbuild.app.settings import in_effect
+from stackbuild.app.settings import effective_settings
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.settings import read_settings_file
 from stackbuild.cli import main
 from stackbuild.compat.plan import plan
-from stackbuild.net import proxy as link
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import load_mirrors
+from stackbuild.net.proxy import load_certificates, load_proxy
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.pypi.git import GitSource
 from stackbuild.runtime.launch import pip_variables, proxy_variables
@@ -35,7 +35,7 @@ def write(home):
 
 
 def shown(key):
-    return next((entry.values, entry.origin) for entry in in_effect() if entry.key == key)
+    return next((entry.values, entry.origin) for entry in effective_settings() if entry.key == key)
 
 
 def test_a_variable_beats_the_file_and_the_file_beats_the_machine(write, home, monkeypatch):
@@ -94,7 +94,7 @@ def test_settings_shows_no_credential_and_tells_of_a_bad_value(write, capsys):
 
 def test_proxies_and_certificates_rank_ours_the_usual_pips_condas(write, home, monkeypatch):
     def chosen():
-        return link.load_proxy().by_scheme().get("https"), link.certificates().value
+        return load_proxy().by_scheme().get("https"), load_certificates().value
 
     def named(who):
         (home / who).touch()

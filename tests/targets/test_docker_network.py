@@ -12,7 +12,7 @@ from support.packages import wheel
 
 
 def test_pip_gets_the_first_mirror_and_apt_a_proxy_that_it_reads(mirror, tmp_path, monkeypatch):
-    monkeypatch.setattr("stackbuild.net.proxy.usual_proxies", lambda: {"all": "http://p:1"})
+    monkeypatch.setattr("stackbuild.net.proxy.system_proxies", lambda: {"all": "http://p:1"})
     listed = "http://me:secret@b.example.org:81/s https://a.example.org/s"
     mirrors = Mirrors(mirror.env | {"STACKBUILD_PYPI_MIRROR": listed})
     lock = lock_of(mirror, wheel("six"))

@@ -13,7 +13,7 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.local_files import take_brought
+from stackbuild.net.local_files import import_local_files
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.carried import read_carried, recipe_to_json
 from stackbuild.recipe.catalogue import locate
@@ -55,7 +55,7 @@ class LockedStack:
             wheels_folder=self.wheels_folder,
             debian_snapshot=self.lock.debian_snapshot,
         )
-        take_brought(local_files, self.files, downloads, workspace.reporter)
+        import_local_files(local_files, self.files, downloads, workspace.reporter)
         return downloads
 
 

@@ -8,10 +8,9 @@ from stackbuild.doctor.readiness import docker_readiness, sandbox_readiness
 from stackbuild.model.image import Image
 from stackbuild.store.home_packages import reconcile_home
 from stackbuild.store.naming import name_incoming_image, validate_name
-from stackbuild.targets.registry.arrival import arrival_of
 from stackbuild.targets.registry.connection import Connection
 from stackbuild.targets.registry.pull import Puller
-from stackbuild.targets.registry.push import Pushed, push
+from stackbuild.targets.registry.push import PushResult, push
 from stackbuild.targets.registry.reference import Reference, parse_reference
 from stackbuild.targets.registry.repository import Repository
 
@@ -21,7 +20,7 @@ _TRIAL_SECONDS = 5
 @uses_store
 def push_stack(
     workspace: Workspace, stack: str, ref: str | None, *, plain_http: bool
-) -> tuple[Image, Reference, Pushed]:
+) -> tuple[Image, Reference, PushResult]:
     """Sends the stack's image to `ref`, or else to the configured registry under its own name."""
     store, reporter = workspace.store, workspace.reporter
     image = built_image(stack, store)
@@ -42,20 +41,20 @@ def pull_stack(
     reference, chosen = parse_reference(ref), name and validate_name(name)
     connection = Connection(reference.host, workspace.settings, reporter, plain_http)
     puller = Puller(store, Repository(connection, reference.repository), reference, reporter)
-    offer = puller.offer()
-    name = name_incoming_image(arrival_of(offer, reference, store), chosen, store, reporter)
-    if lacking := puller.lacking(offer):
-        reporter.note(f"Downloading {format_size(lacking)} of {format_size(offer.image.size)}")
+    remote = puller.inspect()
+    name = name_incoming_image(puller.describe_origin(remote), chosen, store, reporter)
+    if missing := puller.check_room(remote):
+        reporter.note(f"Downloading {format_size(missing)} of {format_size(remote.image.size)}")
         _warn_if_no_runtime(workspace)
     earlier = next((image for image in store.images() if image.name == name), None)
-    image = puller.complete(offer, name)
+    image = puller.pull(remote, name)
     reconcile_home(store, image, reporter)
     if earlier and earlier.digest != image.digest:
         reporter.note(
             f"This replaced another image named {name} ({earlier.digest[:19]}). "
             "Your files in the stack stay."
         )
-    return image, puller.moved
+    return image, puller.downloaded_bytes
 
 
 def _warn_if_no_runtime(workspace: Workspace) -> None:

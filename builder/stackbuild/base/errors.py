@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""The base classes of all errors that users see."""
 
 from stackbuild.base.masking import mask_tokens
 

@@ -1,4 +1,4 @@
-"""Reading users' files, and writing ours so that an interruption leaves nothing half done."""
+"""Reads users' files, and writes files so that an interruption leaves nothing half done."""
 
 import errno
 import hashlib
@@ -19,9 +19,9 @@ CHUNK = 1 << 20
 SCRATCH_NAME = r"\.[0-9a-f]{32}\.tmp"
 
 _BUSY_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 2) if sys.platform == "win32" else ()
-"""Windows moves no file that is open, and its virus scanner opens each new one for a moment."""
+"""Windows cannot move an open file, and its virus scanner briefly opens every new one."""
 _CANNOT_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
-"""What systems and network drives answer when they have no way to sync a path."""
+"""The errors from systems and network drives that cannot sync a path."""
 
 
 def decode_text(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
@@ -33,10 +33,10 @@ def decode_text(chunks: Iterable[bytes], errors: str) -> Iterator[str]:
 
 
 def read_text(path: Path, *, limit: int) -> str:
-    """A file that a person wrote or saved, of at most `limit` bytes."""
+    """Reads a user's text file of at most `limit` bytes, and raises `InputError` if it cannot."""
     try:
         with path.open("rb") as file:
-            # A pipe or a device has no size to go by.
+            # A pipe or a device reports no size, so the read is limited too.
             content = file.read(limit + 1) if path.stat().st_size <= limit else None
         if content is None or len(content) > limit:
             raise InputError(
@@ -62,17 +62,17 @@ def bundled_folder(name: str) -> Path:
 
 
 def is_file(path: Path | str) -> bool:
-    """For what a person typed: `Path.is_file` raises if the name is too long to be a file's."""
+    """Tests a path that a user typed. `Path.is_file` would raise if the name is too long."""
     return os.path.isfile(path)  # noqa: PTH113
 
 
 def nearest_existing(path: Path) -> Path:
-    """`path` or a folder above it. On a drive that is not there, `path` all the same."""
+    """Returns `path` or its closest parent that exists, or `path` if even the drive is missing."""
     return next(filter(os.path.exists, (path, *path.parents)), path)
 
 
 def is_windows_device(name: str) -> bool:
-    """Windows gives no file or folder such a name."""
+    """Returns whether Windows reserves this name for a device."""
     return bool(re.fullmatch(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", name.lower()))
 
 
@@ -86,7 +86,7 @@ def sha256_of(path: Path) -> str:
 
 @contextmanager
 def scratch_path(folder: Path) -> Iterator[Path]:
-    """An unused path in `folder`. Whatever has not been moved away from it is removed."""
+    """Yields an unused path in `folder`, and afterwards deletes whatever is still there."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f".{uuid.uuid4().hex}.tmp"
     try:
@@ -95,12 +95,12 @@ def scratch_path(folder: Path) -> Iterator[Path]:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:
-            with suppress(OSError):  # Litter matters less than the error that may be on its way.
+            with suppress(OSError):  # A failed cleanup must not hide an error from the block.
                 path.unlink()
 
 
 def delete(path: Path) -> None:
-    """A file, a link, or a folder with all that is in it. No link is followed."""
+    """Deletes a file, a link or a whole folder, without following links."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -121,7 +121,7 @@ def _make_deletable(path: Path) -> None:
 
 
 def can_read(path: Path) -> bool:
-    """Found by trying, since `os.access` ignores Windows' permissions."""
+    """Tries to open the file, since `os.access` ignores Windows' permissions."""
     with suppress(OSError):
         if is_file(path):
             path.open("rb").close()
@@ -130,7 +130,7 @@ def can_read(path: Path) -> bool:
 
 
 def can_write_in(folder: Path) -> bool:
-    """Found by trying, since `os.access` calls every folder on Windows writable."""
+    """Tries to create a file, since `os.access` calls every folder on Windows writable."""
     try:
         with scratch_path(folder) as trial:
             trial.touch()
@@ -139,27 +139,27 @@ def can_write_in(folder: Path) -> bool:
     return True
 
 
-def move_into_place(draft: Path, path: Path, *, durable: bool = True) -> None:
-    """Renames `draft` to `path`, waiting out another program's brief look at either.
+def move_into_place(temporary: Path, path: Path, *, durable: bool = True) -> None:
+    """Renames `temporary` to `path`, retrying while another program briefly has either open.
 
     A durable file reaches the disk before its name does, so a power cut cannot leave it empty.
     """
     if durable:
-        sync(draft)
+        sync(temporary)
     for pause in _BUSY_PAUSES:
         with suppress(PermissionError):
-            draft.replace(path)
+            temporary.replace(path)
             break
         time.sleep(pause)
     else:
-        draft.replace(path)
+        temporary.replace(path)
     if durable:
         sync(path.parent)
 
 
 def sync(path: Path) -> None:
     """Waits until a file's bytes, or a folder's names, are on the disk."""
-    # Windows opens no folder, and flushes only a file that is open for writing.
+    # Windows cannot open a folder, and flushes only a file that is open for writing.
     _flush(path, os.fsync, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
 
 
@@ -167,7 +167,7 @@ def sync_file_system(folder: Path) -> None:
     """Waits until all that was written in `folder` is on the disk, in one call for all files."""
     if sys.platform == "linux":
         _flush(folder, _syncfs, os.O_RDONLY)
-    elif sys.platform != "win32":  # There it takes an administrator.
+    elif sys.platform != "win32":  # On Windows this needs an administrator.
         os.sync()
 
 
@@ -191,19 +191,19 @@ def _flush(path: Path, call: Callable[[int], None], flags: int) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with scratch_path(path.parent) as draft:
-        draft.write_bytes(content)
-        move_into_place(draft, path)
+    with scratch_path(path.parent) as temporary:
+        temporary.write_bytes(content)
+        move_into_place(temporary, path)
 
 
 def ensure_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """`folder`, which `fill` makes if it is not there. It appears whole or not at all."""
+    """Returns `folder`, creating it with `fill` if needed. It appears complete or not at all."""
     if not folder.is_dir():
-        with scratch_path(folder.parent) as draft:
-            draft.mkdir()
-            fill(draft)
+        with scratch_path(folder.parent) as temporary:
+            temporary.mkdir()
+            fill(temporary)
             try:
-                move_into_place(draft, folder)
+                move_into_place(temporary, folder)
             except OSError:
                 if not folder.is_dir():  # Otherwise another worker made the same one first.
                     raise

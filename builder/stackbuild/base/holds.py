@@ -1,6 +1,6 @@
-"""Keeps one folder from `rm` and `prune` while it is used. The rest of the store stays free.
+"""Protects a folder from `rm` and `prune` while it is in use, without locking the whole store.
 
-The system ends a hold with its process, however that ends.
+The system releases a hold when its process ends, even in a crash.
 """
 
 import os
@@ -14,11 +14,11 @@ from stackbuild.base.files import delete
 
 TEMPORARY_PREFIX, TEMPORARY_SUFFIX = "stackbuild-", ".scratch"
 _MARKER = ".held"
-"""Windows locks no folder, but lets nobody delete a file that is open."""
+"""Windows cannot lock a folder, but it refuses to delete an open file."""
 
 
 class Hold:
-    """Lasts as long as this object. Raises FileNotFoundError if the folder is not there."""
+    """A shared lock that lasts as long as this object. Raises if the folder does not exist."""
 
     _descriptor: int | None = None
 
@@ -48,7 +48,7 @@ class Hold:
 
 
 def hold_folder(make: Callable[[], Path]) -> tuple[Path, Hold]:
-    """The folder that `make` finds or makes. It is asked again if `prune` got there first."""
+    """Holds the folder that `make` returns, and calls it again if `prune` got there first."""
     while True:
         folder = make()
         with suppress(FileNotFoundError):
@@ -57,7 +57,7 @@ def hold_folder(make: Callable[[], Path]) -> tuple[Path, Hold]:
 
 @contextmanager
 def lock_if_free(folder: Path) -> Iterator[bool]:
-    """Whether nobody holds the folder. If so, whoever wants to must wait for the block's end."""
+    """Yields whether the folder is free. If it is, new holds wait until the block ends."""
     if sys.platform == "win32":
         with suppress(PermissionError):
             (folder / _MARKER).unlink(missing_ok=True)
@@ -82,7 +82,7 @@ def is_held(folder: Path) -> bool:
 
 @contextmanager
 def temporary_folder(parent: str | None = None) -> Iterator[Path]:
-    """A private folder, by default in the system's place. `prune` finds it if we are killed.
+    """Yields a private temporary folder, which `prune` finds if the process is killed.
 
     It is deleted at the end, unless something else holds it by then.
     """

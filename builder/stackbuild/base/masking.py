@@ -24,7 +24,7 @@ _private_parts: set[tuple[str, str]] = set()
 
 
 def redact(text: str) -> str:
-    """`text` with no user, password, conda token or query left in its URLs."""
+    """Removes the user, password, conda token and query from every URL in `text`."""
     return _QUERY.sub(r"\1", _CONDA_TOKEN.sub(r"\1", _USERINFO.sub("", text)))
 
 
@@ -34,7 +34,7 @@ def may_hold_token(address: str) -> bool:
 
 
 def mask_in_messages(address: str) -> None:
-    """Makes `masked` hide the parts of this address's path that could be a token."""
+    """Makes `mask_tokens` hide the parts of this address's path that could be a token."""
     _private_parts.update(_uncommon_parts(address))
 
 

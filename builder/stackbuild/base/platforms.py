@@ -1,7 +1,7 @@
-"""What kind of machine this is."""
+"""Describes what this machine can run."""
 
 import platform
 import sys
 
 HOST_RUNS_STACKS = sys.platform == "linux" and platform.machine() == "x86_64"
-"""Whether a stack's own programs can start here, with no engine or distro around them."""
+"""True if a stack's programs can run here directly, without Docker or WSL."""

@@ -1,4 +1,4 @@
-"""How a stage tells the user what it is doing, without printing."""
+"""Lets any stage report its progress without printing."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ def track_progress(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]
 
 
 class Reporter:
-    """Hears progress, from any thread. This one drops it; the command line's shows it."""
+    """Receives progress from any thread and discards it. The command line's subclass shows it."""
 
     def note(self, message: str) -> None:
         pass
@@ -27,7 +27,7 @@ class Reporter:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """A timed step of a command."""
+        """Marks a timed step of a command."""
         yield
 
     @contextmanager

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from platformdirs.api import PlatformDirsABC
 
 VERSION = 1
+DEFAULT_ORIGIN = "the default"
 KEYS = (
     "pypi-mirror",
     "conda-mirror",
@@ -55,7 +56,7 @@ class Setting:
 
     value: str
     """The text as a variable would hold it, with spaces between the items of a list."""
-    origin: str = "the default"
+    origin: str = DEFAULT_ORIGIN
     """The source as messages name it, such as a variable, or a key and its file."""
     is_from_file: bool = False
     """True if the value came from settings.toml."""

@@ -1,4 +1,4 @@
-"""The TOML reader, which the standard library has from Python 3.11."""
+"""Provides the TOML reader, which the standard library has from Python 3.11."""
 
 import sys
 

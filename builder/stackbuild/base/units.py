@@ -1,4 +1,4 @@
-"""Amounts as people read them."""
+"""Formats sizes for people to read."""
 
 
 def format_size(size: float) -> str:

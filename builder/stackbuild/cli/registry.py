@@ -22,9 +22,10 @@ def push(stack: str, ref: str | None, plain_http: bool, as_json: bool) -> None:
     """
     image, reference, pushed = push_stack(open_workspace(), stack, ref, plain_http=plain_http)
     result = {"name": image.name, "digest": image.digest, "size": image.size}
-    result |= {"reference": str(reference), "tags": pushed.tags, "moved": pushed.moved}
+    result |= {"reference": str(reference), "tags": pushed.tags, "moved": pushed.uploaded_bytes}
     sentence = (
-        f"Pushed {image.name} ({format_size(pushed.moved)} sent of {format_size(image.size)}) as\n"
+        f"Pushed {image.name} ({format_size(pushed.uploaded_bytes)} sent"
+        f" of {format_size(image.size)}) as\n"
         f"  {reference}\n  {reference.host}/{reference.repository}:{pushed.tags[1]}"
     )
     print_result(result, sentence, as_json=as_json)

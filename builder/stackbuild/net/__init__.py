@@ -1,1 +1,1 @@
-"""Where files come from, and how they get here."""
+"""Finds mirrors and proxies, and downloads files from them."""

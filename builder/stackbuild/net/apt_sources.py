@@ -1,4 +1,4 @@
-"""The Debian archives that this machine's apt uses."""
+"""Finds the Debian mirrors that this machine's apt uses."""
 
 import re
 from collections.abc import Iterator
@@ -27,12 +27,12 @@ class _AptSource:
 
 
 def apt_archives(etc: Path, *, security: bool) -> Iterator[str]:
-    """Debian's own archives. Any release's will do, since one archive holds them all."""
+    """Yields mirrors of Debian's own archive. Any release counts, as one archive holds them all."""
     parts = sorted((etc / "apt/sources.list.d").glob("*"))
     for path in (etc / "apt/sources.list", *parts):
         for source in _apt_sources(path):
             suite = _DEBIAN_SUITE.fullmatch(source.suite)
-            if suite and bool(suite["security"]) == security and _is_debians(source, path):
+            if suite and bool(suite["security"]) == security and _is_official(source, path):
                 yield from _web_addresses(source.uri)
 
 
@@ -53,14 +53,14 @@ def _apt_sources(path: Path) -> Iterator[_AptSource]:
                         yield _AptSource(uri, suite, components, key)
 
 
-def _is_debians(source: _AptSource, listed_in: Path) -> bool:
-    """Third parties name their suites after Debian's too, so the suite alone does not tell."""
+def _is_official(source: _AptSource, listed_in: Path) -> bool:
+    """Tells Debian's archive from third-party ones, which use the same suite names."""
     if "main" not in source.components:
         return False
     if source.signed_by:
         return "debian-archive-" in source.signed_by
-    named_so = source.uri.rstrip("/").endswith(("/debian", "/debian-security"))
-    return named_so or listed_in.name in ("sources.list", "debian.sources", "debian.list")
+    has_debian_path = source.uri.rstrip("/").endswith(("/debian", "/debian-security"))
+    return has_debian_path or listed_in.name in ("sources.list", "debian.sources", "debian.list")
 
 
 def _web_addresses(uri: str) -> list[str]:

@@ -1,9 +1,8 @@
-"""A package list, whose hash nobody knows: the server says whether it has changed."""
+"""Caches a package list whose hash is unknown, by asking the server whether it has changed."""
 
 import hashlib
 import json
 import re
-from contextlib import ExitStack
 from pathlib import Path
 
 import requests
@@ -11,15 +10,17 @@ import requests
 from stackbuild.base.files import move_into_place, scratch_path, write_atomically
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
-from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.failures import InterruptedFetchError, StatusError
-from stackbuild.net.pages import LARGEST_LIST, check_length
+from stackbuild.net.client import Client, check_length, require_trusted_route
+from stackbuild.net.errors import StatusError, interrupted_error
+from stackbuild.net.transfer import READ_SIZE
 
+LARGEST_LIST = 2 << 30
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
-_READ_SIZE = 1 << 16
 
 
 class CachedList:
+    """One URL's cached copy, and the headers for a conditional request for it."""
+
     def __init__(self, client: Client, folder: Path, url: str) -> None:
         self._client = client
         self._url = url
@@ -29,40 +30,42 @@ class CachedList:
     def is_cached(self) -> bool:
         return self.path.is_file() and self._conditions.is_file()
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         self._conditions.unlink(missing_ok=True)
 
     def refresh(self, label: str, reporter: Reporter, *, patient: bool) -> Path:
-        """A transfer that breaks off carries on, if the server says that the list is the same."""
-        headers = self._unless_changed()
+        """Updates the copy. A broken transfer resumes if the list on the server is unchanged."""
+        headers = self._conditional_headers()
 
         def save(response: requests.Response) -> None:
             require_trusted_route(response)
             if response.status_code == requests.codes.not_modified:
                 return
-            told = response.headers
+            received = response.headers
             is_rest = response.status_code == requests.codes.partial_content
-            if is_rest and not told.get("Content-Range", "").startswith(f"bytes {held()}-"):
+            if is_rest and not received.get("Content-Range", "").startswith(f"bytes {size()}-"):
                 headers.clear()
-                raise InterruptedFetchError(self._url)
-            length, is_plain = told.get("Content-Length", ""), "Content-Encoding" not in told
+                raise interrupted_error(self._url)
+            length, is_plain = (
+                received.get("Content-Length", ""),
+                "Content-Encoding" not in received,
+            )
             total = int(length) if re.fullmatch(r"\d{1,18}", length) and is_plain else None
-            version = is_plain and (told.get("ETag") or told.get("Last-Modified"))
-            with ExitStack() as opened:
-                advance = opened.enter_context(reporter.task(label, total))
-                stream = opened.enter_context(draft.open("ab" if is_rest else "wb"))
+            version = is_plain and (received.get("ETag") or received.get("Last-Modified"))
+            mode = "ab" if is_rest else "wb"
+            with reporter.task(label, total) as advance, partial.open(mode) as stream:
                 headers.clear()
-                for chunk in response.iter_content(_READ_SIZE):
+                for chunk in response.iter_content(READ_SIZE):
                     advance(stream.write(chunk))
                     check_length(stream.tell(), LARGEST_LIST, self._url)
                     if version:
                         headers.update({"Range": f"bytes={stream.tell()}-", "If-Range": version})
-            move_into_place(draft, self.path)
-            asked = {ask: told[name] for name, ask in _VALIDATORS.items() if name in told}
-            write_atomically(self._conditions, json.dumps(asked).encode())
+            move_into_place(partial, self.path)
+            conditions = {new: received[old] for old, new in _VALIDATORS.items() if old in received}
+            write_atomically(self._conditions, json.dumps(conditions).encode())
 
-        def held() -> int:
-            return draft.stat().st_size if draft.exists() else 0
+        def size() -> int:
+            return partial.stat().st_size if partial.exists() else 0
 
         def read() -> None:
             try:
@@ -73,14 +76,14 @@ class CachedList:
                 headers.clear()
                 self._client.read(self._url, save, headers)
 
-        with scratch_path(self.path.parent) as draft:
+        with scratch_path(self.path.parent) as partial:
             if patient:
-                self._client.outwait(read, held)
+                self._client.retry(read, size, patient=True)
             else:
                 read()
         return self.path
 
-    def _unless_changed(self) -> dict[str, str]:
+    def _conditional_headers(self) -> dict[str, str]:
         try:
             return dict(json.loads(self._conditions.read_bytes())) if self.is_cached() else {}
         except (TypeError, ValueError):

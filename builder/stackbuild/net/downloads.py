@@ -1,31 +1,29 @@
-"""A lock's files, fetched once and kept by hash."""
+"""The download cache. It gets each locked file from the first mirror that has it."""
 
 import shutil
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import filelock
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import quote
 
 from stackbuild.base.errors import FREE_SPACE, InputError, StackbuildError
 from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Advance, Reporter
-from stackbuild.base.settings import Settings
+from stackbuild.base.settings import Settings, describe_setting
 from stackbuild.model.lock import LockedFile
-from stackbuild.net.mirrors import Mirrors
+from stackbuild.net.mirrors import Mirrors, try_mirrors, validate_address
+from stackbuild.net.transfer import Transfer, lock_partial, missing_bytes
 
 if TYPE_CHECKING:
-    from stackbuild.net.fetcher import Fetcher
+    from stackbuild.net.client import Client
 
-_POLL_SECONDS = 0.1
+T = TypeVar("T")
 
 
 class Downloads:
-    """Safe to share between threads, and to run beside other processes on one cache."""
+    """Files kept by their hash. Several threads and processes may use one cache at once."""
 
     def __init__(
         self,
@@ -47,27 +45,21 @@ class Downloads:
         self._debian_snapshot = debian_snapshot
         self._checked: set[str] = set()
         self._guard = threading.Lock()
-        self._shared: Fetcher | None = None
+        self._shared_client: Client | None = None
 
     def has(self, file: LockedFile) -> bool:
-        """Whether the cache holds it. This is cheap: the hash is left to `get`."""
+        """Returns whether the cache has a file of the right size, without hashing it."""
         path = self._folder / file.sha256
         return path.is_file() and path.stat().st_size == file.size
 
-    def draft(self, file: LockedFile) -> Path:
-        """Where it grows while it is being downloaded."""
+    def partial_path(self, file: LockedFile) -> Path:
         return self._unfinished / file.sha256
 
-    def lacking(self, file: LockedFile) -> int:
-        """The bytes of it that are still to come."""
-        if self.has(file):
-            return 0
-        with suppress(OSError):
-            return max(file.size - self.draft(file).stat().st_size, 0)
-        return file.size
+    def missing_bytes(self, file: LockedFile) -> int:
+        return 0 if self.has(file) else missing_bytes(self.partial_path(file), file.size)
 
     def get(self, file: LockedFile) -> Path:
-        """The file, with its hash checked. The path's name is that hash."""
+        """Returns the cached file with its hash checked, and downloads it first if needed."""
         try:
             if not self.has_intact(file):
                 self._add(file)
@@ -79,21 +71,22 @@ class Downloads:
             ) from None
         return self._folder / file.sha256
 
-    def take(self, file: LockedFile, source: Path) -> None:
-        """Copies `source` into the cache, unless it turns out not to be the file."""
+    def add_copy(self, file: LockedFile, source: Path) -> None:
+        """Copies `source` into the cache, if it has the expected hash."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with scratch_path(self._unfinished) as copy:
             shutil.copyfile(source, copy)
             if sha256_of(copy) == file.sha256:
                 self._keep(copy, file)
-        with sole_use(self.draft(file), lambda byte_count: None):
-            self.draft(file).unlink(missing_ok=True)
+        with lock_partial(self.partial_path(file), lambda byte_count: None):
+            self.partial_path(file).unlink(missing_ok=True)
 
     def address(self, file: LockedFile) -> str:
-        """On the best mirror. For a wheel, that takes a look at the index."""
-        return self._fetcher().address(file)
+        """Returns the file's URL on the best mirror. For a wheel, this reads the index."""
+        return self._try_mirrors(file, str)
 
     def has_intact(self, file: LockedFile) -> bool:
+        """Returns whether the cache has the file with the right hash."""
         if not self.has(file):
             return False
         if file.sha256 not in self._checked:
@@ -102,65 +95,95 @@ class Downloads:
             self._checked.add(file.sha256)
         return True
 
-    def _fetcher(self) -> "Fetcher":
-        from stackbuild.net.fetcher import Fetcher  # Slow to load, and a full cache needs none.
-
-        with self._guard:  # One for all threads, so that they learn of a dead server together.
-            self._shared = self._shared or Fetcher(
-                self.settings, self._mirrors, self._reporter, self._index, self._debian_snapshot
-            )
-            return self._shared
-
     def _add(self, file: LockedFile) -> None:
         if file.source != "local" and self.settings.offline:
             raise StackbuildError(
                 "offline",
                 f"{file.filename} is not in the download cache.",
-                "Run this once without --offline, or bring the files that `stackbuild fetch` saves"
+                "Run this once without --offline, or save the files with `stackbuild fetch`"
                 " on another machine, and add --from FOLDER.",
             )
         self._folder.mkdir(parents=True, exist_ok=True)
         self._unfinished.mkdir(exist_ok=True)
-        draft = self.draft(file)
-        with self._reporter.task(file.filename, file.size) as advance, sole_use(draft, advance):
-            if self.has_intact(file):  # Whoever we waited for has fetched it.
+        partial = self.partial_path(file)
+        with (
+            self._reporter.task(file.filename, file.size) as advance,
+            lock_partial(partial, advance),
+        ):
+            if self.has_intact(file):  # Another process downloaded it while we waited.
                 advance(file.size)
                 return
             if file.source == "local":
-                self._copy_local(file, draft)
+                self._copy_local(file, partial)
                 advance(file.size)
             else:
-                self._fetcher().complete(file, draft, advance)
-            self._keep(draft, file)
+                self._download(file, partial, advance)
+            self._keep(partial, file)
 
-    def _keep(self, draft: Path, file: LockedFile) -> None:
+    def _keep(self, partial: Path, file: LockedFile) -> None:
         # It need not survive a power cut, as each command checks its hash before using it.
-        move_into_place(draft, self._folder / file.sha256, durable=False)
+        move_into_place(partial, self._folder / file.sha256, durable=False)
         self._checked.add(file.sha256)
 
-    def _copy_local(self, file: LockedFile, draft: Path) -> None:
+    def _copy_local(self, file: LockedFile, partial: Path) -> None:
         hint = "Keep the .wheels folder beside its lock, or lock the recipe again."
         if not self._wheels_folder or not (self._wheels_folder / file.filename).is_file():
-            place = self._wheels_folder or "the stack's .wheels folder"
-            raise InputError("not-found", f"{file.filename} is missing from {place}.", hint)
+            folder = self._wheels_folder or "the stack's .wheels folder"
+            raise InputError("not-found", f"{file.filename} is missing from {folder}.", hint)
         wheel = self._wheels_folder / file.filename
-        shutil.copyfile(wheel, draft)
-        if sha256_of(draft) != file.sha256:
-            draft.unlink()
+        shutil.copyfile(wheel, partial)
+        if sha256_of(partial) != file.sha256:
+            partial.unlink()
             raise InputError("hash-mismatch", f"{wheel} has changed since it was locked.", hint)
 
+    def _download(self, file: LockedFile, partial: Path, advance: Advance) -> None:
+        """Tries every mirror before it waits for any of them to recover."""
+        transfer = Transfer(self._client(), file, partial, advance)
+        self._client().retry(
+            lambda: self._try_mirrors(file, transfer.download),
+            lambda: transfer.furthest,
+            patient=True,
+        )
 
-@contextmanager
-def sole_use(draft: Path, advance: Advance) -> Iterator[None]:
-    lock = filelock.FileLock(draft.with_suffix(".lock"))
-    while True:
-        try:
-            lock.acquire(blocking=False)
-            break
-        except filelock.Timeout:
-            advance(0)  # Lets Ctrl-C through while someone else downloads.
-            time.sleep(_POLL_SECONDS)
-    try:
-        yield
-    finally:
-        lock.release()
+    def _client(self) -> "Client":
+        from stackbuild.net.client import Client  # It is slow to load, and a full cache needs none.
+
+        with self._guard:
+            self._shared_client = self._shared_client or Client(self.settings, self._reporter)
+            return self._shared_client
+
+    def _try_mirrors(self, file: LockedFile, use_url: Callable[[str], T]) -> T:
+        from stackbuild.net.simple_index import find_file  # It loads the client.
+
+        def attempt(root: str) -> T:
+            if file.source in ("pypi", "index"):
+                return use_url(find_file(self._client(), root, file.name, file.filename))
+            return use_url(f"{root}/{quote(file.path)}")
+
+        return next(try_mirrors(self._roots(file), attempt, file.filename, _not_found_hint(file)))
+
+    def _roots(self, file: LockedFile) -> tuple[str, ...]:
+        match file.source:
+            case "debian" | "debian-security":
+                return self._mirrors.debian_roots(file.source, self._debian_snapshot)
+            case "conda":
+                return self._mirrors.conda
+            case "pypi":
+                return (*self._mirrors.pypi, *self._mirrors.pip_extras)
+        if not self._index:
+            raise InputError(
+                "no-index",
+                f"{file.filename} comes from an extra wheel index, and none is named.",
+                "Build from the recipe that has the `index:` key.",
+            )
+        return (validate_address(self._index, "The recipe's `index:`"),)
+
+
+def _not_found_hint(file: LockedFile) -> str:
+    if file.source == "index":
+        return "Check the recipe's `index:`, or lock the recipe again."
+    setting = describe_setting(f"{file.source}-mirror")
+    hint = f"Lock the recipe again, or name a mirror that has it in {setting}."
+    if file.source.startswith("debian"):
+        hint += f"\nSnapshots keep Debian's old files: see {describe_setting('debian-snapshot')}."
+    return hint

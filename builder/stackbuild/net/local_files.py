@@ -1,7 +1,7 @@
-"""Files that came by other means. They are known by their hash, whatever their names."""
+"""Fills the download cache from the folders given to --from. Files are matched by hash."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,15 +13,15 @@ from stackbuild.net.disk_space import require_room
 from stackbuild.net.downloads import Downloads
 
 
-def take_brought(
+def import_local_files(
     paths: Sequence[Path], files: Collection[LockedFile], downloads: Downloads, reporter: Reporter
 ) -> list[LockedFile]:
-    """Copies into the cache those of `files` that it lacks and `paths` hold, and returns them."""
+    """Copies the uncached `files` that `paths` contain into the cache, and returns them."""
     if not paths:
         return []
     by_size: dict[int, list[Path]] = defaultdict(list)
     by_name = {}
-    for path in _files_in(paths):
+    for path in (x for top in paths for x in (top.rglob("*") if top.is_dir() else [top])):
         with suppress(OSError):
             by_size[path.stat().st_size].append(path)
             by_name[path.name] = path
@@ -31,26 +31,23 @@ def take_brought(
             advance(0)
             if not (file.size in by_size or file.filename in by_name) or downloads.has_intact(file):
                 continue
-            if match := next((p for p in by_size.get(file.size, ()) if _is(file, p)), None):
+            if match := _find_match(file, by_size.get(file.size, [])):
                 found[file] = match
-            elif namesake := by_name.get(file.filename):
-                reporter.warn(f"{namesake} is left out: it is incomplete, or not the locked file.")
+            elif same_name := by_name.get(file.filename):
+                reporter.warn(f"{same_name} is left out: it is incomplete, or not the locked file.")
     size = sum(file.size for file in found)
     require_room((downloads.settings.cache, size))
     with reporter.task("copying files", size) as advance:
         for file, path in found.items():
-            downloads.take(file, path)
+            downloads.add_copy(file, path)
             advance(file.size)
     reporter.note(f"Took {len(found)} of the stack's files from --from, {format_size(size)}")
     return list(found)
 
 
-def _files_in(paths: Sequence[Path]) -> Iterator[Path]:
+def _find_match(file: LockedFile, paths: list[Path]) -> Path | None:
     for path in paths:
-        yield from path.rglob("*") if path.is_dir() else [path]
-
-
-def _is(file: LockedFile, path: Path) -> bool:
-    with suppress(OSError):
-        return path.is_file() and sha256_of(path) == file.sha256
-    return False
+        with suppress(OSError):
+            if path.is_file() and sha256_of(path) == file.sha256:
+                return path
+    return None

@@ -1,16 +1,12 @@
-"""A file on a server, read in parts. A zip's listing and one member cost a few requests."""
+"""Reads parts of a file on a server, so that one member of a zip costs only a few requests."""
 
 import io
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import Any
 
 import requests
 
-from stackbuild.net.client import Client
-from stackbuild.net.pages import in_memory
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from stackbuild.net.client import Client, buffer_body
 
 
 class NoRangesError(Exception):
@@ -34,20 +30,20 @@ class RemoteFile(io.RawIOBase):
         self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer)
         count = min(len(view), self._size - self._position)
         if count <= 0:
             return 0
         span = f"bytes={self._position}-{self._position + count - 1}"
         headers = {"Range": span, "Accept-Encoding": "identity"}
-        part = self._client.read(self._url, _partial, headers)[:count]
+        part = self._client.read(self._url, _read_range, headers)[:count]
         view[: len(part)] = part
         self._position += len(part)
         return len(part)
 
 
-def _partial(response: requests.Response) -> bytes:
+def _read_range(response: requests.Response) -> bytes:
     if response.status_code != HTTPStatus.PARTIAL_CONTENT:
         raise NoRangesError
-    return in_memory(response).content
+    return buffer_body(response).content

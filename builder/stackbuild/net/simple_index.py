@@ -1,6 +1,7 @@
 """Reads a project's page on a Python package index, in its JSON or its HTML form."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +15,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackbuild.base.masking import redact
-from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.failures import FetchError, is_sign_in_page, not_an_index
+from stackbuild.net.client import Client, buffer_body, require_trusted_route
+from stackbuild.net.errors import SIGN_IN, FetchError
 from stackbuild.net.mirrors import require_trusted
-from stackbuild.net.pages import in_memory
 
 _Entry = dict[str, Any]
 """One file of a page, with the keys of the JSON form."""
+_SIGN_IN_MARKUP = re.compile(r"<form|<script|http-equiv|(sign|log)[ -]?[io]n", re.IGNORECASE)
 _parse_version = lru_cache(maxsize=1024)(Version)
 
 
@@ -33,7 +34,7 @@ class ListedFile:
     filename: str
     page: str
     link: str
-    """Relative to `page`."""
+    """The file's address, relative to `page`."""
     sha256: str | None
     size: int | None
     uploaded: date | None
@@ -54,25 +55,24 @@ class ListedFile:
 def list_files(client: Client, index: str, project: str) -> list[ListedFile]:
     """Returns the project's wheels and sdists, from a route whose hashes can be trusted."""
     require_trusted(index)
-    return _read_page(client, index, project, lambda filename: True, require_trusted_route)
+    return _read_page(client, index, project, needs_trust=True)
 
 
 def list_versions(client: Client, index: str, project: str) -> set[Version]:
-    """Returns the project's versions. They hold no hash, so plain HTTP will do."""
-    files = _read_page(client, index, project, lambda filename: True, lambda response: None)
-    return {file.version for file in files}
+    """Returns the project's versions. No hash is read, so plain HTTP is allowed."""
+    return {file.version for file in _read_page(client, index, project)}
 
 
 def find_file(client: Client, index: str, project: str, filename: str) -> str:
     """Returns the address of one of the project's files."""
-    for file in _read_page(client, index, project, filename.__eq__, lambda response: None):
+    for file in _read_page(client, index, project, filename.__eq__):
         if urlsplit(file.url).scheme in ("http", "https"):
             return file.url
-    message = f"{redact(_page_of(index, project))} does not list the file."
+    message = f"{redact(_page_url(index, project))} does not list the file."
     raise FetchError("not-found", message, "Check the index's address.")
 
 
-def _page_of(index: str, project: str) -> str:
+def _page_url(index: str, project: str) -> str:
     return f"{index}/{canonicalize_name(project)}/"
 
 
@@ -80,24 +80,25 @@ def _read_page(
     client: Client,
     index: str,
     project: str,
-    is_wanted: Callable[[str], bool],
-    check_route: Callable[[requests.Response], None],
+    is_wanted: Callable[[str], bool] = lambda filename: True,
+    needs_trust: bool = False,
 ) -> list[ListedFile]:
     # pypi_simple's own records would take half a second for a page of ten thousand files.
     from pypi_simple import ACCEPT_JSON_PREFERRED, UnsupportedRepoVersionError
 
-    page = _page_of(index, project)
+    page = _page_url(index, project)
 
     def read(response: requests.Response) -> list[ListedFile]:
-        check_route(response)
-        response = in_memory(response)
+        if needs_trust:
+            require_trusted_route(response)
+        response = buffer_body(response)
         if "json" in response.headers.get("Content-Type", ""):
             entries = _json_entries(response, is_wanted)
-        elif is_sign_in_page(response.content.decode("latin-1"), project):
-            raise not_an_index(page)
+        elif _is_sign_in_page(response.content.decode("latin-1"), project):
+            raise _not_an_index(page)
         else:
             entries = _html_entries(response, is_wanted)
-        return [file for entry in entries if (file := _listed(entry, project, response.url))]
+        return [file for entry in entries if (file := _parse_entry(entry, project, response.url))]
 
     try:
         return client.read(page, read, {"Accept": ACCEPT_JSON_PREFERRED})
@@ -105,7 +106,18 @@ def _read_page(
         *(ValueError, KeyError, TypeError, AttributeError, RecursionError),
         UnsupportedRepoVersionError,
     ):
-        raise not_an_index(page) from None
+        raise _not_an_index(page) from None
+
+
+def _is_sign_in_page(text: str, project: str) -> bool:
+    """Detects a login page. A real project page would name at least one of its files."""
+    name = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", project)))
+    return not re.search(rf"{name}-\d", text, re.I) and bool(_SIGN_IN_MARKUP.search(text))
+
+
+def _not_an_index(page: str) -> FetchError:
+    hint = f"Check the index's address. {SIGN_IN}"
+    return FetchError("bad-index", f"{redact(page)} is not an index page.", hint)
 
 
 def _json_entries(response: requests.Response, is_wanted: Callable[[str], bool]) -> list[_Entry]:
@@ -143,7 +155,7 @@ def _html_entries(response: requests.Response, is_wanted: Callable[[str], bool])
     return entries
 
 
-def _listed(entry: _Entry, project: str, page: str) -> ListedFile | None:
+def _parse_entry(entry: _Entry, project: str, page: str) -> ListedFile | None:
     """Returns None for an egg, an installer, or a file whose name gives no valid version."""
     if not (version := _version_in(entry["filename"], project)):
         return None

@@ -1,4 +1,4 @@
-"""What this machine's pip and conda are set to use, or would use by default."""
+"""Reads the mirrors, proxy and certificates that pip and conda are configured to use."""
 
 import configparser
 import os
@@ -12,25 +12,29 @@ import platformdirs
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import can_read, read_text
-from stackbuild.base.settings import Setting
+from stackbuild.base.settings import DEFAULT_ORIGIN, Setting
 
 ETC = platformdirs.site_config_path() if sys.platform == "win32" else Path("/etc")
-"""Settings for all users. On Windows that is ProgramData, where conda looks too."""
+"""The folder of system-wide settings. On Windows it is ProgramData, where conda looks too."""
 
 _CHANNEL = "conda-forge"
 _CONFIG_LIMIT = 1 << 20
 
 
-def pip_index(environ: Mapping[str, str], etc: Path) -> list[str]:
-    if url := environ.get("PIP_INDEX_URL", "").strip() or configured_pip_index(environ, etc):
-        return [url]
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    return [PYPI_SIMPLE_ENDPOINT]
-
-
 def configured_pip_index(environ: Mapping[str, str], etc: Path) -> str | None:
+    """Returns the index in pip's configuration files, ignoring PIP_INDEX_URL."""
     return _pip_option("index-url", environ, etc)
+
+
+def pip_index(environ: Mapping[str, str], etc: Path) -> tuple[list[str], str]:
+    """Returns the index that pip would use, and its origin."""
+    if url := environ.get("PIP_INDEX_URL", "").strip():
+        return [url], "PIP_INDEX_URL"
+    if configured := configured_pip_index(environ, etc):
+        return [configured], "pip's `index-url`"
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # It is slow to load.
+
+    return [PYPI_SIMPLE_ENDPOINT], DEFAULT_ORIGIN
 
 
 def pip_extra_indexes(environ: Mapping[str, str], etc: Path) -> list[str]:
@@ -38,10 +42,10 @@ def pip_extra_indexes(environ: Mapping[str, str], etc: Path) -> list[str]:
     return (given or "").split()
 
 
-def proxy(environ: Mapping[str, str], etc: Path) -> Setting | None:
+def configured_proxy(environ: Mapping[str, str], etc: Path) -> Setting | None:
     if address := environ.get("PIP_PROXY"):
         return Setting(address, "PIP_PROXY")
-    with suppress(InputError):  # A broken file matters only where it is asked for a mirror.
+    with suppress(InputError):  # A broken file is reported only when a mirror is read from it.
         if address := _pip_option("proxy", environ, etc):
             return Setting(address, "pip's `proxy`")
         for path in _condarc_files(environ, etc):
@@ -51,12 +55,12 @@ def proxy(environ: Mapping[str, str], etc: Path) -> Setting | None:
     return None
 
 
-def certificates(environ: Mapping[str, str], etc: Path) -> Setting | None:
+def configured_certificates(environ: Mapping[str, str], etc: Path) -> Setting | None:
     with suppress(InputError):
         if bundle := _pip_option("cert", environ, etc):
             return Setting(os.path.expanduser(bundle), "pip's `cert`")  # noqa: PTH111
         for path in _condarc_files(environ, etc):
-            # It may also be a switch, or the word truststore. Checking is never turned off.
+            # It may also be a boolean or "truststore". Those are ignored: checks always stay on.
             bundle = os.path.expanduser(str(_read_condarc(path).get("ssl_verify")))  # noqa: PTH111
             if os.path.isabs(bundle):  # noqa: PTH117
                 return Setting(bundle, f"`ssl_verify` in {path}")
@@ -76,7 +80,7 @@ def _pip_option(name: str, environ: Mapping[str, str], etc: Path) -> str | None:
 
 
 def _pip_files(environ: Mapping[str, str], etc: Path) -> list[Path]:
-    """In pip's order: a later file overrides an earlier one."""
+    """Lists pip's configuration files. A later file overrides an earlier one."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
@@ -91,23 +95,17 @@ def _pip_files(environ: Mapping[str, str], etc: Path) -> list[Path]:
     return [*found, Path(named)] if named else found
 
 
-def conda_forge(environ: Mapping[str, str], etc: Path) -> list[str]:
-    if urls := configured_conda_forge(environ, etc):
-        return urls
-    from rattler import Channel
-
-    return [Channel(_CHANNEL).base_url]
-
-
-def configured_conda_forge(environ: Mapping[str, str], etc: Path) -> list[str]:
-    """The most specific setting wins, and then the file that conda ranks highest."""
+def conda_forge(environ: Mapping[str, str], etc: Path) -> tuple[list[str], str]:
+    """Returns the addresses that conda would use for conda-forge, and their origin."""
     configs = [_read_condarc(path) for path in _condarc_files(environ, etc)]
     configs.insert(0, {"channel_alias": environ.get("CONDA_CHANNEL_ALIAS")})
-    for setting in (_mirrored_channel, _listed_channel, _custom_channel, _aliased_channel):
-        for config in configs:
-            if urls := setting(config):
-                return [os.path.expandvars(url) for url in urls]
-    return []
+    # The most specific option wins, and then the file that conda ranks highest.
+    for options in zip(*map(_channel_options, configs), strict=True):
+        if urls := next(filter(None, options), None):
+            return [os.path.expandvars(url) for url in urls], "conda's configuration"
+    from rattler import Channel  # It is slow to load.
+
+    return [Channel(_CHANNEL).base_url], DEFAULT_ORIGIN
 
 
 def _condarc_files(environ: Mapping[str, str], etc: Path) -> Iterator[Path]:
@@ -124,7 +122,7 @@ def _condarc_files(environ: Mapping[str, str], etc: Path) -> Iterator[Path]:
 def _read_condarc(path: Path) -> dict[str, Any]:
     if not (text := read_config(path)):
         return {}
-    import yaml  # Slow to load, and `choose` needs none of it.
+    import yaml  # It is slow to load, and `choose` does not need it.
 
     try:
         config = yaml.safe_load(text) or {}
@@ -135,21 +133,14 @@ def _read_condarc(path: Path) -> dict[str, Any]:
     return config
 
 
-def _mirrored_channel(config: dict[str, Any]) -> list[str]:
-    return _urls(_channel_entry(config.get("mirrored_channels")))
-
-
-def _listed_channel(config: dict[str, Any]) -> list[str]:
-    urls = _urls(config.get("channels"))
-    return [url for url in urls if url.rstrip("/").endswith(f"/{_CHANNEL}")]
-
-
-def _custom_channel(config: dict[str, Any]) -> list[str]:
-    return _channel_below(_channel_entry(config.get("custom_channels")))
-
-
-def _aliased_channel(config: dict[str, Any]) -> list[str]:
-    return _channel_below(config.get("channel_alias"))
+def _channel_options(config: dict[str, Any]) -> list[list[str]]:
+    """Returns the addresses that each option of one file gives, the most specific option first."""
+    return [
+        _urls(_channel_entry(config.get("mirrored_channels"))),
+        [url for url in _urls(config.get("channels")) if url.rstrip("/").endswith(f"/{_CHANNEL}")],
+        _channel_below(_channel_entry(config.get("custom_channels"))),
+        _channel_below(config.get("channel_alias")),
+    ]
 
 
 def _channel_entry(table: object) -> object:
@@ -166,7 +157,7 @@ def _urls(value: object) -> list[str]:
 
 
 def read_config(path: Path) -> str:
-    """A file that is absent, or is another user's secret, says nothing."""
+    """Returns a file's text, which is empty if the file is missing or unreadable."""
     return read_text(path, limit=_CONFIG_LIMIT) if can_read(path) else ""
 
 
@@ -174,6 +165,6 @@ def _malformed(path: Path) -> InputError:
     # The parser's own message quotes the line, which may hold a password.
     return InputError(
         "bad-mirror",
-        f"Cannot make sense of {path}, which may name a package mirror.",
+        f"Cannot parse {path}, which may name a package mirror.",
         "Repair the file, or name the mirror in the setting `pypi-mirror` or `conda-mirror`.",
     )

@@ -1,137 +1,120 @@
-"""One file's download, which carries on from wherever it was cut."""
+"""Fills, locks and reads the partial file of a download whose size and hash are known."""
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
-from http import HTTPStatus
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-import requests
+import filelock
 
 from stackbuild.base.files import CHUNK, move_into_place, scratch_path
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Advance
-from stackbuild.net import client as http
-from stackbuild.net.failures import SIGN_IN, FetchError, InterruptedFetchError, StatusError
+from stackbuild.base.workers import POLL_SECONDS, wait_for
+from stackbuild.model.image import Descriptor
+from stackbuild.model.lock import LockedFile
+from stackbuild.net.errors import SIGN_IN, FetchError, StatusError, interrupted_error
 
-# Small enough that the bar moves, and Ctrl-C is heard, on a slow link.
-_READ_SIZE = 1 << 16
+if TYPE_CHECKING:  # requests is slow to load, and a build from a full cache does not need it.
+    from requests import Response
+
+    from stackbuild.net.client import Client
+
+READ_SIZE = 1 << 16
+"""Small enough that the progress bar moves, and Ctrl-C is noticed, on a slow network."""
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-\d+/(\d{1,20}|\*)")
 
-Pause = Callable[[float, str], None]
-"""Takes the seconds, and the reason."""
-
-
-class Opener(Protocol):
-    def open(
-        self, url: str, headers: Mapping[str, str]
-    ) -> AbstractContextManager[requests.Response]: ...
-
-
-class Expected(Protocol):
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def sha256(self) -> str: ...
+Opener = Callable[[str, Mapping[str, str]], AbstractContextManager["Response"]]
 
 
 class Transfer:
-    """Fills `draft`, which may hold a beginning from an earlier run or another mirror."""
+    """Downloads a file into `partial`, resuming from what an earlier run or mirror left there."""
 
     def __init__(
-        self, client: Opener, file: Expected, draft: Path, advance: Advance, pause: Pause
+        self,
+        client: "Client",
+        file: LockedFile | Descriptor,
+        partial: Path,
+        advance: Advance,
+        opener: Opener | None = None,
     ) -> None:
-        self._pause = pause
         self._client = client
+        self._open = opener or client.open
         self._file = file
-        self._draft = draft
+        self._partial = partial
         self._advance = advance
         self._digest = hashlib.sha256()
-        self._held = 0
-        self._is_pieced = False
-        self._trusts_ranges = True
+        self._size = 0
+        self._was_resumed = False
+        self._uses_ranges = True
         self.furthest = 0
         self.received = 0
-        if draft.exists():
-            with draft.open("rb") as stream:
+        if partial.exists():
+            with partial.open("rb") as stream:
                 while chunk := stream.read(CHUNK):
                     self._count(chunk)
 
-    def complete_from(self, url: str) -> None:
-        """Returns once the draft is the expected file."""
-        # A wrong result may be the fault of an inherited beginning, and then of the ranges.
-        for trusts_ranges in (True, self._held > 0, False):
-            self._is_pieced, self._trusts_ranges = self._held > 0, trusts_ranges
-            self._fill(url)
-            if self._is_right():
+    def download(self, url: str) -> None:
+        """Returns once the partial file has the expected size and hash."""
+        # A wrong hash may come from the bytes that were already there, or from faulty ranges.
+        for uses_ranges in (True, self._size > 0, False):
+            self._was_resumed, self._uses_ranges = self._size > 0, uses_ranges
+            self._client.retry(lambda: self._request_rest(url), lambda: self._size)
+            if self._size == self._file.size and self._digest.hexdigest() == self._file.sha256:
                 return
             self._discard()
-            if not self._is_pieced:
+            if not self._was_resumed:
                 break
         raise _wrong_file(url)
 
-    def _is_right(self) -> bool:
-        return self._held == self._file.size and self._digest.hexdigest() == self._file.sha256
-
-    def _fill(self, url: str) -> None:
-        """Tries again for as long as tries get further."""
-        pauses, furthest = list(http.RETRY_PAUSES), self._held
-        while self._held < self._file.size:
-            try:
-                self._request_rest(url)
-                return
-            except InterruptedFetchError as failure:
-                if self._held > furthest:
-                    pauses, furthest = list(http.RETRY_PAUSES), self._held
-                if not pauses:
-                    raise
-                self._pause(pauses.pop(0), failure.message)
-
     def _request_rest(self, url: str) -> None:
+        if self._size >= self._file.size:
+            return
         headers = {"Accept-Encoding": "identity"}
-        if self._held and self._trusts_ranges:
-            headers["Range"] = f"bytes={self._held}-"
-            self._is_pieced = True
+        if self._size and self._uses_ranges:
+            headers["Range"] = f"bytes={self._size}-"
+            self._was_resumed = True
         try:
-            with self._client.open(url, headers) as response:
+            with self._open(url, headers) as response:
                 self._receive(url, response)
         except StatusError as error:
-            if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or "Range" not in headers:
+            if error.status != 416 or "Range" not in headers:
                 raise
-            # Some servers refuse every range. One with a shorter file is found out by its length.
-            self._trusts_ranges = False
+            # Some servers refuse every range. If the file is shorter there, its length will tell.
+            self._uses_ranges = False
             self._request_rest(url)
 
-    def _receive(self, url: str, response: requests.Response) -> None:
-        """What the draft already holds is passed over, so that no answer can set it back."""
-        position = self._start_of(url, response)
-        if position > self._held:
-            self._trusts_ranges = False
-            raise InterruptedFetchError(url)
-        with self._draft.open("ab") as stream:
+    def _receive(self, url: str, response: "Response") -> None:
+        """Appends the body. Bytes that are already there are skipped, so progress is never lost."""
+        position = self._body_offset(url, response)
+        if position > self._size:
+            self._uses_ranges = False
+            raise interrupted_error(url)
+        with self._partial.open("ab") as stream:
             while missing := self._file.size - position:
-                chunk = response.raw.read(min(missing, _READ_SIZE))
+                chunk = response.raw.read(min(missing, READ_SIZE))
                 if not chunk:
-                    raise InterruptedFetchError(url)
-                new = chunk[self._held - position :]
+                    raise interrupted_error(url)
+                new = chunk[self._size - position :]
                 position += len(chunk)
                 stream.write(new)
                 self.received += len(chunk)
                 self._count(new)
 
-    def _start_of(self, url: str, response: requests.Response) -> int:
-        """Where in the file the body starts, if it is this file at all."""
+    def _body_offset(self, url: str, response: "Response") -> int:
+        """Returns the body's offset in the file. Raises if the headers describe another file."""
         headers, start = response.headers, 0
         size = headers.get("Content-Length", "")
-        if response.status_code == requests.codes.partial_content:
+        if response.status_code == 206:
             span = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
-            start, size = (int(span[1]), span[2]) if span else (self._held, "")
+            start, size = (int(span[1]), span[2]) if span else (self._size, "")
         if size != str(self._file.size):
             if "html" in headers.get("Content-Type", ""):
-                message = f"{redact(url)} gave a web page in place of the file."
+                message = f"{redact(url)} sent a web page instead of the file."
                 raise FetchError("hash-mismatch", message, f"{SIGN_IN} Or try another mirror.")
             if size.isdecimal():
                 raise _wrong_file(url)
@@ -139,23 +122,98 @@ class Transfer:
 
     def _count(self, chunk: bytes) -> None:
         self._digest.update(chunk)
-        self._held += len(chunk)
-        # After a restart the bar waits where it was.
-        reached = max(self.furthest, min(self._held, self._file.size))
+        self._size += len(chunk)
+        # After a restart, the progress bar stays put until the download catches up.
+        reached = max(self.furthest, min(self._size, self._file.size))
         self._advance(reached - self.furthest)
         self.furthest = reached
 
     def _discard(self) -> None:
-        # A move outwaits a reader of the draft, which on Windows would stop a deletion.
-        with scratch_path(self._draft.parent) as rubbish, suppress(FileNotFoundError):
-            move_into_place(self._draft, rubbish, durable=False)
+        # On Windows a reader would make a deletion fail, while a move waits for it.
+        with scratch_path(self._partial.parent) as trash, suppress(FileNotFoundError):
+            move_into_place(self._partial, trash, durable=False)
         self._digest = hashlib.sha256()
-        self._held = 0
+        self._size = 0
 
 
 def _wrong_file(url: str) -> FetchError:
     return FetchError(
         "hash-mismatch",
         f"{redact(url)} does not have the expected size and sha256.",
-        "The mirror is damaged, or the network wants a sign-in first. Try another mirror.",
+        "The mirror is damaged, or the network needs a sign-in first. Try another mirror.",
     )
+
+
+@contextmanager
+def lock_partial(partial: Path, advance: Advance) -> Iterator[None]:
+    """Waits until no other thread or process writes to `partial`, and keeps them out."""
+    lock = filelock.FileLock(partial.with_suffix(".lock"))
+    while not lock.is_locked:
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            advance(0)  # This raises if the job has been cancelled.
+            time.sleep(POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def missing_bytes(partial: Path, size: int) -> int:
+    """Returns how much of a file of `size` bytes is not in `partial` yet."""
+    with suppress(OSError):
+        return max(size - partial.stat().st_size, 0)
+    return size
+
+
+class GrowingFile:
+    """Reads a file while it downloads, and so before its hash has been checked.
+
+    Nothing made from its bytes may be kept or run until `confirm` has returned.
+    """
+
+    def __init__(self, partial: Path, download: Future[Path], advance: Advance) -> None:
+        """`partial` grows and may start over. `download` gives the complete, checked file."""
+        self._partial = partial
+        self._download = download
+        self._advance = advance
+        self._position = 0
+        self._unchecked: list[tuple[int, int, bytes]] = []
+
+    def read(self, size: int) -> bytes:
+        data = self._read_partial(size) or _read_at(self._download.result(), self._position, size)
+        self._position += len(data)
+        return data
+
+    def seek(self, position: int) -> int:
+        self._position = position
+        return position
+
+    def seekable(self) -> bool:
+        return True
+
+    def confirm(self) -> None:
+        """Waits for the whole file, and raises if it differs from what was read."""
+        path = wait_for(self._download)
+        for start, size, digest in self._unchecked:
+            if hashlib.sha256(_read_at(path, start, size)).digest() != digest:
+                raise ValueError("the bytes read during the download differ from the checked file")
+
+    def _read_partial(self, size: int) -> bytes | None:
+        """Waits for the next bytes of the partial file, or returns None if the download ends."""
+        while not self._download.done():
+            with suppress(OSError):  # The file does not exist yet, or has been moved.
+                if len(data := _read_at(self._partial, self._position, size)) == size:
+                    self._unchecked.append((self._position, size, hashlib.sha256(data).digest()))
+                    return data
+            self._advance(0)
+            wait([self._download], POLL_SECONDS)
+        return None
+
+
+def _read_at(path: Path, start: int, size: int) -> bytes:
+    """Reads part of a file and closes it again, because Windows cannot move an open file."""
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(size)

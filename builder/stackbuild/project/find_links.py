@@ -23,8 +23,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.masking import redact
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.model.recipe import PipRequirement
-from stackbuild.net.client import Client, require_trusted_route
-from stackbuild.net.pages import in_memory
+from stackbuild.net.client import Client, buffer_body, require_trusted_route
 from stackbuild.project.model import Dependency, Notes, Project, source_error
 from stackbuild.project.packages import why_unwanted
 from stackbuild.resolve.pypi.wheels import applies, best_wheel, read_metadata
@@ -80,7 +79,7 @@ class FindLinks:
     def _list_files(self, location: Path | str) -> list[tuple[str, Path | str]]:
         def links(response: requests.Response) -> list[str]:
             require_trusted_route(response)
-            page = RepositoryPage.from_html(in_memory(response).content, response.url)
+            page = RepositoryPage.from_html(buffer_body(response).content, response.url)
             return [link.url for link in page.links]
 
         try:

@@ -15,9 +15,8 @@ from stackbuild.base.holds import Hold, hold_folder
 from stackbuild.base.settings import Settings, read_setting
 from stackbuild.model import places
 from stackbuild.model.image import Image
-from stackbuild.net import proxy as link
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.net.proxy import certificates
+from stackbuild.net.proxy import load_certificates, load_proxy
 from stackbuild.net.tool_config import configured_pip_index
 from stackbuild.runtime.gpus import ALL, NONE
 from stackbuild.runtime.protocol import Mount, RunRequest
@@ -124,7 +123,7 @@ def proxy_variables() -> dict[str, str]:
     """Returns stackbuild's proxy settings as variables, which override the host's."""
     with suppress(InputError):
         if read_setting("proxy") or read_setting("no-proxy"):
-            return dict.fromkeys(host_variables(_PROXY_NAMES), "") | link.load_proxy().variables()
+            return dict.fromkeys(host_variables(_PROXY_NAMES), "") | load_proxy().variables()
     return {}
 
 
@@ -192,7 +191,7 @@ def _with_entry(table: bytes, entry: str) -> bytes:
 def _host_bundles() -> list[bytes]:
     paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
     with suppress(StackbuildError):  # A wrong setting is no reason not to run.
-        paths += [found.value] if (found := certificates()) else []
+        paths += [found.value] if (found := load_certificates()) else []
     bundles = []
     for path in dict.fromkeys(paths):
         with suppress(OSError):

@@ -116,7 +116,7 @@ def test_a_strange_manifest_is_explained(machine, proxy, ref, body, words):
 
 def test_retry_after_is_honoured_within_reason(machine, proxy, ref, image, monkeypatch):
     pauses = []
-    monkeypatch.setattr(client.Client, "pause", lambda _, seconds, reason: pauses.append(seconds))
+    monkeypatch.setattr(client, "cancellable_sleep", pauses.append)
     proxy.fail("GET", "/manifests/", lambda request: Answer(429, {"Retry-After": "7"}), 1)
     assert machine()("pull", ref).code == 0
     assert max(pauses) == 7
@@ -141,7 +141,7 @@ def test_a_push_that_fails_moves_no_tag(machine, stack, proxy, ref, image):
     ci = machine()
     stack(ci.store, 1000)
     proxy.fail("PUT", "/blobs/", lambda request: Answer(413, {}))
-    assert "limits a layer's size" in ci("push", "tiny", ref).message
+    assert "limits the size of a layer" in ci("push", "tiny", ref).message
     assert machine()("pull", ref).json["digest"] == image.digest
 
 

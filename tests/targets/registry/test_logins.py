@@ -32,7 +32,7 @@ def test_a_wrong_password_and_none_are_told_apart(ci, registry, token_registry, 
             assert (refused.code, refused.error) == (1, "access-denied")
             assert f"refused the login from {tmp_path / 'config.json'}" in refused.message
             assert "hunter2" not in refused.message + refused.stderr
-        assert "wants a login" in ci("pull", f"{host}/{lab}", **docker_config(tmp_path, {})).message
+        assert "needs a login" in ci("pull", f"{host}/{lab}", **docker_config(tmp_path, {})).message
 
 
 def test_the_variables_serve_the_configured_registry_alone(ci, registry, lab, tmp_path):
@@ -40,7 +40,7 @@ def test_the_variables_serve_the_configured_registry_alone(ci, registry, lab, tm
     env |= {"STACKBUILD_REGISTRY_USER": USER, "STACKBUILD_REGISTRY_PASSWORD": PASSWORD}
     assert ci("push", "tiny", **env, STACKBUILD_REGISTRY=f"{registry.host}/{lab}").code == 0
     other = ci("pull", f"{registry.host}/{lab}/tiny", **env, STACKBUILD_REGISTRY="localhost:1/lab")
-    assert "wants a login" in other.message
+    assert "needs a login" in other.message
 
 
 @posix_only
@@ -74,7 +74,7 @@ def test_an_unknown_authority_is_no_reason_to_drop_tls(machine, registry, lab):
 
 
 def test_plain_http_beyond_loopback_needs_the_flag(ci, open_registry, lab, monkeypatch):
-    monkeypatch.setattr("stackbuild.targets.registry.route.is_loopback", lambda host: False)
+    monkeypatch.setattr("stackbuild.targets.registry.client.is_loopback", lambda host: False)
     ref = f"{open_registry.host}/{lab}"
     assert "--plain-http" in ci("push", "tiny", ref).message
     assert ci("push", "tiny", ref, "--plain-http").code == ci("pull", ref, "--plain-http").code == 0
@@ -83,7 +83,7 @@ def test_plain_http_beyond_loopback_needs_the_flag(ci, open_registry, lab, monke
 @pytest.mark.parametrize("asked_for", ["token", "manifest"])
 def test_nothing_is_led_away_from_tls(machine, proxy, lab, monkeypatch, asked_for):
     # The other server is on loopback too, under a name that is taken to be elsewhere.
-    monkeypatch.setattr("stackbuild.targets.registry.route.is_loopback", "127.0.0.1".__eq__)
+    monkeypatch.setattr("stackbuild.targets.registry.client.is_loopback", "127.0.0.1".__eq__)
     with Server() as other:
         url = f"http://{other.host}/".replace("127.0.0.1", "localhost")
         answers = {

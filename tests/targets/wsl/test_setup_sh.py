@@ -86,7 +86,7 @@ def setup(tmp_path, mirror):
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """From a copy with Windows' line ends, through a mirror that wants a login."""
+    """From a copy with Windows' line ends, through a mirror that needs a login."""
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
     with Mirror(login=LOGIN) as mirror:

@@ -19,8 +19,8 @@ from stackbuild.build.packages.conda import add_conda_package
 from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, owner_name
 from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.model.lock import LockedFile
-from stackbuild.net.arriving import Arriving
 from stackbuild.net.downloads import Downloads
+from stackbuild.net.transfer import GrowingFile
 from stackbuild.store.store import Store
 
 _CONNECTIONS = 6
@@ -67,7 +67,7 @@ class Packer:
             return None
         # Unchecked bytes may fail in any way. A true fault comes again with the checked file.
         with suppress(Exception), self._reporter.task(f"packing {plan.label}", None) as advance:
-            arriving = Arriving(self._downloads.draft(file), self._futures[file], advance)
+            arriving = GrowingFile(self._downloads.partial_path(file), self._futures[file], advance)
 
             def fill(writer: LayerWriter) -> None:
                 writer.owner = owner_name(file)

@@ -1,34 +1,27 @@
-"""conda-forge's package lists, fetched again only when the mirror says that they changed."""
+"""Gets conda-forge's package lists, downloading them only when they have changed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import zstandard
 from rattler import Channel, SparseRepoData
 
-from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import scratch_path
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting
-from stackbuild.net.cached_list import CachedList
-from stackbuild.net.client import Client
-from stackbuild.net.failures import (
-    SIGN_IN,
-    FetchError,
-    StatusError,
-    every_mirror_failed,
-    of_one_mirror,
-)
-from stackbuild.net.mirrors import Mirrors, require_trusted
-from stackbuild.net.pages import LARGEST_LIST, check_length
+from stackbuild.net.cached_list import LARGEST_LIST, CachedList
+from stackbuild.net.client import Client, check_length
+from stackbuild.net.errors import SIGN_IN, FetchError, StatusError
+from stackbuild.net.mirrors import Mirrors, require_trusted, try_mirrors
 
 _SUBDIRS = ("linux-64", "noarch")
 
 
 class PackageLists:
-    """Each mirror's that answers, best first. None is fetched before it is needed."""
+    """The lists of each working mirror, best first. Later mirrors are read only when needed."""
 
     def __init__(self, unopened: Iterator[list[SparseRepoData]]) -> None:
         self._unopened = unopened
@@ -44,45 +37,34 @@ class PackageLists:
 @contextmanager
 def open_repodata(client: Client, mirrors: Mirrors, reporter: Reporter) -> Iterator[PackageLists]:
     with ExitStack() as cleanup:
-        yield PackageLists(_of_each(mirrors.conda, client, reporter, cleanup))
+        yield PackageLists(_open_each(mirrors.conda, client, reporter, cleanup))
 
 
-def _of_each(
+def _open_each(
     mirrors: Sequence[str], client: Client, reporter: Reporter, cleanup: ExitStack
 ) -> Iterator[list[SparseRepoData]]:
-    failures: dict[str, FetchError] = {}
+    """Yields each working mirror's lists. It waits for a mirror only if no other works."""
 
-    def turns() -> Iterator[tuple[str, bool]]:
-        """A mirror is waited for only when no other serves."""
-        yield from ((mirror, len(mirrors) == 1) for mirror in mirrors)
-        for mirror, failure in list(failures.items()):
-            if len(failures) == len(mirrors) > 1 and failure.wait is not None:
-                yield mirror, True
+    def attempt(mirror: str, patient: bool) -> list[SparseRepoData]:
+        require_trusted(mirror)
+        return [_open(client, mirror, subdir, reporter, cleanup, patient) for subdir in _SUBDIRS]
 
-    for mirror, patient in turns():
-        try:
-            require_trusted(mirror)
-            lists = [
-                _open(client, mirror, subdir, reporter, cleanup, patient) for subdir in _SUBDIRS
-            ]
-        except StackbuildError as failure:
-            failures[mirror] = of_one_mirror(failure)
-        else:
-            failures.pop(mirror, None)
-            yield lists
-    if len(failures) == len(mirrors):
-        hint = f"Name a full mirror in {describe_setting('conda-mirror')}."
-        raise every_mirror_failed("conda-forge's package list", [*failures.values()], hint)
+    what = "conda-forge's package list"
+    hint = f"Name a full mirror in {describe_setting('conda-mirror')}."
+    try:
+        yield from try_mirrors(mirrors, partial(attempt, patient=len(mirrors) == 1), what, hint)
+    except FetchError as error:
+        if len(mirrors) == 1 or error.wait is None:
+            raise
+        yield from try_mirrors(mirrors, partial(attempt, patient=True), what, hint)
 
 
 def _open(
     client: Client, mirror: str, subdir: str, reporter: Reporter, cleanup: ExitStack, patient: bool
 ) -> SparseRepoData:
     url = f"{mirror}/{subdir}/repodata.json"
-    folder, label = (
-        CacheFolders(client.settings.cache).repodata,
-        f"conda-forge {subdir} package list",
-    )
+    folder = CacheFolders(client.settings.cache).repodata
+    label = f"conda-forge {subdir} package list"
     packed, plain = (CachedList(client, folder, address) for address in (f"{url}.zst", url))
 
     def read() -> SparseRepoData:
@@ -104,9 +86,9 @@ def _open(
         try:
             return read()
         except (OSError, zstandard.ZstdError) as error:
-            # Kept, a damaged copy or a sign-in page would pass for current from now on.
-            packed.forget()
-            plain.forget()
+            # Otherwise a damaged copy or a sign-in page would count as up to date from now on.
+            packed.invalidate()
+            plain.invalidate()
             if not was_cached:
                 raise FetchError(
                     "bad-index",

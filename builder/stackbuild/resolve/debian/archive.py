@@ -1,9 +1,9 @@
-"""Fetching a Debian suite's package list, by a chain of hashes from TLS or a signature."""
+"""Gets a Debian suite's package list, verified by hashes that TLS or a signature vouches for."""
 
 import lzma
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -19,21 +19,26 @@ from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting
 from stackbuild.model.lock import LockedFile
-from stackbuild.net.client import Client
-from stackbuild.net.failures import SIGN_IN, FetchError, StatusError, every_mirror_failed
-from stackbuild.net.mirrors import Archive, Mirrors
-from stackbuild.net.pages import LARGEST_PAGE, check_length, in_memory
+from stackbuild.net.client import LARGEST_PAGE, Client, buffer_body, check_length
+from stackbuild.net.errors import SIGN_IN, FetchError, StatusError, combine_errors
+from stackbuild.net.mirrors import Archive, Mirrors, try_mirrors
 from stackbuild.net.transfer import Transfer
 
 RELEASE = "bookworm"
 
 _SUITES = {"debian": RELEASE, "debian-security": f"{RELEASE}-security"}
+_DESCRIPTIONS = {
+    "debian": f"the package list of Debian {RELEASE}",
+    "debian-security": f"Debian's security updates ({RELEASE}-security)",
+}
 _FOLDER = "main/binary-amd64"
 _SYSTEM_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 @dataclass(frozen=True)
 class Suite:
+    """The package list of one archive, and when it was signed."""
+
     archive: Archive
     signed: datetime
     packages: bytes
@@ -49,56 +54,57 @@ class _Release:
 
 
 def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter) -> Suite:
-    """A mirror is waited for only when no other serves."""
-    with scratch_path(CacheFolders(client.settings.cache).debian) as draft:
-        return client.outwait(
-            lambda: _from_any_mirror(archive, client, mirrors, reporter, draft),
-            lambda: draft.stat().st_size if draft.exists() else 0,
-        )
-
-
-def _from_any_mirror(
-    archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter, draft: Path
-) -> Suite:
+    """Gets a suite from the first mirror that works. It waits for one only if no other works."""
     now = datetime.now(timezone.utc)
     chosen = mirrors.setting("debian-keyring")
     keyring = Path(chosen.value if chosen else _SYSTEM_KEYRING)
-    failures = []
-    for root in mirrors.debian_list_roots(archive, now):
-        for address in _with_https(f"{root}/dists/{_SUITES[archive]}"):
-            try:
-                release = _parse(_trusted_release(client, address, keyring), archive, address)
-                packages = _packages(client, address, release, reporter, draft)
-            except FetchError as failure:
-                failures.append(failure)
-                if failure.code == "unverified-archive":
-                    continue
-                break
-            if release.expires and release.expires < now:
-                reporter.warn(
-                    f"{redact(address)} expired on {release.expires:%Y-%m-%d},"
-                    " so this lock may lack newer fixes."
-                )
-            return Suite(archive, release.signed, packages)
+
+    def fetch(address: str) -> Suite:
+        release = _parse_release(_trusted_release(client, address, keyring), archive, address)
+        packages = _read_packages(client, address, release, reporter, partial)
+        if release.expires and release.expires < now:
+            reporter.warn(
+                f"{redact(address)} expired on {release.expires:%Y-%m-%d},"
+                " so this lock may lack newer fixes."
+            )
+        return Suite(archive, release.signed, packages)
+
+    def attempt(root: str) -> Suite:
+        return _with_https_fallback(fetch, f"{root}/dists/{_SUITES[archive]}")
+
+    roots = mirrors.debian_list_roots(archive, now)
     hint = f"Name a mirror that has it in {describe_setting(archive + '-mirror')}."
-    if archive == "debian":
-        raise every_mirror_failed(f"the package list of Debian {RELEASE}", failures, hint)
-    error = every_mirror_failed(f"Debian's security updates ({_SUITES[archive]})", failures, hint)
-    without = "To do without the updates, run `stackbuild lock --no-security` on the recipe."
-    error.hint = "\n".join(dict.fromkeys([error.hint, hint, without]))
-    raise error
+    try:
+        with scratch_path(CacheFolders(client.settings.cache).debian) as partial:
+            return client.retry(
+                lambda: next(try_mirrors(roots, attempt, _DESCRIPTIONS[archive], hint)),
+                lambda: partial.stat().st_size if partial.exists() else 0,
+                patient=True,
+            )
+    except FetchError as error:
+        if archive == "debian-security":
+            skip = "To do without the updates, run `stackbuild lock --no-security` on the recipe."
+            error.hint = "\n".join(dict.fromkeys([error.hint, hint, skip]))
+        raise
 
 
-def _with_https(address: str) -> Iterator[str]:
-    yield address
+def _with_https_fallback(fetch: Callable[[str], Suite], address: str) -> Suite:
+    """Tries a plain HTTP mirror again over HTTPS if its signature cannot be verified."""
     scheme, _, rest = address.partition("://")
-    if scheme.lower() == "http":
-        yield f"https://{rest}"
+    try:
+        return fetch(address)
+    except FetchError as error:
+        if error.code != "unverified-archive" or scheme.lower() != "http":
+            raise
+        try:
+            return fetch(f"https://{rest}")
+        except FetchError as https_error:
+            raise combine_errors([error, https_error]) from None
 
 
 def _trusted_release(client: Client, address: str, keyring: Path) -> bytes:
     def body_and_route(response: requests.Response) -> tuple[bytes, list[str]]:
-        return in_memory(response).content, [hop.url for hop in (*response.history, response)]
+        return buffer_body(response).content, [hop.url for hop in (*response.history, response)]
 
     document, route = client.read(f"{address}/InRelease", body_and_route)
     if all(url.startswith("https://") for url in route):
@@ -107,36 +113,36 @@ def _trusted_release(client: Client, address: str, keyring: Path) -> bytes:
 
 
 def _signed_text(document: bytes, keyring: Path, address: str) -> bytes:
-    """Only what the signature covers: anyone can add text around it."""
+    """Returns only the text that the signature covers, since anyone can add text around it."""
     gpgv = shutil.which("gpgv")
     if not gpgv:
-        raise _unverified(address, "gpgv is not installed")
+        raise _unverified_error(address, "gpgv is not installed")
     if not keyring.is_file():
-        raise _unverified(address, f"there is no keyring at {keyring}")
+        raise _unverified_error(address, f"there is no keyring at {keyring}")
     result = subprocess.run(
         [gpgv, "--status-fd", "2", "--keyring", str(keyring.resolve()), "--output", "-", "-"],
         input=document,
         capture_output=True,
         check=False,
     )
-    # The exit status is no guide: Debian signs with several keys, and one unknown key fails it.
+    # The exit status is ignored: Debian signs with several keys, and one unknown key fails it.
     lines = result.stderr.splitlines()
     statuses = [line.split()[1] for line in lines if line.startswith(b"[GNUPG:] ")]
     if b"GOODSIG" not in statuses or b"BADSIG" in statuses or statuses.count(b"PLAINTEXT") != 1:
-        raise _unverified(address, f"it has no good signature by a key in {keyring}")
+        raise _unverified_error(address, f"it has no good signature by a key in {keyring}")
     return result.stdout
 
 
-def _unverified(address: str, reason: str) -> FetchError:
+def _unverified_error(address: str, reason: str) -> FetchError:
     return FetchError(
         "unverified-archive",
         f"{redact(address)} came over plain HTTP, and {reason}.",
         f"Name an https:// mirror in {describe_setting('debian-mirror')}, or install gpgv and"
-        f" debian-archive-keyring (STACKBUILD_DEBIAN_KEYRING names another keyring).",
+        " debian-archive-keyring (STACKBUILD_DEBIAN_KEYRING names another keyring).",
     )
 
 
-def _parse(text: bytes, archive: Archive, address: str) -> _Release:
+def _parse_release(text: bytes, archive: Archive, address: str) -> _Release:
     path = f"{_FOLDER}/Packages.xz"
     with suppress(KeyError, TypeError, ValueError):
         fields = Release(text)
@@ -156,16 +162,16 @@ def _parse(text: bytes, archive: Archive, address: str) -> _Release:
     )
 
 
-def _packages(
-    client: Client, address: str, release: _Release, reporter: Reporter, draft: Path
+def _read_packages(
+    client: Client, address: str, release: _Release, reporter: Reporter, partial: Path
 ) -> bytes:
     listing = release.listing
     cached = CacheFolders(client.settings.cache).debian / listing.sha256
     if not cached.is_file() or sha256_of(cached) != listing.sha256:
         label = f"Debian {_SUITES[listing.source]} package list"
         with reporter.task(label, listing.size) as advance:
-            _download(Transfer(client, listing, draft, advance, client.pause), address, release)
-        move_into_place(draft, cached)
+            _download(Transfer(client, listing, partial, advance), address, release)
+        move_into_place(partial, cached)
     with lzma.open(cached) as packages:
         text = packages.read(LARGEST_PAGE + 1)
     check_length(len(text), LARGEST_PAGE, f"{address}/{listing.path}")
@@ -173,9 +179,9 @@ def _packages(
 
 
 def _download(transfer: Transfer, address: str, release: _Release) -> None:
-    """By hash where that is offered, as it stays right while the mirror updates."""
+    """Prefers the list's by-hash address, which stays valid while the mirror updates."""
     if release.by_hash:
         with suppress(StatusError):
-            transfer.complete_from(f"{address}/{_FOLDER}/by-hash/SHA256/{release.listing.sha256}")
+            transfer.download(f"{address}/{_FOLDER}/by-hash/SHA256/{release.listing.sha256}")
             return
-    transfer.complete_from(f"{address}/{release.listing.path}")
+    transfer.download(f"{address}/{release.listing.path}")

@@ -18,11 +18,10 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
-from stackbuild.net.client import Client, require_trusted_route
+from stackbuild.net.client import Client, buffer_body, require_trusted_route
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.failures import StatusError
+from stackbuild.net.errors import StatusError
 from stackbuild.net.mirrors import require_trusted
-from stackbuild.net.pages import in_memory
 from stackbuild.net.remote_file import NoRangesError, RemoteFile
 from stackbuild.resolve.pypi.indexes import IndexFile
 from stackbuild.resolve.pypi.wheels import read_metadata
@@ -57,7 +56,7 @@ class IndexFiles:
                 sha256 = self.download(listed.url, folder / listed.filename, sha256)
                 size = (folder / listed.filename).stat().st_size
                 locked = _entry(file, size, sha256)
-                self._downloads.take(locked, folder / listed.filename)
+                self._downloads.add_copy(locked, folder / listed.filename)
         self._measured[file.source, listed.filename] = locked = _entry(file, size, sha256)
         return locked
 
@@ -123,7 +122,7 @@ class IndexFiles:
 
     def _metadata_file(self, wheel: IndexFile) -> bytes:
         url = re.sub(r"(?=\?)|$", ".metadata", wheel.listed.url, count=1)
-        content = self._client.read(url, lambda response: in_memory(response).content)
+        content = self._client.read(url, lambda response: buffer_body(response).content)
         expected = (wheel.listed.metadata_hashes or {}).get("sha256")
         if expected and _checksum(content) != expected.lower().encode():
             message = f"The metadata of {wheel.listed.filename} does not match the index's hash."

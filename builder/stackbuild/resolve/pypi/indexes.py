@@ -19,8 +19,8 @@ from stackbuild.base.masking import redact
 from stackbuild.compat.torch_index import is_pytorch_index
 from stackbuild.model.lock import FileSource
 from stackbuild.net.client import Client
-from stackbuild.net.failures import FetchError, StatusError
-from stackbuild.net.mirrors import Mirrors, checked_address, is_trusted, require_trusted
+from stackbuild.net.errors import FetchError, StatusError
+from stackbuild.net.mirrors import Mirrors, is_trusted, require_trusted, validate_address
 from stackbuild.net.simple_index import ListedFile, list_files, list_versions
 
 _Page = TypeVar("_Page")
@@ -44,7 +44,7 @@ class Indexes:
 
     def __init__(self, client: Client, mirrors: Mirrors, index: str | None) -> None:
         self._client = client
-        self._index = checked_address(index, "The recipe's `index:`") if index else None
+        self._index = validate_address(index, "The recipe's `index:`") if index else None
         self._mirrors = mirrors.pypi
         # PyPI itself holds nothing private, and which PyTorch to take is the recipe's choice.
         self._extras = [x for x in mirrors.pip_extras if not (_is_pypi(x) or is_pytorch_index(x))]

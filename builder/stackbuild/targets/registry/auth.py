@@ -1,4 +1,4 @@
-"""Answers a registry's challenges, with a login or with tokens that a login buys."""
+"""Answers a registry's authentication challenges, with a login or with bearer tokens."""
 
 import base64
 import json
@@ -15,20 +15,20 @@ from requests.auth import AuthBase
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.masking import redact
 from stackbuild.base.progress import Reporter
-from stackbuild.targets.registry.answers import body_of, refusal
-from stackbuild.targets.registry.credentials import Login, find_login, how_to_log_in
-from stackbuild.targets.registry.route import Route
+from stackbuild.targets.registry.client import RegistryClient, read_body, response_error
+from stackbuild.targets.registry.credentials import Login, find_login, login_hint
 
 Scopes = tuple[str, ...]
 
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]*))')
-_USUAL_LIFE = 60
-_SHARE_OF_LIFE_USED = 0.8
+_DEFAULT_LIFE = 60
+_RENEW_AFTER = 0.8
+"""The share of a token's life after which it is replaced."""
 
 
 @dataclass(frozen=True)
 class Authorization(AuthBase):
-    """One is passed even when it is empty, or requests would send what ~/.netrc has."""
+    """An Authorization header. Even an empty one is passed, or requests would use ~/.netrc."""
 
     header: str | None = field(default=None, repr=False)
     stale_at: float = float("inf")
@@ -40,11 +40,11 @@ class Authorization(AuthBase):
 
 
 class Authenticator:
-    """Safe to share between threads."""
+    """Keeps one registry's latest challenge and its tokens. Threads may share it."""
 
-    def __init__(self, route: Route, reporter: Reporter) -> None:
-        self._route = route
-        self._host = route.host
+    def __init__(self, client: RegistryClient, reporter: Reporter) -> None:
+        self._client = client
+        self._host = client.host
         self._reporter = reporter
         self._scheme = ""
         self._challenge: dict[str, str] = {}
@@ -55,7 +55,8 @@ class Authenticator:
     def _login(self) -> Login | None:
         return find_login(self._host, self._reporter)
 
-    def challenged(self, response: requests.Response, sent: Authorization) -> None:
+    def record_challenge(self, response: requests.Response, sent: Authorization) -> None:
+        """Notes the scheme that a 401 asks for, and drops the token that it refused."""
         scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
         with self._lock:
             if scheme:
@@ -71,49 +72,49 @@ class Authenticator:
                 self._tokens[scopes] = self._new_token(scopes)
             return self._tokens[scopes]
 
-    def denial(self, what: str) -> StackbuildError:
-        """Registries answer alike for a private repository and for one that does not exist."""
+    def access_error(self, what: str) -> StackbuildError:
+        """Explains a response_error. Registries refuse a missing repository like a private one."""
         if self._login:
             message = f"{self._host} refused the login from {self._login.origin} for {what}."
-            advice = "Check the password, that it has this right, and the repository's name."
+            advice = "Check the password, its permissions, and the repository's name."
         else:
-            message = f"{self._host} wants a login for {what}."
+            message = f"{self._host} needs a login for {what}."
             advice = "If the image is public, check its name."
-        return StackbuildError("access-denied", message, f"{advice}\n{how_to_log_in(self._host)}")
+        return StackbuildError("access-denied", message, f"{advice}\n{login_hint(self._host)}")
 
     def _new_token(self, scopes: Scopes) -> Authorization:
         realm, asked_at = self._challenge.get("realm") or "", time.monotonic()
-        with self._ask(realm, scopes) as response:
+        with self._request_token(realm, scopes) as response:
             if response.status_code in (400, 401, 403):
-                raise self.denial("a token")
+                raise self.access_error("a token")
             if response.status_code != 200:
-                raise refusal(response, f"a token for {self._host}")
+                raise response_error(response, f"a token for {self._host}")
             try:
-                answer = json.loads(body_of(response))
+                answer = json.loads(read_body(response))
                 token = answer.get("token") or answer["access_token"]
-                life = float(answer.get("expires_in") or _USUAL_LIFE)
+                life = float(answer.get("expires_in") or _DEFAULT_LIFE)
                 if token.isascii() and token.isprintable():
-                    return Authorization(f"Bearer {token}", asked_at + life * _SHARE_OF_LIFE_USED)
+                    return Authorization(f"Bearer {token}", asked_at + life * _RENEW_AFTER)
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 pass
         raise StackbuildError(
             "registry-failed",
             f"{redact(realm)} answered with something other than a token.",
-            "The network may want a sign-in first. Otherwise, tell the registry's keeper.",
+            "The network may need a sign-in. Otherwise, contact the registry's administrator.",
         )
 
-    def _ask(self, realm: str, scopes: Scopes) -> requests.Response:
+    def _request_token(self, realm: str, scopes: Scopes) -> requests.Response:
         query: dict[str, Any] = {"service": self._challenge.get("service"), "scope": scopes}
         if not self._login or self._login.user:
-            return self._route.request("GET", realm, params=query, auth=_basic(self._login))
+            return self._client.request("GET", realm, params=query, auth=_basic(self._login))
         form = query | {
             "scope": " ".join(scopes),
             "client_id": "stackbuild",
             "grant_type": "refresh_token",
             "refresh_token": self._login.secret,
         }
-        # A redirect would take the form, and so the secret, along.
-        return self._route.request(
+        # A redirect would send the form, and the secret in it, to another address.
+        return self._client.request(
             "POST", realm, data=form, auth=Authorization(), allow_redirects=False
         )
 

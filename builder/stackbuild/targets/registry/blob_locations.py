@@ -1,4 +1,4 @@
-"""Which repositories were last seen to hold which blobs, so that a push can mount them."""
+"""Records which repositories have which blobs, so that a push can mount them from there."""
 
 import hashlib
 import json
@@ -13,15 +13,15 @@ from stackbuild.targets.registry.reference import Reference
 FORMAT = 1
 
 
-def remember(store: Store, reference: Reference, image: Image) -> None:
+def record_blobs(store: Store, reference: Reference, image: Image) -> None:
     blobs = [layer.digest for layer in image.layers]
     record = {"format": FORMAT, "repository": reference.repository, "blobs": blobs}
     path = _folder(store, reference) / f"{_key(f'{reference.repository} {image.name}')}.json"
     write_atomically(path, json.dumps(record).encode())
 
 
-def holders(store: Store, reference: Reference, digest: str) -> Iterator[str]:
-    """Repositories of the same registry. A record is only a hint, so a damaged one is passed by."""
+def find_repositories(store: Store, reference: Reference, digest: str) -> Iterator[str]:
+    """Yields the registry's repositories that had the blob. Damaged records are skipped."""
     for path in sorted(_folder(store, reference).glob("*.json")):
         try:
             record = json.loads(path.read_bytes())

@@ -1,4 +1,4 @@
-"""The user's login for a registry: from two variables, or from wherever `docker login` keeps it."""
+"""Finds the user's login for a registry, in two variables or wherever `docker login` keeps it."""
 
 import json
 import os
@@ -20,7 +20,7 @@ _CONFIG_LIMIT = 1 << 20
 @dataclass(frozen=True)
 class Login:
     origin: str
-    """Where it was found, for messages."""
+    """Where the login was found, for messages."""
     user: str | None
     """None if the secret is an OAuth refresh token."""
     secret: str = field(repr=False)
@@ -30,7 +30,7 @@ def find_login(host: str, reporter: Reporter) -> Login | None:
     return _from_variables(host) or _from_docker(host, reporter)
 
 
-def how_to_log_in(host: str) -> str:
+def login_hint(host: str) -> str:
     return (
         f"Log in with `docker login {host}`. Without Docker, set {USER_VARIABLE} and "
         f"{PASSWORD_VARIABLE}, and name this registry in {REGISTRY_VARIABLE}."
@@ -38,7 +38,7 @@ def how_to_log_in(host: str) -> str:
 
 
 def _from_variables(host: str) -> Login | None:
-    """They go to the configured registry alone, whichever other a command names."""
+    """Returns the login in the variables, but only for the configured registry."""
     user, password = (os.environ.get(v, "").strip() for v in (USER_VARIABLE, PASSWORD_VARIABLE))
     if user and password and (configured_registry() or "").partition("/")[0].lower() == host:
         return Login(f"{USER_VARIABLE} and {PASSWORD_VARIABLE}", user, password)
@@ -59,10 +59,10 @@ def _from_docker(host: str, reporter: Reporter) -> Login | None:
     except (ValueError, AttributeError, TypeError, RecursionError, errors.DockerException):
         # The parser's own message may quote a password.
         hint = f"Repair or delete it, and run `docker login {host}` again."
-        raise InputError("bad-credentials", f"Cannot make sense of {path}.", hint) from None
+        raise InputError("bad-credentials", f"Cannot parse {path}.", hint) from None
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # A missing helper is an error as well.
+            warnings.simplefilter("ignore")  # A missing helper also raises, which is handled below.
             found = config.resolve_authconfig(host)
     except (ValueError, KeyError, TypeError, RecursionError, errors.DockerException):
         # Docker Desktop leaves its helper's name behind, and a public image needs no login.

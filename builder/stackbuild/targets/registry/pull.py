@@ -1,5 +1,6 @@
-"""A stack from a registry into the store, with the digest that it was pushed with."""
+"""Pulls a stack from a registry into the store, keeping its digest."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,22 +12,22 @@ from stackbuild.model.image import Descriptor, Image, Layer
 from stackbuild.model.lock import Lock
 from stackbuild.model.manifest import entry_for_linux, image_of, read_manifest
 from stackbuild.net.disk_space import require_room
-from stackbuild.net.downloads import sole_use
-from stackbuild.net.failures import FetchError
-from stackbuild.net.transfer import Transfer
+from stackbuild.net.errors import FetchError
+from stackbuild.net.transfer import Transfer, lock_partial, missing_bytes
+from stackbuild.store.naming import IncomingImage
 from stackbuild.store.store import Store
-from stackbuild.targets.registry import blob_locations as sightings
+from stackbuild.targets.registry.blob_locations import find_repositories, record_blobs
 from stackbuild.targets.registry.layers import STREAMS, labelled_layers
-from stackbuild.targets.registry.reference import Reference
+from stackbuild.targets.registry.reference import DEFAULT_TAG, Reference
 from stackbuild.targets.registry.repository import Repository
 
 _SEARCH_BYTES = 8 << 20
-"""What may be fetched to find an image's lock, which both builders put in a small top layer."""
+"""The most to download in search of the lock, which both builders put in a small top layer."""
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A stack in a registry, of which the small parts have arrived."""
+class RemoteStack:
+    """A stack in a registry, known by its manifest, configuration and lock."""
 
     image: Image
     manifest: bytes
@@ -34,7 +35,7 @@ class Offer:
 
 
 class Puller:
-    """The caller keeps the store in use."""
+    """Pulls one reference. The caller must hold `Store.in_use` throughout."""
 
     def __init__(
         self, store: Store, repository: Repository, reference: Reference, reporter: Reporter
@@ -43,14 +44,14 @@ class Puller:
         self._repository = repository
         self._reference = reference
         self._reporter = reporter
-        self._moved: list[int] = []
+        self._received: list[int] = []
 
     @property
-    def moved(self) -> int:
-        """Bytes of blobs that were downloaded."""
-        return sum(self._moved)
+    def downloaded_bytes(self) -> int:
+        return sum(self._received)
 
-    def offer(self) -> Offer:
+    def inspect(self) -> RemoteStack:
+        """Downloads only the manifest, the configuration and the lock."""
         try:
             content = self._manifest(self._reference.version)
             if entry := entry_for_linux(content):
@@ -59,19 +60,41 @@ class Puller:
             image = image_of(str(self._reference), manifest, self._config(manifest.config))
         except ValueError as error:
             raise self._not_a_stack(str(error)) from None
-        return Offer(image, content, self._lock(image))
+        return RemoteStack(image, content, self._find_lock(image))
 
-    def lacking(self, offer: Offer) -> int:
-        """The bytes still to download. Raises if the disk has no room for them."""
-        needed = sum(self._lacking(blob) for blob in {x.descriptor for x in offer.image.layers})
+    def describe_origin(self, stack: RemoteStack) -> IncomingImage:
+        """Describes where the stack comes from, so that a later pull can recognise it.
+
+        The origin includes the tag unless that is only a version, because one repository may have
+        a tag for each of several stacks whose locks have the same name.
+        """
+        reference = self._reference
+        repository = f"{reference.host}/{reference.repository}"
+        tag = re.sub(r"-[0-9a-f]{12}$", "", reference.tag or DEFAULT_TAG)
+        if tag not in (DEFAULT_TAG, stack.lock.name) and not re.match(r"v?[0-9]", tag):
+            return IncomingImage(stack.image, stack.lock, f"{repository}:{tag}")
+
+        def was_in_repository(image: Image) -> bool:
+            seen = (find_repositories(self._store, reference, x.digest) for x in image.layers)
+            return all(reference.repository in repositories for repositories in seen)
+
+        return IncomingImage(stack.image, stack.lock, repository, was_in_repository)
+
+    def check_room(self, stack: RemoteStack) -> int:
+        """Returns the bytes still to download, and raises if they do not fit on the disk."""
+        needed = sum(
+            missing_bytes(self._store.incoming / blob.sha256, blob.size)
+            for blob in {layer.descriptor for layer in stack.image.layers}
+            if not self._store.has_blob(blob)
+        )
         require_room((self._store.blobs, needed))
         return needed
 
-    def complete(self, offer: Offer, name: str) -> Image:
-        jobs = [partial(self._get, *pair) for pair in labelled_layers(offer.image).items()]
+    def pull(self, stack: RemoteStack, name: str) -> Image:
+        jobs = [partial(self._fetch_layer, *pair) for pair in labelled_layers(stack.image).items()]
         run_all(jobs, STREAMS)
-        image = self._store.adopt(name, offer.manifest)
-        sightings.remember(self._store, self._reference, image)
+        image = self._store.adopt(name, stack.manifest)
+        record_blobs(self._store, self._reference, image)
         return image
 
     def _manifest(self, version: str) -> bytes:
@@ -88,15 +111,15 @@ class Puller:
         path = self._store.blob_path(blob.digest)
         if self._store.has_blob(blob) and sha256_of(path) != blob.sha256:
             path.unlink()
-        self._fetch(blob, lambda byte_count: None)
+        self._fetch_blob(blob, lambda byte_count: None)
         return path.read_bytes()
 
-    def _lock(self, image: Image) -> Lock:
+    def _find_lock(self, image: Image) -> Lock:
         allowance = _SEARCH_BYTES
         for layer in reversed(image.layers):
             if layer.size <= allowance:
                 allowance -= layer.size
-                self._get(layer, "the lock")
+                self._fetch_layer(layer, "the lock")
                 try:
                     if lock := self._store.lock_in(layer, f"The lock in {self._reference}"):
                         return lock
@@ -104,45 +127,37 @@ class Puller:
                     if error.code == "lock-invalid":
                         error.hint = "Ask the image's publisher to build it again."
                     raise
-        raise self._not_a_stack("it carries no lock")
+        raise self._not_a_stack("it has no lock")
 
-    def _get(self, layer: Layer, label: str) -> None:
+    def _fetch_layer(self, layer: Layer, label: str) -> None:
         with self._reporter.task(label, layer.size) as advance:
-            self._fetch(layer.descriptor, advance)
+            self._fetch_blob(layer.descriptor, advance)
 
-    def _fetch(self, blob: Descriptor, advance: Advance) -> None:
+    def _fetch_blob(self, blob: Descriptor, advance: Advance) -> None:
         if self._store.has_blob(blob):
             return
         self._store.incoming.mkdir(parents=True, exist_ok=True)
-        draft = self._store.incoming / blob.sha256
-        with sole_use(draft, advance):
-            if self._store.has_blob(blob):  # Whoever we waited for has fetched it.
+        path = self._store.incoming / blob.sha256
+        with lock_partial(path, advance):
+            if self._store.has_blob(blob):  # Another process downloaded it while we waited.
                 return
-            draft.touch()
+            path.touch()
             try:
-                client = self._repository.client
-                transfer = Transfer(self._repository, blob, draft, advance, client.pause)
-                attempt = partial(transfer.complete_from, self._repository.blob_url(blob))
-                client.outwait(attempt, lambda: transfer.furthest)
+                repository = self._repository
+                transfer = Transfer(repository.client, blob, path, advance, repository.open)
+                attempt = partial(transfer.download, repository.blob_url(blob))
+                repository.client.retry(attempt, lambda: transfer.furthest, patient=True)
             except FetchError as error:
                 if error.code == "hash-mismatch":
-                    raise self._repository.corrupt(blob.digest) from None
-                error.hint += "\nThe next pull carries on from where this one stopped."
+                    raise self._repository.digest_error(blob.digest) from None
+                error.hint += "\nThe next pull resumes where this one stopped."
                 raise
-            self._moved.append(transfer.received)
-            self._store.keep_blob(draft, blob.digest)
-
-    def _lacking(self, blob: Descriptor) -> int:
-        if self._store.has_blob(blob):
-            return 0
-        try:
-            return max(0, blob.size - (self._store.incoming / blob.sha256).stat().st_size)
-        except FileNotFoundError:
-            return blob.size
+            self._received.append(transfer.received)
+            self._store.keep_blob(path, blob.digest)
 
     def _not_a_stack(self, reason: str) -> StackbuildError:
         return StackbuildError(
             "not-a-stack",
             f"{self._reference} is not a stack: {reason}.",
-            "Pull an image that stackbuild made. Others are for `docker pull`.",
+            "Pull an image that stackbuild made. Use `docker pull` for other images.",
         )

@@ -1,4 +1,4 @@
-"""A stack from the store to a registry, sending only the layers that the registry lacks."""
+"""Pushes a stack to a registry, sending only the layers that the registry lacks."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,29 +15,28 @@ from stackbuild.model.manifest import read_manifest
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.store.layout import DamagedStoreError, hex_of
 from stackbuild.store.store import Store
-from stackbuild.targets.registry import blob_locations as sightings
+from stackbuild.targets.registry.blob_locations import find_repositories, record_blobs
 from stackbuild.targets.registry.connection import Connection
 from stackbuild.targets.registry.layers import STREAMS, labelled_layers
 from stackbuild.targets.registry.reference import Reference
 from stackbuild.targets.registry.repository import Repository
 
-_PIECE = 1 << 18
-_WORTH_GUESSING = 1 << 20
-"""A smaller layer is sent sooner than it is looked for."""
+_CHUNK_SIZE = 1 << 18
+_MIN_SEARCH_SIZE = 1 << 20
+"""Below this size, uploading a layer is quicker than searching for it."""
 
 
 @dataclass(frozen=True)
-class Pushed:
+class PushResult:
     tags: tuple[str, str]
-    """The moving one, and the immutable one."""
-    moved: int
-    """Bytes of blobs that were uploaded."""
+    """The moving tag and the immutable tag."""
+    uploaded_bytes: int
 
 
 def push(
     store: Store, image: Image, connection: Connection, reference: Reference, reporter: Reporter
-) -> Pushed:
-    """The tags come last, so they never name an image that is not whole."""
+) -> PushResult:
+    """Uploads the image. The tags are set last, so that they never name an incomplete image."""
     target = Repository(connection, reference.repository, pushing=True)
     manifest = store.manifest_of(image)
 
@@ -45,9 +44,9 @@ def push(
         with reporter.task(label, blob.size) as advance:
             if target.has(blob):
                 return 0
-            for name in _likely_holders(store, image, reference, blob):
+            for name in _mount_candidates(store, image, reference, blob):
                 source = Repository(connection, name)
-                with suppress(StackbuildError):  # It is only a guess, and may be closed to us.
+                with suppress(StackbuildError):  # It is only a guess, and may deny us access.
                     if source.has(blob) and target.mount(blob, source):
                         return 0
             _upload(target, blob, store.blob_path(blob.digest), advance)
@@ -55,19 +54,20 @@ def push(
 
     blobs = {layer.descriptor: label for layer, label in labelled_layers(image).items()}
     blobs[read_manifest(manifest).config] = "configuration"
-    moved = run_all([partial(send, *pair) for pair in blobs.items()], STREAMS)
+    uploaded = run_all([partial(send, *pair) for pair in blobs.items()], STREAMS)
     tags = reference.version, f"{image.name}-{hex_of(image.digest)[:12]}"
     for tag in reversed(tags):
         # A registry that enforces immutable tags refuses even the same manifest a second time.
         if target.manifest(tag) != manifest:
             target.put_manifest(tag, manifest, image.media_type)
-    sightings.remember(store, reference, image)
-    return Pushed(tags, sum(moved))
+    record_blobs(store, reference, image)
+    return PushResult(tags, sum(uploaded))
 
 
-def _likely_holders(store: Store, image: Image, to: Reference, blob: Descriptor) -> list[str]:
-    names = list(sightings.holders(store, to, blob.digest))
-    if blob.size >= _WORTH_GUESSING:
+def _mount_candidates(store: Store, image: Image, to: Reference, blob: Descriptor) -> list[str]:
+    """Lists other repositories of the registry that may already have the blob."""
+    names = list(find_repositories(store, to, blob.digest))
+    if blob.size >= _MIN_SEARCH_SIZE:
         # A CI job has no records. Stacks that end alike, as in -cu112, share their CUDA layers.
         ending = f"-{image.name.rpartition('-')[2]}"
         stacks = [i.name for i in store.images() if blob in (x.descriptor for x in i.layers)]
@@ -84,7 +84,7 @@ def _upload(target: Repository, blob: Descriptor, path: Path, advance: Advance) 
     try:
         target.upload(blob, _Body(path, blob.size, advance))
     except StackbuildError as error:
-        # The registry checks every digest, so ours is hashed only once it has been refused.
+        # The registry checks every digest, so the file is hashed only after a refusal.
         if error.code == "registry-failed" and sha256_of(path) != blob.sha256:
             path.unlink()
             raise DamagedStoreError(path, "it does not have its digest") from None
@@ -92,7 +92,7 @@ def _upload(target: Repository, blob: Descriptor, path: Path, advance: Advance) 
 
 
 class _Body:
-    """A file of a known length, which requests streams, and can stream again."""
+    """An upload body with a known length, which can be streamed more than once."""
 
     def __init__(self, path: Path, size: int, advance: Advance) -> None:
         self._path = path
@@ -105,8 +105,8 @@ class _Body:
 
     def __iter__(self) -> Iterator[bytes]:
         with self._path.open("rb") as file:
-            while piece := file.read(_PIECE):
-                yield piece
-                reached = max(self._reported, file.tell())  # After a restart the bar waits.
+            while chunk := file.read(_CHUNK_SIZE):
+                yield chunk
+                reached = max(self._reported, file.tell())  # The bar never moves back.
                 self._advance(reached - self._reported)
                 self._reported = reached

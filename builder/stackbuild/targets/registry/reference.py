@@ -1,4 +1,4 @@
-"""What a REF argument means: `HOST/REPOSITORY[:TAG][@DIGEST]`, or a name in the usual registry."""
+"""Parses a REF: `HOST/REPOSITORY[:TAG][@DIGEST]`, or a name in the configured registry."""
 
 import re
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Reference:
 
     @property
     def version(self) -> str:
-        """What the registry is asked for."""
+        """The digest or tag that the registry is asked for."""
         return self.digest or self.tag or DEFAULT_TAG
 
     def __str__(self) -> str:
@@ -42,37 +42,37 @@ class Reference:
 
 
 def looks_like_reference(text: str) -> bool:
-    """Whether `text` names a registry, as opposed to a stack or a file. A bare name does not."""
-    host, slash, rest = _bare(text).partition("/")
+    """Returns whether `text` starts with a registry, rather than naming a stack or a file."""
+    host, slash, rest = _strip_scheme(text).partition("/")
     is_file = Path(rest).suffix.lower() in (".wsl", ".yaml", ".yml")
     return bool(slash and _is_host(host) and not is_file)
 
 
 def configured_registry() -> str | None:
-    """A reference with `{name}` where a stack's name goes."""
+    """Returns the `registry` setting as a reference, with `{name}` for the stack's name."""
     found = read_setting("registry")
-    if not found or not (setting := _bare(found.value)):
+    if not found or not (setting := _strip_scheme(found.value)):
         return None
     pattern = setting if _NAME in setting else f"{setting}/{_NAME}"
-    if not _parsed(pattern.replace(_NAME, "name")):
+    if not _parse(pattern.replace(_NAME, "name")):
         raise InputError(
             "bad-registry",
-            f"{found.origin} is {_shown(setting)}, which is not a registry and a path in it.",
+            f"{found.origin} is {_hide_login(setting)}, which is not a registry and a path in it.",
             f"Write it like {_EXAMPLE}, or {_EXAMPLE}/stacks:{_NAME} for one repository.",
         )
     return pattern
 
 
 def parse_reference(text: str) -> Reference:
-    full = _bare(text)
+    full = _strip_scheme(text)
     host, slash, _ = full.partition("/")
     if not (slash and _is_host(host)) and "@" not in (host if slash else ""):
         full = _in_configured_registry(full)
-    if reference := _parsed(full):
+    if reference := _parse(full):
         return reference
     raise InputError(
         "bad-reference",
-        f"`{_shown(full)}` is not a reference to an image.",
+        f"`{_hide_login(full)}` is not a reference to an image.",
         f"Write it like {_EXAMPLE}/NAME, with :TAG or @sha256:DIGEST if you wish, and no login.",
     )
 
@@ -82,20 +82,20 @@ def _in_configured_registry(text: str) -> str:
     if not pattern:
         raise InputError(
             "no-registry",
-            f"`{_shown(text)}` names no registry, and {REGISTRY_VARIABLE} is not set.",
+            f"`{_hide_login(text)}` names no registry, and {REGISTRY_VARIABLE} is not set.",
             f"Write it like {_EXAMPLE}/NAME, or set {REGISTRY_VARIABLE} to the part before NAME.",
         )
     name = re.split("[:@]", text)[0]
     return pattern.replace(_NAME, name.lower()) + text[len(name) :]
 
 
-def _parsed(text: str) -> Reference | None:
+def _parse(text: str) -> Reference | None:
     found = re.fullmatch(_REFERENCE, text, re.ASCII) if len(text) <= _LONGEST else None
     if not found or not _is_host(found["host"]) or not 0 < int(found["port"] or 1) < 1 << 16:
         return None
     try:
         urlsplit(f"//{found['host']}")
-    except ValueError:  # Brackets around what is no IPv6 address.
+    except ValueError:  # The brackets do not hold an IPv6 address.
         return None
     # Repositories are lower case, while the accounts that they are named after often are not.
     host, repository = found["host"].lower(), found["repository"].lower()
@@ -103,15 +103,15 @@ def _parsed(text: str) -> Reference | None:
 
 
 def _is_host(text: str) -> bool:
-    """By Docker's rule, which keeps `lab/stack` from being one."""
+    """Applies Docker's rule, by which `lab` in `lab/stack` is not a host."""
     text = text.lower()
     return bool(re.fullmatch(_HOST, text)) and (text == "localhost" or "." in text or ":" in text)
 
 
-def _bare(text: str) -> str:
-    """Without what comes along from a browser or from skopeo."""
+def _strip_scheme(text: str) -> str:
+    """Removes the scheme and slash that come with a reference from a browser or skopeo."""
     return re.sub(r"^(https?|docker)://", "", text.strip()).rstrip("/")
 
 
-def _shown(text: str) -> str:
+def _hide_login(text: str) -> str:
     return re.sub(r"^.*@(?!sha256:)", "", text)[:_LONGEST]

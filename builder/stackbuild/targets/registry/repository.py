@@ -1,4 +1,4 @@
-"""One repository's manifests and blobs, as the OCI distribution specification has them."""
+"""Reads and writes a repository's manifests and blobs, by the OCI distribution specification."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,16 +9,15 @@ import requests
 from stackbuild.base.errors import StackbuildError
 from stackbuild.model.image import Descriptor
 from stackbuild.model.manifest import INDEX_TYPES, MANIFEST_TYPES, digest_of
-from stackbuild.net import client as http
-from stackbuild.net.client import interruptible
-from stackbuild.net.failures import (
+from stackbuild.net.client import detect_interruption, retry_after
+from stackbuild.net.errors import (
     BUSY,
     LONGEST_PAUSE,
-    InterruptedFetchError,
     StatusError,
-    malformed,
+    TransientError,
+    bad_address_error,
 )
-from stackbuild.targets.registry.answers import body_of
+from stackbuild.targets.registry.client import read_body
 from stackbuild.targets.registry.connection import Connection
 
 _ACCEPT = {"Accept": ", ".join((*MANIFEST_TYPES, *INDEX_TYPES))}
@@ -37,15 +36,15 @@ class Repository:
         return f"{self._connection.host}/{self.name}"
 
     def manifest(self, version: str) -> bytes | None:
-        """What a tag or a digest names, if anything."""
+        """Returns the manifest with this tag or digest, or None if there is none."""
         with self._request("GET", f"manifests/{version}", headers=_ACCEPT) as response:
             if response.status_code == 404:
                 return None
             self._expect(response, 200)
-            content = body_of(response)
+            content = read_body(response)
         stated = version if ":" in version else response.headers.get("Docker-Content-Digest", "")
         if stated.startswith("sha256:") and stated != digest_of(content):
-            raise self.corrupt(stated)
+            raise self.digest_error(stated)
         return content
 
     def put_manifest(self, tag: str, content: bytes, media_type: str) -> None:
@@ -64,8 +63,8 @@ class Repository:
 
     @contextmanager
     def open(self, url: str, headers: Mapping[str, str]) -> Iterator[requests.Response]:
-        """A blob, for a Transfer. Each call gets a live token, and a fresh redirect."""
-        with self._request("GET", url, headers=dict(headers)) as response, interruptible(url):
+        """Opens a blob for a `Transfer`. Each call gets a valid token and a fresh redirect."""
+        with self._request("GET", url, headers=dict(headers)) as response, detect_interruption(url):
             if response.status_code == 416:
                 raise StatusError(url, response.status_code)
             self._expect(response, 200, 206)
@@ -73,52 +72,50 @@ class Repository:
 
     def has(self, blob: Descriptor) -> bool:
         with self._request("HEAD", self.blob_url(blob)) as response:
-            _finish(response)
+            read_body(response)
             if response.status_code == 404:
                 return False
             self._expect(response, 200)
             return True
 
     def mount(self, blob: Descriptor, source: "Repository") -> bool:
-        """Whether the registry took the blob from another of its repositories."""
+        """Asks the registry to reuse a blob of another repository, and returns whether it did."""
         query = {"mount": blob.digest, "from": source.name}
         url, scopes = f"{self._root}blobs/uploads/", (*self._scopes, *source._scopes)
         with self._connection.request("POST", url, scopes, params=query) as response:
-            _finish(response)
+            read_body(response)
             return response.status_code == 201
 
     def upload(self, blob: Descriptor, body: Iterable[bytes]) -> None:
-        """In one request, as some registries refuse big chunks. `body` is read anew at each try."""
-        for pause in (*http.RETRY_PAUSES, None):
-            try:
-                with self._connection.upload(self._slot(blob), self._scopes, body) as response:
-                    asked = http.retry_after(response)
-                    may_pass = response.status_code in (401, *BUSY) and asked <= LONGEST_PAUSE
-                    if pause is None or not may_pass:
-                        self._expect(response, 201)
-                        _finish(response)
-                        return
-                    pause = max(pause, asked)
-            except InterruptedFetchError:
-                if pause is None:
-                    raise
-            self.client.pause(pause, None)
+        """Sends a blob in one request, as some registries refuse chunks. Retries reread `body`."""
 
-    def corrupt(self, digest: str) -> StackbuildError:
+        def attempt() -> None:
+            with self._connection.upload(self._start_upload(blob), self._scopes, body) as response:
+                wait = retry_after(response)
+                if response.status_code in (401, *BUSY) and wait <= LONGEST_PAUSE:
+                    raise TransientError(self._connection.error_for(response, self._purpose), wait)
+                self._expect(response, 201)
+                read_body(response)
+
+        self.client.retry(attempt)
+
+    def digest_error(self, digest: str) -> StackbuildError:
         return StackbuildError(
             "hash-mismatch",
-            f"What {self} sent for {digest} does not have that digest, so it was thrown away.",
-            "Pull again. If this stays, the registry's copy is damaged: tell its keeper.",
+            f"What {self} sent for {digest} does not have that digest, so it was discarded.",
+            "Pull again. If it fails again, contact the registry's administrator.",
         )
 
-    def _slot(self, blob: Descriptor) -> str:
+    def _start_upload(self, blob: Descriptor) -> str:
         with self._request("POST", "blobs/uploads/") as response:
             self._expect(response, 202)
-            _finish(response)
+            read_body(response)
         try:
             url = urljoin(response.url, response.headers.get("Location", ""))
         except ValueError:
-            raise malformed(response.url, "gave a malformed address for the upload") from None
+            raise bad_address_error(
+                response.url, "gave a malformed address for the upload"
+            ) from None
         return f"{url}{'&' if '?' in url else '?'}digest={blob.digest}"
 
     def _request(self, method: str, path: str, **options: object) -> requests.Response:
@@ -127,9 +124,4 @@ class Repository:
 
     def _expect(self, response: requests.Response, *statuses: int) -> None:
         if response.status_code not in statuses:
-            raise self._connection.failure(response, self._purpose)
-
-
-def _finish(response: requests.Response) -> None:
-    """A response that is read to its end leaves its connection open for the next request."""
-    body_of(response)
+            raise self._connection.error_for(response, self._purpose)
