@@ -60,7 +60,7 @@ class Setup:
         if packages:
             files = self.mirror.add(*packages)
             changes = {"micromamba": files[0], "conda": (), "wheels": files[1:]} | changes
-        lock = replace(LOCK, **changes)
+        lock = self.lock = replace(LOCK, **changes)
         where = {"mirrors": self.mirror.mirrors, "index": index}
         dockerfile.render(lock, self.folder, wheels_folder=self.top, **where)
         scripts.render(lock, self.folder, **where)
@@ -168,6 +168,21 @@ class TestInstalled:
         assert "failed its test" in without_gpu.stderr
         assert (installed.home / "note").read_text(encoding="utf-8") == f"{AWKWARD}\n" * 2
         assert not list(installed.top.rglob("ran"))
+
+    def test_again_it_keeps_an_extra_pip_install_and_still_passes(self, installed):
+        pip, extra = installed.prefix / "bin/pip", wheel("extra").write(installed.top)
+        assert installed.call(pip, "install", "--no-index", extra).returncode == 0
+        # The fixture's recipe has `run:` steps, and those alone would excuse extra packages.
+        folder = shutil.copytree(installed.folder, installed.top / "no steps")
+        lock = replace(installed.lock, run=())
+        scripts.render(lock, folder, mirrors=installed.mirror.mirrors, index=None)
+
+        finished = installed.call("bash", folder / scripts.SHELL)
+
+        kept = installed.call(installed.prefix / "bin/python", "-Bc", "import extra")
+        installed.call(pip, "uninstall", "--yes", "extra")
+        assert (finished.returncode, kept.returncode) == (0, 0), finished.stdout + finished.stderr
+        assert "packages" in passed(finished)
 
     def test_again_it_undoes_a_pip_install_over_the_lock_and_loses_no_file(self, installed):
         env = installed.prefix / "env"

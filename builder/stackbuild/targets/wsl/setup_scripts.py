@@ -18,8 +18,8 @@ from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.targets.docker.dockerfile import build_arguments, default_addresses
 from stackbuild.targets.rendering import INPUTS, fill_template, is_user_owned, write_files
-from stackbuild.targets.wsl import exe, failures, inside
-from stackbuild.targets.wsl.places import COMPILE_COMMAND, MARKER, TEST_COMMAND
+from stackbuild.targets.wsl import exe, failures
+from stackbuild.targets.wsl.places import COMPILE_COMMAND, MARKER, SCRIPTS, TEST_COMMAND
 from stackbuild.verify.probe_data import standalone_files
 
 SHELL = "setup-wsl.sh"
@@ -37,7 +37,7 @@ def render(lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None) -> 
     }
     contents = {name: text for name, text in scripts.items() if not is_user_owned(folder / name)}
     contents[f"{INPUTS}/downloads.txt"] = _download_list(lock).encode()
-    contents |= {f"{INPUTS}/test/{name}": text for name, text in _smoke_test(lock).items()}
+    contents |= {f"{INPUTS}/test/{name}": text for name, text in _smoke_test_files(lock).items()}
     return write_files(folder, contents)
 
 
@@ -98,10 +98,10 @@ def _powershell_script(lock: Lock) -> str:
     )
 
 
-def _smoke_test(lock: Lock) -> dict[str, bytes]:
-    """The one that a distro has."""
-    script = Path(inside.__file__).with_name("smoke.py").read_text(encoding="utf-8")
-    texts = {"smoke.py": script, **standalone_files(lock)}
+def _smoke_test_files(lock: Lock) -> dict[str, bytes]:
+    """Returns a distro's smoke test, set to accept the packages that users add with pip."""
+    script = (SCRIPTS / "smoke.py").read_text(encoding="utf-8")
+    texts = {"smoke.py": script, **standalone_files(lock, allow_extra_packages=True)}
     return {name: text.encode() for name, text in texts.items()}
 
 
