@@ -16,9 +16,15 @@ from stackbuild.rootfs.scan import LayerEntry, LayerScan, scan_layers, visible_p
 from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import places
-from stackbuild.targets.wsl.filesystem.entries import file, folder, text_of
-from stackbuild.targets.wsl.filesystem.inventory import inventory_files, is_in_prefix
-from stackbuild.targets.wsl.filesystem.system import initial_files, updatable_files
+from stackbuild.targets.wsl.filesystem.added_files import (
+    file,
+    folder,
+    initial_files,
+    inventory_files,
+    is_in_prefix,
+    text_of,
+    updatable_files,
+)
 from stackbuild.targets.wsl.marker import Marker, marker_to_json
 
 # These are files that WSL supplies, leftovers from Docker, and copies of password hashes.
@@ -45,11 +51,12 @@ class DistroContents:
 
 
 def distro_chunks(store: Store, image: Image, reporter: Reporter) -> Generator[bytes, None, None]:
+    """Yields the bytes of an image's .wsl file."""
     yield from contents_chunks(store, distro_contents(store, image, reporter), reporter)
 
 
 def contents_chunks(store: Store, contents: DistroContents, reporter: Reporter) -> Iterator[bytes]:
-    """Yields the bytes of the .wsl file. The marker comes first, so that it is quick to read."""
+    """Yields these contents as a .wsl file, with the marker first so that it is quick to read."""
     added = [*contents.initial_files, *contents.updatable_files]
     marker = file(places.MARKER, marker_to_json(contents.marker))
     present = {entry.path for part in contents.parts for entry in part.entries}

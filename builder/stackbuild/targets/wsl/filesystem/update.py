@@ -11,9 +11,13 @@ from stackbuild.model.image import Image
 from stackbuild.rootfs.scan import LayerEntry
 from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
+from stackbuild.targets.wsl.filesystem.added_files import (
+    file,
+    format_inventory,
+    is_updatable,
+    script,
+)
 from stackbuild.targets.wsl.filesystem.distro import distro_contents, reuse_key, size_on_disk
-from stackbuild.targets.wsl.filesystem.entries import file, script
-from stackbuild.targets.wsl.filesystem.inventory import format_inventory, is_updatable
 from stackbuild.targets.wsl.marker import Marker, marker_to_json
 
 _STAGE = "/opt/.stackbuild-update"

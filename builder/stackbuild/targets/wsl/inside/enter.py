@@ -40,6 +40,7 @@ def main() -> int:
 
 
 def link_home(link: str, user: pwd.struct_passwd) -> None:
+    """Points the home path that every runtime uses at the user's real home."""
     if os.path.realpath(link) != os.path.realpath(user.pw_dir):
         os.makedirs(os.path.dirname(link), exist_ok=True)
         temporary = f"{link}.{os.getpid()}"
