@@ -14,7 +14,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.build.assemble import Assembler
 from stackbuild.net.downloads import Downloads
 from stackbuild.recipe import catalogue
-from stackbuild.recipe.carried import read_carried
+from stackbuild.recipe.embedded import read_embedded_recipe
 from stackbuild.resolve.conda import distributions as conda_python_module
 from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.embedded import embedded_files
@@ -178,7 +178,7 @@ def test_an_image_without_a_recipe_works_and_cannot_be_extended(lab, mirror):
     ):
         carried.write_text(json.dumps({"format": 1, "framework": "tensorflow"} | change))
         with pytest.raises(InputError) as refusal:
-            read_carried(carried, lock, "base")
+            read_embedded_recipe(carried, lock, "base")
         assert refusal.value.code == code
 
 

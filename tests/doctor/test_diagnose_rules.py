@@ -7,10 +7,11 @@ from typing import get_args
 
 import pytest
 
-from stackbuild.doctor.diagnosis import deductions, signs
+from stackbuild.compat.kernels import GpuAge
+from stackbuild.doctor.diagnosis import context, signs
 from stackbuild.doctor.diagnosis.diagnose import diagnose
-from stackbuild.doctor.diagnosis.rulebook import HEAVIEST_FIRST, rulebook
-from stackbuild.doctor.diagnosis.stacks import avoiding_stack, explained_in_stack
+from stackbuild.doctor.diagnosis.rulebook import SEVEREST_FIRST, rulebook
+from stackbuild.doctor.diagnosis.stacks import explain_in_stack, suggest_stack
 from stackbuild.model.finding import Cause
 
 BOOK = rulebook()
@@ -49,12 +50,12 @@ def test_a_rule_explains_its_sample(rule):
     assert diagnosis.causes[0].rule is rule
     assert diagnosis.findings[0].evidence
     assert rule.cause in get_args(Cause)
-    assert rule.weight in HEAVIEST_FIRST
+    assert rule.weight in SEVEREST_FIRST
     for name, change in CHANGES.items():
         assert [one.cause for one in of(change(rule.sample)).findings][:1] == [rule.cause], name
-    if offer := avoiding_stack(diagnosis):
+    if offer := suggest_stack(diagnosis):
         assert offer.commands[-1].startswith("stackbuild ")
-    for finding in explained_in_stack(rule.sample):
+    for finding in explain_in_stack(rule.sample):
         assert not re.search("pip install|conda install|winget", finding.fix)
 
 
@@ -66,11 +67,12 @@ def test_noise_is_called_harmless(noise):
 
 
 def test_rules_name_only_what_is_known_before_them():
-    with open(deductions.__file__, encoding="utf-8") as source:  # noqa: PTH123
+    with open(context.__file__, encoding="utf-8") as source:  # noqa: PTH123
         deduced = re.findall(r'yield "([a-z-]+)"', source.read())
     known = {
         *BOOK.circumstances,
         *deduced,
+        *(f"gpu-{age}" for age in get_args(GpuAge)),
         "windows",
         "wsl",
         "linux",

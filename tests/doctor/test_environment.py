@@ -17,8 +17,7 @@ from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.doctor.environment import interpreter, search
 from stackbuild.doctor.environment.examine import examine, examine_environment
-from stackbuild.doctor.environment.install import read_install
-from stackbuild.doctor.environment.packages import read_packages
+from stackbuild.doctor.environment.install import read_install, read_packages
 from stackbuild.runtime.detect import read_saved_host
 from support.binaries import fatbin, library, needs_gcc
 
@@ -156,7 +155,7 @@ def test_another_toolkit_is_named_and_a_stray_copy_is_found(env, look, tmp_path,
     on_path(write(tmp_path / "cuda-11.0", dict.fromkeys(names, "")))
     (finding,) = look()["findings"]
     assert finding["names"] == ["libcusolver.so.11"]
-    assert "libcusolver.so.10 is that of CUDA 10.1 to 11.0" in finding["evidence"]
+    assert "libcusolver.so.10 is from CUDA 10.1 to 11.0" in finding["evidence"]
     write(env.folder / "lib", {"libcusolver.so.11": ""})
     assert f"export LD_LIBRARY_PATH='{env.folder}/lib'" in look()["findings"][0]["fix"]
     on_path(env.folder / "lib")
@@ -309,7 +308,7 @@ def as_on_windows(env, name, *path, attempt=None):
         replace(python, markers=markers, library_path=path, base_prefix=env.folder)
     )
     install, host = read_install(load_framework(name), packages), Host((find_gpu("3060"),))
-    attempt = attempt or interpreter.Attempt(True, 0, None, "")
+    attempt = attempt or interpreter.ImportResult(True, 0, None, "")
     return examine(install, attempt, packages, host, [], is_here=False).findings
 
 
@@ -328,7 +327,7 @@ def test_on_windows_a_late_tensorflow_has_no_gpu_and_needs_visual_cpp(env):
         "tensorflow/python/_pywrap_tensorflow_internal.pyd": dll("KERNEL32.dll", "MSVCP140_9.dll")
     }
     env.tensorflow("2.17.0", cuda=None, cudnn=None, files=binary)
-    failed = interpreter.Attempt(False, None, "ended with exit code 1", "DLL load failed")
+    failed = interpreter.ImportResult(False, None, "ended with exit code 1", "DLL load failed")
     runtime, build = as_on_windows(env, "tensorflow", attempt=failed)
     assert (runtime.cause, build.cause) == ("msvc-runtime-missing", "windows-gpu-unsupported")
     assert "MSVCP140_9.dll" in runtime.evidence

@@ -13,8 +13,8 @@ from stackbuild.compat.drivers import read_driver
 from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.doctor import machine, readiness
-from stackbuild.doctor.replacement import replacement
-from stackbuild.doctor.shell import typed
+from stackbuild.doctor.replacement import find_replacement
+from stackbuild.doctor.shell import shell_command
 from stackbuild.runtime import detect
 from support.wsl import Windows
 
@@ -213,7 +213,7 @@ def test_wsl(doctor, tmp_path, monkeypatch, version, ready, said):
 @pytest.mark.skipif(sys.platform != "linux", reason="The stand-in for wsl.exe needs Linux.")
 def test_a_wsl_that_hangs_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", Windows(tmp_path / "windows", hangs=True).env["PATH"])
-    assert "no answer" in readiness.wsl_readiness(0.5).detail
+    assert "not responding" in readiness.wsl_readiness(0.5).detail
     assert not [one for one in psutil.Process().children() if str(tmp_path) in str(one.cmdline())]
 
 
@@ -250,16 +250,16 @@ def test_a_wsl_that_hangs_is_killed(tmp_path, monkeypatch):
 )
 def test_the_replacement(framework, version, gpu, commands, said):
     host = Host((find_gpu(gpu),), read_driver("550.54.14")) if gpu else Host()
-    offer = replacement(framework, version, host, python="3.8")
+    offer = find_replacement(framework, version, host, python="3.8")
     assert [command.removeprefix("stackbuild ") for command in offer.commands] == commands
     assert said in offer.summary
 
 
 def test_on_windows_a_stack_is_installed_into_wsl():
-    offer = replacement("tensorflow", "2.10.1", Host((find_gpu("3060"),)), windows=True)
+    offer = find_replacement("tensorflow", "2.10.1", Host((find_gpu("3060"),)), windows=True)
     assert offer.commands == ("stackbuild wsl install tf-2.10-cu112",)
     words = [r"C:\env\python.exe", r"C:\a b", "numpy<2", "a,b"]
-    assert typed(words, windows=True) == r'C:\env\python.exe "C:\a b" "numpy<2" "a,b"'
+    assert shell_command(words, windows=True) == r'C:\env\python.exe "C:\a b" "numpy<2" "a,b"'
 
 
 def test_a_dll_tells_its_toolkits():

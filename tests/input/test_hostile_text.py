@@ -15,8 +15,8 @@ from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
 from stackbuild.compat.spec import parse_spec
 from stackbuild.net.downloads import Downloads
-from stackbuild.recipe.carried import recipe_to_json
 from stackbuild.recipe.document import KEYS
+from stackbuild.recipe.embedded import recipe_to_json
 from stackbuild.recipe.read import read_recipe
 from stackbuild.store.store import Store
 from stackbuild.targets.docker import devcontainer, dockerfile

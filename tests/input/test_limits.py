@@ -5,7 +5,7 @@ import pytest
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
 from stackbuild.cli import main
-from stackbuild.recipe.document import DEEPEST
+from stackbuild.recipe.document import MAX_DEPTH
 from stackbuild.recipe.read import read_recipe
 from support.parsers import PARSERS
 from support.tools import posix_only
@@ -55,7 +55,7 @@ def test_aliases_in_an_environment_are_never_expanded(tmp_path):
 
 @pytest.mark.parametrize(("suffix", "line"), [(".yaml", "extends: {}.yaml"), (".txt", "-r {}.txt")])
 def test_files_include_each_other_only_so_deep(suffix, line, tmp_path):
-    last = DEEPEST + 1
+    last = MAX_DEPTH + 1
     for number in range(last):
         (tmp_path / f"{number}{suffix}").write_text(line.format(number + 1))
     (tmp_path / f"{last}{suffix}").write_text(RECIPE if suffix == ".yaml" else "six")

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from stackbuild.cli import main
 from stackbuild.compat.plan import plan
 from stackbuild.model.recipe import PipRequirement
-from stackbuild.recipe.draft import Draft, LeftOut
+from stackbuild.recipe.draft import Draft, LeftOut, write_recipe
 from stackbuild.recipe.read import read_recipe
-from stackbuild.recipe.write import write_recipe
 from support.mirror import debian_base
 from support.packages import conda, sdist, wheel
 

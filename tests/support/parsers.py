@@ -26,9 +26,9 @@ from stackbuild.doctor.environment.pe import linked_dlls
 from stackbuild.model import manifest
 from stackbuild.model.lock_json import lock_from_json, lock_to_json
 from stackbuild.project.reading.folder import read_project
-from stackbuild.recipe.carried import read_carried
+from stackbuild.recipe.embedded import read_embedded_recipe
 from stackbuild.recipe.read import read_recipe
-from stackbuild.recipe.requirements import lines_of, parse_requirement, read_requirements
+from stackbuild.recipe.requirements import parse_requirement, read_lines, read_requirements
 from stackbuild.resolve.debian.index import DebianIndex, Relation
 from stackbuild.runtime.gpus import read_gpus
 from stackbuild.runtime.sharing import read_variables, read_volumes
@@ -95,7 +95,7 @@ _REQUIREMENTS = (
 
 @parser(_REQUIREMENTS)
 def requirements(data, folder):
-    lines = list(lines_of(_saved(data, folder / "requirements.txt")))
+    lines = list(read_lines(_saved(data, folder / "requirements.txt")))
     found = read_requirements(lines)
     for named in (wanted for wanted in found.wanted if wanted.name):
         again = parse_requirement(replace(lines[0], value=named.text))
@@ -135,7 +135,7 @@ def lock(data, folder):
 
 @parser('{"format": 1, "framework": "jax", "as-of": "2022-02-01", "pip": ["a>1"], "conda": ["b"]}')
 def carried_recipe(data, folder):
-    return read_carried(_saved(data, folder / "recipe.json"), LOCK, "image")
+    return read_embedded_recipe(_saved(data, folder / "recipe.json"), LOCK, "image")
 
 
 @parser("torch==1.9.1+cu111", "tf 2.7.x", "jax[cuda12]>=0.4,<1")

@@ -10,7 +10,7 @@ from pathlib import Path
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import CHUNK, decode_text
 from stackbuild.doctor.diagnosis.diagnose import Diagnosis, diagnose
-from stackbuild.doctor.diagnosis.stacks import avoiding_stack, explained_in_stack
+from stackbuild.doctor.diagnosis.stacks import explain_in_stack, suggest_stack
 from stackbuild.doctor.diagnosis.text import check_length
 from stackbuild.doctor.replacement import Replacement
 from stackbuild.model.finding import Finding
@@ -28,12 +28,12 @@ def diagnose_log(file: str) -> tuple[Diagnosis, Replacement | None]:
     except OSError as error:
         message = f"Cannot read {file[:200]}: {error.strerror}."
         raise InputError("file-unreadable", message, "Check the path, or paste with -.") from None
-    return diagnosis, avoiding_stack(diagnosis)
+    return diagnosis, suggest_stack(diagnosis)
 
 
 def explain(output: str, *, in_stack: bool) -> list[Finding]:
     """Returns the causes behind the output of a failed check, the likeliest first."""
-    return explained_in_stack(output) if in_stack else list(diagnose(io.StringIO(output)).findings)
+    return explain_in_stack(output) if in_stack else list(diagnose(io.StringIO(output)).findings)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stackbuild.app.workspace import Workspace
-from stackbuild.doctor.machine import Machine, saved_machine, this_machine
+from stackbuild.doctor.machine import Machine, examine_machine, read_saved_machine
 from stackbuild.model.finding import Finding
 
 if TYPE_CHECKING:
@@ -26,16 +26,16 @@ class DoctorReport:
 
 def examine(workspace: Workspace, host_file: Path | None, python: Path | None) -> DoctorReport:
     """Examines this machine, or the one whose nvidia-smi output is in `host_file`."""
-    machine = saved_machine(host_file) if host_file else this_machine(workspace.settings)
+    machine = read_saved_machine(host_file) if host_file else examine_machine(workspace.settings)
     if not python:
         return DoctorReport(machine, machine.findings)
     from stackbuild.doctor.environment.examine import examine_environment
-    from stackbuild.doctor.replacement import replacement
+    from stackbuild.doctor.replacement import find_replacement
 
     host = machine.host
     environment = examine_environment(python, host, workspace.reporter, is_here=not host_file)
     replacements = [
-        replacement(
+        find_replacement(
             one.install.framework.name,
             one.install.version,
             host,

@@ -15,8 +15,8 @@ from stackbuild.model.recipe import Recipe
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.local_files import import_local_files
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.recipe.carried import read_carried, recipe_to_json
 from stackbuild.recipe.catalogue import locate
+from stackbuild.recipe.embedded import read_embedded_recipe, recipe_to_json
 from stackbuild.resolve.lock_status import current_lock, with_writable_lock
 from stackbuild.store.embedded import embedded_files
 from stackbuild.store.naming import mark_relocked, track_project
@@ -128,7 +128,7 @@ def _from_image(image: Image, store: Store) -> LockedStack:
     carried = embedded_files(store, image)
     lock, index, recipe_json = carried.lock, None, None
     if carried.recipe.exists():
-        index = read_carried(carried.recipe, lock, image.name).index
+        index = read_embedded_recipe(carried.recipe, lock, image.name).index
         recipe_json = carried.recipe.read_text(encoding="utf-8")
     wheels = carried.wheels_folder if recipe_json else Path(f"{lock.name}.wheels")
     return LockedStack(lock, index or _framework_index(lock), wheels, recipe_json, (image,), image)

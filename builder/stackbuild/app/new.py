@@ -8,8 +8,7 @@ from stackbuild.app.wheel_builder import wheel_builder
 from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import InputError
 from stackbuild.project.drafting import DraftOptions, draft_recipe
-from stackbuild.recipe.draft import Draft
-from stackbuild.recipe.write import write_recipe
+from stackbuild.recipe.draft import Draft, write_recipe
 
 
 def new_recipe(workspace: Workspace, options: DraftOptions, output: Path, *, force: bool) -> Draft:

@@ -7,7 +7,7 @@ from functools import partial
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.image import Image
 from stackbuild.model.recipe import Recipe
-from stackbuild.recipe.carried import read_carried
+from stackbuild.recipe.embedded import read_embedded_recipe
 from stackbuild.recipe.read import find_recipe
 from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
@@ -40,4 +40,4 @@ def _parent_from_store(store: Store, name: str, catalogued: Recipe | None) -> Re
             f"The image {name} does not contain its recipe.",
             "Build it again from its recipe, or extend that recipe's file.",
         )
-    return read_carried(carried.recipe, carried.lock, name)
+    return read_embedded_recipe(carried.recipe, carried.lock, name)

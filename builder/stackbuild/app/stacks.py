@@ -10,7 +10,7 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
 from stackbuild.model.image import Image
 from stackbuild.model.recipe import Recipe
-from stackbuild.recipe.catalogue import locate, unknown_stack
+from stackbuild.recipe.catalogue import locate, unknown_stack_error
 from stackbuild.store.owners import Owner, owner_of, owners_of_stack
 from stackbuild.store.store import Store
 
@@ -145,7 +145,7 @@ def _not_built(stack: str, store: Store) -> StackbuildError:
     if locate(stack, Path()):
         hint = f"Build it with `stackbuild build {stack}`."
         return StackbuildError("not-built", f"{stack} is not built yet.", hint)
-    return unknown_stack(stack, store.names())
+    return unknown_stack_error(stack, store.names())
 
 
 def _load_recipe(stack: str, store: Store) -> Recipe:

@@ -14,7 +14,7 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
 from stackbuild.model.check import Check
 from stackbuild.model.image import Image
-from stackbuild.recipe.catalogue import catalogue, locate, unknown_stack
+from stackbuild.recipe.catalogue import catalogue, locate, unknown_stack_error
 from stackbuild.store.naming import track_project
 from stackbuild.targets.registry.reference import looks_like_reference, parse_reference
 from stackbuild.targets.wsl.install import ImageSource, Installer, check_distro_name
@@ -113,7 +113,7 @@ def _image_source(workspace: Workspace, text: str, *, plain_http: bool) -> Image
         image = built_image(text, store)
         return ImageSource(image.name, lambda: store.lock_of(image), lambda: image)
     if not (recipe := locate(text, Path())):
-        raise unknown_stack(text, store.names())
+        raise unknown_stack_error(text, store.names())
     name = track_project(load_recipe(str(recipe), store), store)
     lock = cache(lambda: locked_stack(workspace, str(recipe)).lock)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
-from stackbuild.recipe.references import NAME, Piece, pieces_of, referred_names
+from stackbuild.recipe.variables import NAME, ValuePart, referred_names, split_value
 
 ACTIVATION_SCRIPT = re.compile(r"etc/conda/activate\.d/[^/]+\.sh")
 
@@ -58,7 +58,7 @@ def shell_definitions(lock: Lock, exported: Mapping[str, str]) -> str:
     for name, text in variables:
         action = "_extend" if name in referred_names(text) else "_set"
         action = "_extend_search_path" if name in search_paths else action
-        word = "".join(_shell_word(piece, name) for piece in pieces_of(text))
+        word = "".join(_shell_word(piece, name) for piece in split_value(text))
         lines.append(f"    _value={word}; {action} {name}")
     return "\n".join([*lines, "    :", "}", "", ""])
 
@@ -109,10 +109,10 @@ def _expand(text: str, values: Mapping[str, str]) -> str | None:
     """Returns `text` with its references filled in, or None if `values` lacks one."""
     if not referred_names(text) <= values.keys():
         return None
-    return "".join(values[x.name] if x.name else x.text for x in pieces_of(text))
+    return "".join(values[x.name] if x.name else x.text for x in split_value(text))
 
 
-def _shell_word(piece: Piece, own_name: str) -> str:
+def _shell_word(piece: ValuePart, own_name: str) -> str:
     """Quotes text, and turns a reference into a look-up. One to an unset variable stays text."""
     if not piece.name:
         return _quote(piece.text)

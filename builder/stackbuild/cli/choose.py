@@ -10,7 +10,7 @@ from stackbuild.cli.output import print_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.compat.choose import Choice
 from stackbuild.compat.frameworks import load_framework
-from stackbuild.doctor.shell import typed
+from stackbuild.doctor.shell import shell_command
 
 _KEYS = ("framework", "version", "python", "cuda", "cudnn", "runs", "reasons", "alternatives")
 
@@ -43,7 +43,9 @@ def choose(
         if choice.catalogue:
             click.echo(f"\nThe catalogue has this stack:\n  stackbuild build {choice.catalogue}")
         elif choice.runs != "no":
-            command = typed(["stackbuild", "new", " ".join(spec), *options, "-o", "stack.yaml"])
+            command = shell_command(
+                ["stackbuild", "new", " ".join(spec), *options, "-o", "stack.yaml"]
+            )
             click.echo(f"\nTo write it as a recipe:\n  {command}")
     return 1 if choice.runs == "no" else 0
 

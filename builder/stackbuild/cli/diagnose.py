@@ -9,7 +9,7 @@ from stackbuild.app.diagnose import diagnose_log
 from stackbuild.cli import doctor_text
 from stackbuild.cli.options import json_option
 from stackbuild.cli.output import print_json
-from stackbuild.doctor.diagnosis.setting import Setting
+from stackbuild.doctor.diagnosis.context import LogContext
 
 
 @click.command()
@@ -24,7 +24,7 @@ def diagnose(file: str, as_json: bool) -> None:
         keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
         click.echo(f"Paste the log, and then press {keys} on a line of its own.", err=True)
     diagnosis, offer = diagnose_log(file)
-    versions = _versions(diagnosis.setting)
+    versions = _versions(diagnosis.context)
     if as_json:
         print_json(
             {
@@ -40,12 +40,12 @@ def diagnose(file: str, as_json: bool) -> None:
     doctor_text.print_replacements([offer] if offer else [])
 
 
-def _versions(setting: Setting) -> dict[str, str | None]:
+def _versions(context: LogContext) -> dict[str, str | None]:
     names = ("framework", "version", "python", "cuda", "toolkit", "cudnn", "cuda_allowed", "system")
-    return {name: getattr(setting, name) for name in names} | {
-        "driver": setting.driver.version if setting.driver else None,
-        "gpu": setting.gpu.name if setting.gpu else None,
-        "capability": setting.gpu.capability if setting.gpu else None,
+    return {name: getattr(context, name) for name in names} | {
+        "driver": context.driver.version if context.driver else None,
+        "gpu": context.gpu.name if context.gpu else None,
+        "capability": context.gpu.capability if context.gpu else None,
     }
 
 

@@ -15,7 +15,7 @@ from stackbuild.cli.terminal import open_workspace
 from stackbuild.doctor.machine import Machine
 
 if TYPE_CHECKING:
-    from stackbuild.doctor.environment.examine import Environment, Examined
+    from stackbuild.doctor.environment.examine import Environment, FrameworkReport
     from stackbuild.doctor.replacement import Replacement
 
 
@@ -82,7 +82,7 @@ def _environment_json(
     }
 
 
-def _framework_json(examined: "Examined") -> dict[str, Any]:
+def _framework_json(examined: "FrameworkReport") -> dict[str, Any]:
     install = examined.install
     return {
         "name": install.framework.name,

@@ -12,7 +12,7 @@ from stackbuild.model.finding import Finding
 
 if TYPE_CHECKING:
     from stackbuild.doctor.diagnosis.diagnose import Diagnosis
-    from stackbuild.doctor.environment.examine import Environment, Examined
+    from stackbuild.doctor.environment.examine import Environment, FrameworkReport
     from stackbuild.doctor.machine import Machine
     from stackbuild.doctor.replacement import Replacement
 
@@ -109,7 +109,7 @@ def print_replacements(offers: Sequence["Replacement"]) -> None:
             click.echo(f"  {command}")
 
 
-def _print_framework(examined: "Examined") -> None:
+def _print_framework(examined: "FrameworkReport") -> None:
     install, attempt = examined.install, examined.attempt
     cudnn = f" and cuDNN {install.cudnn}" if install.cudnn else ""
     built = (

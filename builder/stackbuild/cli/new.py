@@ -14,9 +14,8 @@ from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.model.recipe import NO_CUDA
 from stackbuild.project.drafting import DraftOptions
-from stackbuild.recipe.draft import Draft
+from stackbuild.recipe.draft import Draft, printable, with_hashes
 from stackbuild.recipe.read import DATE_HINT, parse_date
-from stackbuild.recipe.write import printable, with_hashes
 
 
 @click.command()

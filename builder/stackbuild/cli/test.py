@@ -9,7 +9,7 @@ from stackbuild.cli.checks import checks_json, exit_code, print_checks
 from stackbuild.cli.options import gpus_option, json_option, runtime_option
 from stackbuild.cli.output import print_json
 from stackbuild.cli.terminal import open_workspace
-from stackbuild.doctor.shell import typed
+from stackbuild.doctor.shell import shell_command
 from stackbuild.model.check import GpuOptions
 from stackbuild.runtime.gpus import ALL, NONE
 
@@ -73,7 +73,7 @@ def test(
     else:
         print_checks(checks, in_stack=not python)
         if python and exit_code(checks):
-            click.echo(f"`stackbuild doctor --python {typed([name])}` looks for the cause.")
+            click.echo(f"`stackbuild doctor --python {shell_command([name])}` looks for the cause.")
     return exit_code(checks)
 
 

@@ -124,9 +124,7 @@ def _without_index(stack: Stack, catalogue: Sequence[Recipe]) -> Iterator[Candid
     spec = parse_spec(stack.framework)
     framework = spec.framework
     host = Host((_newest_gpu(framework, stack),)) if stack.cuda else Host()
-    start = [r for r in framework.releases if version_key(r.version) <= version_key(stack.version)][
-        -1
-    ]
+    start = framework.release_up_to(stack.version)
     for releases in _by_distance(start, framework.releases):
         options = [o for o in options_of(framework, releases) if o.build.source != "index"]
         like = [option for option in options if bool(option.cuda) == bool(stack.cuda)]

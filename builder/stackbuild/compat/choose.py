@@ -12,13 +12,7 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Runs
 from stackbuild.compat.ranking import Candidate, Query, rank
 from stackbuild.compat.reasons import explain_choice
-from stackbuild.compat.selection import (
-    Option,
-    has_cuda,
-    no_cuda_error,
-    options_of,
-    requested_cuda,
-)
+from stackbuild.compat.selection import Option, has_cuda, no_cuda_error, options_of, requested_cuda
 from stackbuild.compat.spec import (
     OldReleaseError,
     ReleaseLookup,

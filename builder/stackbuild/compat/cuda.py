@@ -1,5 +1,6 @@
 """The names of CUDA's libraries, and the CUDA and cuDNN versions that a build works with."""
 
+from collections.abc import Sequence
 from datetime import date
 from functools import cache
 
@@ -37,6 +38,10 @@ def toolkits_with(file: str) -> list[str]:
         for library in table("cuda")["sonames"]
         if file.lower() in (name.lower() for name in _file_names(library, cuda))
     ]
+
+
+def describe_span(toolkits: Sequence[str]) -> str:
+    return " to ".join(dict.fromkeys([*toolkits[:1], *toolkits[-1:]]))
 
 
 def _file_names(library: str, cuda: str) -> tuple[str, str]:

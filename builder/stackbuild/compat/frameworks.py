@@ -113,6 +113,21 @@ class Framework:
             return list(release.own_builds)
         return [build for build in self.builds if in_ranges(release.version, build.releases)]
 
+    def cuda_builds(self, version: str | None) -> list[Build]:
+        return [b for b in self.builds if b.cuda and in_ranges(version or "0", b.releases)]
+
+    def release_up_to(self, version: str) -> Release:
+        """Returns the newest release that is not after `version`, or else the oldest."""
+        earlier = [r for r in self.releases if version_key(r.version) <= version_key(version)]
+        return earlier[-1] if earlier else self.releases[0]
+
+    def has_windows_gpu(self, version: str) -> bool:
+        last = self.last_windows_gpu
+        return not last or (last != "none" and in_ranges(version, f"..{last}"))
+
+    def titled(self, version: str | None) -> str:
+        return f"{self.title} {version or ''}".rstrip()
+
     def breaks_of(self, release: Release) -> list[KnownBreak]:
         return [known for known in self.breaks if in_ranges(release.version, known.releases)]
 

@@ -1,6 +1,6 @@
 """Decides whether compiled GPU code runs on a GPU. Source: NVIDIA's compatibility guides."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -9,6 +9,7 @@ from stackbuild.base.versions import in_ranges, join_sorted, major, version_key
 from stackbuild.compat.tables import table
 
 Runs = Literal["native", "jit", "no", "unknown"]
+GpuAge = Literal["older", "served", "newer", "beyond-build"]
 BEST_FIRST: tuple[Runs, ...] = ("native", "jit", "unknown", "no")
 
 
@@ -101,6 +102,22 @@ def listed_kernels(framework: str, version: str, source: str, cuda: str) -> Kern
         if fits and row.get("source", source) == source:
             return Kernels(tuple(row["sass"].split()), tuple(row.get("ptx", "").split()))
     return Kernels()
+
+
+def estimate_gpu_age(capability: str, kernels: Sequence[str], cuda: str | None) -> GpuAge | None:
+    """Compares a GPU with a build of which a log shows only the capabilities, the CUDA or neither.
+
+    `newer` is a guess from the GPU alone, while `beyond-build` is certain.
+    """
+    own = version_key(capability)
+    if built := sorted(map(version_key, kernels)):
+        return "older" if own < built[0] else "beyond-build" if own[0] > built[-1][0] else "served"
+    if cuda and own >= (7, 0) and library_runs("cuda", cuda, capability) == "jit":
+        return "beyond-build"
+    # Every build since CUDA 9 has kernels for Maxwell to Volta, until those for CUDA 12.8.
+    if not in_ranges(capability, "5.0..7.5"):
+        return "older" if own < (5, 0) else "newer"
+    return "older" if own < (7, 5) and (not cuda or in_ranges(cuda, "12.8..")) else None
 
 
 def capability_of(architecture: str) -> str:

@@ -11,13 +11,7 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import find_mismatch
 from stackbuild.compat.ranking import Candidate
 from stackbuild.compat.selection import Selection, options_of
-from stackbuild.compat.verdict import (
-    facts_verdict,
-    host_floor,
-    kernels_of,
-    parts_on,
-    runs_on_host,
-)
+from stackbuild.compat.verdict import facts_verdict, host_floor, kernels_of, parts_on, runs_on_host
 
 
 def explain_choice(

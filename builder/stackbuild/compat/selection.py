@@ -5,13 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.versions import (
-    join_sorted,
-    major,
-    minor,
-    version_key,
-    versions_match,
-)
+from stackbuild.base.versions import join_sorted, major, minor, version_key, versions_match
 from stackbuild.compat.cuda import cuda_choices, cudnn_choices, is_known_toolkit, missing_sonames
 from stackbuild.compat.frameworks import Build, Framework, Release, default_python
 from stackbuild.compat.spec import (

@@ -1,1 +1,1 @@
-"""What is wrong with this machine or with a Python environment, and what mends it."""
+"""Finds what is wrong with a machine, a Python environment or a log, and how to fix it."""

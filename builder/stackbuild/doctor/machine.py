@@ -1,12 +1,16 @@
-"""What a machine has, what is wrong with it, and which of the catalogue's stacks it runs."""
+"""Examines a machine: what it has, what is wrong, and which of the catalogue's stacks run on it."""
 
 import platform
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from stackbuild.base.errors import FREE_SPACE
 from stackbuild.base.files import nearest_existing
@@ -15,19 +19,21 @@ from stackbuild.base.units import format_size
 from stackbuild.compat import drivers
 from stackbuild.compat.host import Host, SmiReport
 from stackbuild.compat.kernels import Runs
+from stackbuild.compat.tables import table
 from stackbuild.doctor import readiness
-from stackbuild.doctor.asking import Question
-from stackbuild.doctor.driver import driver_findings
 from stackbuild.doctor.readiness import Readiness
 from stackbuild.model.finding import Finding
 from stackbuild.runtime import detect
 
 SECONDS = 5.0
-"""For each thing that is asked. A laptop takes two or three to wake its GPU."""
+"""The timeout of each query. A laptop takes two or three seconds to wake its GPU."""
 
 _GRACE_SECONDS = 1.0  # So that a program's own timeout comes first, and ends it.
 _STACK_BYTES = 10**10  # tf-2.7-cu112, with its downloads and its unpacked copy.
 _WINDOWS_DRIVE = Path("/mnt/c")
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.5  # Windows delivers no Ctrl-C during a wait.
 
 
 @dataclass(frozen=True)
@@ -47,57 +53,57 @@ class StackVerdict:
 class Machine:
     host: Host
     cuda: str | None
-    """The driver's ceiling, as nvidia-smi gives it."""
+    """The newest CUDA that the driver runs, according to nvidia-smi."""
     stacks: Sequence[StackVerdict]
     findings: Sequence[Finding]
     system: str | None = None
-    """None for saved output, which tells nothing of runtimes and disks either."""
+    """None for saved nvidia-smi output, which has no runtimes or disks either."""
     runtimes: Sequence[Readiness] = ()
     disks: Sequence[Disk] = ()
 
     @property
     def cuda_allowed(self) -> str | None:
-        """By the driver's number, where nvidia-smi is too old to say."""
+        """Returns `cuda`, or derives it from the driver's version if nvidia-smi is too old."""
         return self.cuda or (drivers.newest_toolkit(self.host.driver) if self.host.driver else None)
 
 
-def saved_machine(path: Path) -> Machine:
-    return _from_reading(detect.read_saved_smi(path))
+def read_saved_machine(path: Path) -> Machine:
+    return _from_report(detect.read_saved_smi(path))
 
 
-def this_machine(settings: Settings) -> Machine:
+def examine_machine(settings: Settings) -> Machine:
     limit = SECONDS + _GRACE_SECONDS
 
     def silent(name: str) -> Readiness:
         return Readiness(name, None, f"It gave no answer in {limit:g} s.")
 
-    gpus = Question(lambda: detect.query_gpus(SECONDS), limit, detect.timeout_reading(SECONDS))
-    table = Question(lambda: detect.query_table(SECONDS), limit, None)
-    disks = Question[list[Disk]](lambda: _disks(settings), limit, [])
-    runtimes: list[Question[Readiness | None]] = [
-        Question(lambda: readiness.wsl_readiness(SECONDS), limit, silent("wsl")),
-        Question(lambda: readiness.sandbox_readiness(settings, SECONDS), limit, silent("sandbox")),
-        Question(readiness.docker_readiness, limit, silent("docker")),
+    gpus = _Query(lambda: detect.query_gpus(SECONDS), limit, detect.timeout_reading(SECONDS))
+    table = _Query(lambda: detect.query_table(SECONDS), limit, None)
+    disks = _Query[list[Disk]](lambda: _disks(settings), limit, [])
+    runtimes: list[_Query[Readiness | None]] = [
+        _Query(lambda: readiness.wsl_readiness(SECONDS), limit, silent("wsl")),
+        _Query(lambda: readiness.sandbox_readiness(settings, SECONDS), limit, silent("sandbox")),
+        _Query(readiness.docker_readiness, limit, silent("docker")),
     ]
-    reading, header = gpus.answer(), table.answer()
-    host = reading.host
+    report, header = gpus.answer(), table.answer()
+    host = report.host
     if host.driver and (sys.platform == "win32" or readiness.is_in_wsl()):
         host = replace(host, driver=replace(host.driver, windows=True))
-    machine = _from_reading(SmiReport(host, header.cuda if header else None, reading.fault))
-    answers = [answer for question in runtimes if (answer := question.answer())]
-    findings = [*machine.findings, *_of_runtimes(answers, host), *_of_disks(disks.answer())]
+    machine = _from_report(SmiReport(host, header.cuda if header else None, report.fault))
+    answers = [answer for query in runtimes if (answer := query.answer())]
+    findings = [*machine.findings, *_check_runtimes(answers, host), *_check_disks(disks.answer())]
     return replace(
         machine, findings=findings, system=_system(), runtimes=answers, disks=disks.answer()
     )
 
 
-def _from_reading(reading: SmiReport) -> Machine:
-    findings = [*filter(None, [reading.fault]), *driver_findings(reading.host)]
-    return Machine(reading.host, reading.cuda, [*_verdicts(reading.host)], findings)
+def _from_report(report: SmiReport) -> Machine:
+    findings = [*filter(None, [report.fault]), *_check_driver(report.host)]
+    return Machine(report.host, report.cuda, [*_verdicts(report.host)], findings)
 
 
 def _verdicts(host: Host) -> Iterator[StackVerdict]:
-    # Imported here, while the questions wait for their answers.
+    # Imported here, while the queries wait for their answers.
     from stackbuild.compat.reasons import as_sentence, find_obstacle
     from stackbuild.compat.selection import select
     from stackbuild.compat.verdict import runs_on_host
@@ -106,9 +112,9 @@ def _verdicts(host: Host) -> Iterator[StackVerdict]:
     for recipe in catalogue_recipes():
         name, chosen = recipe.name, select(recipe)
         if chosen.option.cuda and not host.gpus:
-            yield StackVerdict(name, "no", "With no GPU to use, it would run on the CPU alone.")
+            yield StackVerdict(name, "no", "With no GPU to use, it would run only on the CPU.")
         elif (runs := runs_on_host(chosen, host)) == "no":
-            why = find_obstacle(chosen, host) or "the driver has dropped this GPU"
+            why = find_obstacle(chosen, host) or "the driver no longer supports this GPU"
             yield StackVerdict(name, runs, as_sentence(why))
         else:
             yield StackVerdict(name, runs, None)
@@ -121,7 +127,7 @@ def _system() -> str:
 
 
 def _disks(settings: Settings) -> list[Disk]:
-    """A distro's disk claims a terabyte, but grows only as far as Windows' drive allows."""
+    """Returns the free space, and in WSL that of the Windows drive, which holds the distro."""
     disks = []
     for path in (settings.home, *([_WINDOWS_DRIVE] if readiness.is_in_wsl() else [])):
         folder = nearest_existing(path) if path == settings.home else path
@@ -130,7 +136,7 @@ def _disks(settings: Settings) -> list[Disk]:
     return disks
 
 
-def _of_runtimes(runtimes: Sequence[Readiness], host: Host) -> Iterator[Finding]:
+def _check_runtimes(runtimes: Sequence[Readiness], host: Host) -> Iterator[Finding]:
     usable = [runtime for runtime in runtimes if runtime.ready is not False]
     if not usable:
         yield Finding(
@@ -148,12 +154,85 @@ def _of_runtimes(runtimes: Sequence[Readiness], host: Host) -> Iterator[Finding]
         )
 
 
-def _of_disks(disks: Sequence[Disk]) -> Iterator[Finding]:
+def _check_disks(disks: Sequence[Disk]) -> Iterator[Finding]:
     for disk in disks:
         if disk.free < _STACK_BYTES:
             yield Finding(
                 "disk-low",
-                "There may be too little room for a CUDA stack.",
+                "There may be too little disk space for a CUDA stack.",
                 f"{disk.path} has {format_size(disk.free)} free, and one takes about 10 GB.",
                 FREE_SPACE,
             )
+
+
+def _check_driver(host: Host) -> Iterator[Finding]:
+    if not (driver := host.driver):
+        return
+    too_old = []
+    for gpu in dict.fromkeys(host.gpus):
+        # If the newest model that a name matches is too old, they all are.
+        if not (capability := gpu.capabilities[-1]):
+            continue
+        if driver.windows and not drivers.wsl2_supports(capability):
+            too_old.append(gpu)
+            yield Finding(
+                "gpu-too-old",
+                f"WSL2 cannot use the {gpu.name}, and on Windows stacks run in WSL2.",
+                f"It has capability {capability}, and WSL2 needs Pascal (GTX 10 series) or later.",
+                "Use a CPU stack here. The GPU may work on native Linux.",
+            )
+        elif drivers.has_dropped(driver, capability):
+            last = drivers.last_branch(capability)
+            yield Finding(
+                "gpu-too-old",
+                f"Driver {driver.version} no longer supports the {gpu.name}.",
+                f"The last drivers for capability {capability} are those of branch {last}.",
+                f"Install a driver of branch {last}, and restart.",
+            )
+    if set(too_old) != set(host.gpus):
+        yield from _too_old(driver, host)
+
+
+def _too_old(driver: drivers.Driver, host: Host) -> Iterator[Finding]:
+    """Reports a driver that is too old for every CUDA stack, and not merely for some."""
+    if driver.windows and not driver.meets(floor := drivers.wsl2_floor()):
+        yield Finding(
+            "driver-too-old",
+            "The driver is too old for WSL2, where stacks run on Windows.",
+            f"It is {driver.version}, and WSL2 needs {floor.windows} or later.",
+            "Update NVIDIA's driver in Windows. Never install one inside a distro.",
+        )
+        return
+    oldest = table("cuda")["conda-forge"]["cuda"][0]
+    if (least := drivers.native_floor(oldest)) and not driver.meets(least):
+        yield Finding(
+            "driver-too-old",
+            "The driver is too old for every CUDA stack in the catalogue.",
+            f"It is {driver.version}, and even CUDA {oldest} needs {host.describe_driver(least)}.",
+            "Install the newest NVIDIA driver that supports the GPU, and restart.",
+        )
+
+
+class _Query(Generic[T]):
+    """Runs a query on a daemon thread, and gives `otherwise` if it does not finish in time.
+
+    A process that is stuck in a GPU driver can be neither killed nor waited for.
+    """
+
+    def __init__(self, ask: Callable[[], T], seconds: float, otherwise: T) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._otherwise = otherwise
+        self._result: Future[T] = Future()
+        self._thread = threading.Thread(target=self._run, args=(ask,), daemon=True)
+        self._thread.start()
+
+    def answer(self) -> T:
+        while self._thread.is_alive() and (left := self._deadline - time.monotonic()) > 0:
+            self._thread.join(min(left, _POLL_SECONDS))
+        return self._result.result() if self._result.done() else self._otherwise
+
+    def _run(self, ask: Callable[[], T]) -> None:
+        try:
+            self._result.set_result(ask())
+        except Exception as error:
+            self._result.set_exception(error)

@@ -1,4 +1,4 @@
-"""Whether each runtime could start here, found out with no image and no download."""
+"""Checks whether each runtime can start here, without an image or a download."""
 
 import os
 import platform
@@ -21,11 +21,11 @@ _NAMESPACES = ("--user", "--map-root-user", "--mount")
 class Readiness:
     name: str
     ready: bool | None
-    """None where it could not be tried."""
+    """None if it could not be tried."""
     detail: str
     fix: str | None = None
     passes_gpus: bool = True
-    """False where a part that this takes is seen to be missing."""
+    """False if a component that GPU passthrough needs is missing."""
 
 
 def is_in_wsl() -> bool:
@@ -33,7 +33,7 @@ def is_in_wsl() -> bool:
 
 
 def wsl_readiness(seconds: float) -> Readiness | None:
-    """None on a machine that has nothing to do with Windows."""
+    """Checks WSL. Returns None on a machine without Windows."""
     if sys.platform != "win32" and not is_in_wsl() and not shutil.which("wsl.exe"):
         return None
     from stackbuild.targets.wsl.prerequisites import require_wsl
@@ -41,12 +41,12 @@ def wsl_readiness(seconds: float) -> Readiness | None:
     try:
         release = ".".join(map(str, require_wsl(seconds)[1]))
     except StackbuildError as error:
-        return _refused("wsl", error)
+        return _not_ready("wsl", error)
     return Readiness("wsl", True, f"WSL {release}. `wsl install` checks that virtualisation is on.")
 
 
 def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
-    """None where there is no sandbox to be had."""
+    """Checks the sandbox. Returns None on a system that cannot have one."""
     if not HOST_RUNS_STACKS:
         return None
     from stackbuild.runtime.bubblewrap import working_command, working_or_system_command
@@ -61,7 +61,7 @@ def sandbox_readiness(settings: Settings, seconds: float) -> Readiness | None:
         else:
             return Readiness("sandbox", None, "The first build fetches bubblewrap, and tries it.")
     except StackbuildError as error:
-        return _refused("sandbox", error)
+        return _not_ready("sandbox", error)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Readiness("sandbox", None, f"It could not be tried: {error}.")
     if program == unshare:
@@ -97,7 +97,7 @@ def docker_readiness() -> Readiness:
         with session("describe itself") as api:
             engine = api.info()
     except StackbuildError as error:
-        return _refused("docker", error)
+        return _not_ready("docker", error)
     offered = f"{engine.get('Runtimes')} {engine.get('DiscoveredDevices')}"
     has_toolkit = "nvidia" in offered or bool(shutil.which("nvidia-container-runtime-hook"))
     passes_gpus = has_toolkit or shares_one_device(engine)
@@ -107,5 +107,5 @@ def docker_readiness() -> Readiness:
     )
 
 
-def _refused(name: str, error: StackbuildError) -> Readiness:
+def _not_ready(name: str, error: StackbuildError) -> Readiness:
     return Readiness(name, False, error.message, error.hint)

@@ -1,4 +1,4 @@
-"""The stack that takes the place of a broken install, and the commands that get it."""
+"""Suggests a stack to replace a broken installation, with the commands that build it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from stackbuild.compat.gpus import UNNAMED
 from stackbuild.compat.host import Host
 from stackbuild.compat.ranking import Query
 from stackbuild.compat.spec import parse_spec
-from stackbuild.doctor.shell import typed
+from stackbuild.doctor.shell import shell_command
 from stackbuild.recipe.listing import catalogue_recipes
 
 _RECIPE = "stack.yaml"
@@ -30,7 +30,7 @@ class Replacement:
     catalogue: str | None = None
 
 
-def replacement(
+def find_replacement(
     framework: str,
     version: str | None,
     host: Host,
@@ -39,34 +39,35 @@ def replacement(
     windows: bool = False,
     host_options: Sequence[str] = (),
 ) -> Replacement:
-    """Of the same series if that runs, and else the nearest that does.
+    """Returns a stack of the same series if that runs here, or else the nearest one that does.
 
-    `windows` is for Windows itself, not WSL2. `host_options` tell `new` of another machine.
+    `windows` means native Windows, not WSL2. `host_options` describe another machine to `new`.
     """
-    known = load_framework(framework)
-    spec = _spec(known, version)
+    facts = load_framework(framework)
+    spec = _spec(facts, version)
     try:
-        choice, passed_over = _choice(spec, host, python), ""
+        choice, preface = _choice(spec, host, python), ""
     except InputError:
-        unknown = f"stackbuild has no facts on {known.title} {version}. It can look it up."
+        unknown = f"stackbuild has no facts on {facts.title} {version}. It can look it up."
         return Replacement(
-            unknown, (typed(["stackbuild", "choose", spec, *host_options], windows=windows),)
+            unknown,
+            (shell_command(["stackbuild", "choose", spec, *host_options], windows=windows),),
         )
     if choice.runs == "no":
-        passed_over = f"No stack of {known.title} {version or ''}".rstrip() + " runs here. "
-        host = host if (nearest := _nearest(known, version, host)) else Host()
-        spec = _spec(known, nearest or version)
+        preface = f"No stack of {facts.titled(version)} runs here. "
+        host = host if (nearest := _nearest(facts, version, host)) else Host()
+        spec = _spec(facts, nearest or version)
         choice = _choice(spec, host, python)
         host_options = host_options if nearest else ("--gpu", "none")
 
     commands = [["wsl", "install"] if windows else ["build"]]
     commands[0].append(choice.catalogue or _RECIPE)
     if not choice.catalogue:
-        wish = ["--python", python] if python and python == choice.python else []
-        commands.insert(0, ["new", spec, *wish, *host_options, "-o", _RECIPE])
+        pin = ["--python", python] if python and python == choice.python else []
+        commands.insert(0, ["new", spec, *pin, *host_options, "-o", _RECIPE])
     return Replacement(
-        passed_over + _described(known, choice) + ("" if passed_over else _with_a_gpu(spec, host)),
-        tuple(typed(["stackbuild", *words], windows=windows) for words in commands),
+        preface + _describe(facts, choice) + ("" if preface else _with_a_gpu(spec, host)),
+        tuple(shell_command(["stackbuild", *words], windows=windows) for words in commands),
         choice.catalogue,
     )
 
@@ -80,7 +81,7 @@ def _spec(framework: Framework, version: str | None) -> str:
 
 
 def _choice(spec: str, host: Host, python: str | None) -> Choice:
-    """A stack that is ready is worth more than the same Python."""
+    """Prefers a stack from the catalogue to one with the same Python."""
     usual = choose(spec, host, catalogue=catalogue_recipes())
     if usual.catalogue or not python:
         return usual
@@ -88,22 +89,20 @@ def _choice(spec: str, host: Host, python: str | None) -> Choice:
 
 
 def _nearest(framework: Framework, version: str | None, host: Host) -> str | None:
-    releases = framework.releases
-    earlier = [r for r in releases if not version or version_key(r.version) <= version_key(version)]
-    start = earlier[-1] if earlier else releases[0]
+    start = framework.release_up_to(version) if version else framework.releases[-1]
     query = Query(parse_spec(framework.name), host, None, catalogue_recipes())
     found = list(nearest_candidates(start, query))
     best = min(found, key=lambda candidate: candidate.on_public_index, default=None)
     return best.chosen.option.release.version if best else None
 
 
-def _described(framework: Framework, choice: Choice) -> str:
+def _describe(framework: Framework, choice: Choice) -> str:
     cuda = f"and CUDA {choice.cuda}" if choice.cuda else "on the CPU"
     stack = f"{framework.title} {choice.version} with Python {choice.python} {cuda}"
     return f"{stack} {_HOW.get(choice.runs, 'comes nearest')}."
 
 
 def _with_a_gpu(spec: str, host: Host) -> str:
-    """A machine with no driver yet looks like one with no GPU."""
+    """Names the GPU stack too, since a GPU without a driver looks like no GPU."""
     entry = None if host.gpus else _choice(spec, Host((UNNAMED,)), None).catalogue
     return f" For an NVIDIA GPU, the catalogue has {entry}." if entry else ""

@@ -1,12 +1,12 @@
-"""Commands for a person to type."""
+"""Formats commands for the user to type."""
 
 import os
 import shlex
 from collections.abc import Sequence
 
 
-def typed(words: Sequence[str], *, windows: bool = os.name == "nt") -> str:
-    """Double quotes serve every shell of Windows, where `>` would otherwise write a file."""
+def shell_command(words: Sequence[str], *, windows: bool = os.name == "nt") -> str:
+    """Quotes a command. On Windows it uses double quotes, which every shell there accepts."""
     if not windows:
         return shlex.join(words)
     # PowerShell takes a bare comma for a list, and a backslash is no more special than a slash.

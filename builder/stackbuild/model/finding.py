@@ -1,4 +1,4 @@
-"""One thing that is wrong, whether a machine, an environment or a log shows it."""
+"""A problem found in a machine, an environment or a log."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -46,12 +46,12 @@ Cause = Literal[
 @dataclass(frozen=True)
 class Finding:
     cause: Cause
-    """Stable, for scripts."""
+    """A stable code for scripts."""
     summary: str
     """A sentence that says what is wrong."""
     evidence: str
-    """What was seen, a fact to a line."""
+    """What was observed, one fact per line."""
     fix: str
-    """The smallest repair in place. A command stands on a line of its own."""
+    """The smallest repair. Each command is on a line of its own."""
     names: tuple[str, ...] = ()
-    """The packages or libraries at fault, as an error about them would name them."""
+    """The packages or libraries at fault, spelt as an error message would spell them."""

@@ -1,4 +1,4 @@
-"""A recipe, after `extends` and requirements files have been followed."""
+"""A recipe, with its `extends` and requirements files resolved."""
 
 import hashlib
 import json
@@ -20,11 +20,11 @@ class PipRequirement:
     text: str
     """A PEP 508 requirement, a URL (`git+…` too), or a path as the user wrote it."""
     name: str | None = None
-    """Normalised. A bare URL or path does not tell it."""
+    """The normalised name, or None for a bare URL or path."""
     path: Path | None = None
-    """Where a local wheel, sdist or project folder is."""
+    """The local wheel, sdist or project folder."""
     extras: tuple[str, ...] = ()
-    """Those of a local path; a PEP 508 requirement keeps its own in `text`."""
+    """The extras of a local path. A PEP 508 requirement keeps its own in `text`."""
     hashes: tuple[str, ...] = ()
     """From `--hash`, as `sha256:HEX`. If there are any, the package's file must have one."""
 
@@ -52,7 +52,7 @@ class Recipe:
     name: str
     path: Path
     framework: str
-    """As written, such as `tensorflow==2.7.*`."""
+    """The spec as written, such as `tensorflow==2.7.*`."""
     python: str | None = None
     cuda: str | None = None
     """A version, `NO_CUDA` for a CPU stack, or None to have it chosen."""
@@ -60,21 +60,21 @@ class Recipe:
     as_of: date | None = None
     pip: tuple[PipRequirement, ...] = ()
     pip_constraints: tuple[str, ...] = ()
-    """From `-c` files."""
+    """The requirements from `-c` files."""
     hashed_constraints: tuple[PipRequirement, ...] = ()
     """The constraints that have `--hash` options."""
     conda: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     index: str | None = None
     index_withheld: bool = False
-    """Whether this is an image's recipe, and the image leaves out its index's address."""
+    """True for an image's recipe whose index address was left out of the image."""
     env: dict[str, str] = field(default_factory=dict)
     run: tuple[str, ...] = ()
     parent: "Recipe | None" = None
     image: str | None = None
     """For a parent, the stored image that `extends` named."""
     lock_stem: str | None = None
-    """Names the lock and the wheels folder, where another recipe in the folder has this name."""
+    """The name of the lock and wheels folder, if another recipe here has the same name."""
 
     @property
     def lock_path(self) -> Path:
@@ -82,20 +82,20 @@ class Recipe:
 
     @property
     def wheels_folder(self) -> Path:
-        """Holds the wheels that `lock` built or was given, as no index serves them."""
+        """Returns the folder for the wheels that `lock` built or was given."""
         return self.path.with_name(f"{self.lock_stem or self.name}.wheels")
 
     def ancestors(self) -> Iterator["Recipe"]:
-        """The nearest first."""
+        """Yields the recipes that this one extends, nearest first."""
         if self.parent:
             yield self.parent
             yield from self.parent.ancestors()
 
     def fingerprint(self) -> str:
-        """Changes with the recipe's meaning, and not with comments, order or line ends.
+        """Returns a hash of the recipe's meaning, which ignores comments, order and line ends.
 
-        Locks store it, so a recipe's fingerprint must never change between releases. Unset keys
-        are left out for that reason: a key added later leaves the old fingerprints alone.
+        Locks store it, so it must never change between releases. Unset keys are left out, so that
+        adding a key keeps old fingerprints valid.
         """
         meaning = {
             "name": self.name,

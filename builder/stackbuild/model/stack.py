@@ -1,4 +1,4 @@
-"""A recipe with every choice made: what the resolvers are asked for."""
+"""A recipe with every version chosen, which is the input of the resolvers."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -15,7 +15,7 @@ class Stack:
     python: str
     cuda: str | None
     cudnn: str | None
-    """None only for a CPU stack. Where a wheel bundles cuDNN, this may be just the major."""
+    """None only for a CPU stack. If a wheel bundles cuDNN, this may be just the major version."""
     as_of: date | None
     """The last day whose PyPI uploads count. None means today."""
     conda: tuple[str, ...]
@@ -27,7 +27,7 @@ class Stack:
     known_breaks: tuple[str, ...] = ()
     """Constraints that the packages' own metadata lacks, such as `protobuf<3.21`."""
     libraries: tuple[str, ...] = ()
-    """The sonames of the CUDA libraries that the framework asks for, less the driver's."""
+    """The sonames of the CUDA libraries that the framework loads, except the driver's."""
     companions: tuple[str, ...] = ()
     """Packages such as torchvision, which must come from where the framework does."""
     pinned: tuple[str, ...] = ()

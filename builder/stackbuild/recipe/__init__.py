@@ -1,1 +1,1 @@
-"""Read and validate recipes, and find them in the catalogue."""
+"""Reads, validates and writes recipes, and finds them in the catalogue."""

@@ -1,4 +1,4 @@
-"""The recipes that ship with stackbuild, and which file a STACK argument means."""
+"""Finds the recipes that ship with stackbuild, and the file that a STACK argument refers to."""
 
 import difflib
 import re
@@ -10,18 +10,18 @@ from stackbuild.base.files import bundled_folder, is_file
 
 
 def catalogue() -> dict[str, Path]:
-    """By name, with 2.7 before 2.10."""
+    """Returns the catalogue's files by name, with 2.7 sorted before 2.10."""
     paths = sorted(bundled_folder("recipes").glob("*.yaml"), key=lambda path: _natural(path.stem))
     return {path.stem: path for path in paths}
 
 
 def locate(stack: str, folder: Path) -> Path | None:
-    """A recipe's path, relative to `folder`, comes before a catalogue name."""
+    """Returns the file of that name in `folder`, or else the catalogue's recipe of that name."""
     path = folder / stack
     return path if is_file(path) else catalogue().get(stack.lower())
 
 
-def unknown_stack(stack: str, images: Iterable[str] = ()) -> InputError:
+def unknown_stack_error(stack: str, images: Iterable[str] = ()) -> InputError:
     files = [name for name in (f"{stack}.yaml", f"{stack}.yml") if is_file(name)]
     names = sorted({*catalogue(), *images})
     nearest = files or difflib.get_close_matches(stack.lower(), names, n=1)

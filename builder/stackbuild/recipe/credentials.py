@@ -41,7 +41,7 @@ def has_credential(text: str) -> bool:
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Tells whether a variable holds a credential, as opposed to a setting or a path."""
+    """Tells whether a variable holds a credential, and not a setting or a path."""
     if has_credential(value):
         return True
     name = name.upper()

@@ -1,4 +1,4 @@
-"""A recipe file's keys and values as text, each with its line."""
+"""Parses a recipe's YAML into text values that remember their line."""
 
 import difflib
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from stackbuild.base.files import read_text
 from stackbuild.base.masking import redact
 
 SIZE_LIMIT = 256 << 10
-DEEPEST = 50
-"""For whatever nests: YAML, TOML keys, brackets, `extends` and `-r`."""
-MOST_ITEMS = 10_000
+MAX_DEPTH = 50
+"""The limit for all nesting: YAML, TOML keys, brackets, `extends` and `-r`."""
+MAX_ITEMS = 10_000
 _LONGEST_WORD = 500
 KEYS = (
     *("name", "framework", "python", "cuda", "cudnn", "extends", "as-of"),
@@ -24,18 +24,20 @@ KEYS = (
 
 @dataclass(frozen=True)
 class Text:
+    """A value with its file and line, for error messages."""
+
     value: str
     path: Path
     line: int
 
     def error(self, problem: str, hint: str, code: str = "bad-recipe") -> InputError:
-        # Left out whole, since half an address would not show where its password ends.
+        # A long word is dropped whole, since a truncated URL's password could escape redaction.
         words = (word if len(word) <= _LONGEST_WORD else "…" for word in problem.split(" "))
         return InputError(code, f"{self.path}, line {self.line}: {redact(' '.join(words))}", hint)
 
 
 class Document:
-    """Built on YAML's nodes and not its values, so that `python: 3.10` stays 3.10."""
+    """A recipe file. It uses YAML's nodes and not values, so that `python: 3.10` stays 3.10."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,7 +70,7 @@ class Document:
         return text if text and text.value else None
 
     def items(self, key: str) -> list[Text]:
-        """A list. One item may stand without brackets."""
+        """Returns a list's items. A single item needs no brackets."""
         node = self._nodes.get(key)
         nodes = node.value if isinstance(node, yaml.SequenceNode) else [node] if node else []
         return [text for item in nodes if (text := self._text(item, f"an item of `{key}`")).value]
@@ -99,8 +101,8 @@ class Document:
         return Text(value, self.path, node.start_mark.line + 1)
 
 
-class _TooMuchError(Exception):
-    """Holds the problem and its line, counted from 0."""
+class _LimitError(Exception):
+    """A limit was exceeded. The arguments are the problem and its 0-based line."""
 
 
 class _Loader(yaml.BaseLoader):
@@ -109,10 +111,10 @@ class _Loader(yaml.BaseLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self._depth += 1
         self._items += 1
-        if self._depth > DEEPEST:
-            raise _TooMuchError(f"it is nested more than {DEEPEST} deep.", self.line)
-        if self._items > MOST_ITEMS:
-            raise _TooMuchError(f"it has more than {MOST_ITEMS:,} items.", self.line)
+        if self._depth > MAX_DEPTH:
+            raise _LimitError(f"it is nested more than {MAX_DEPTH} deep.", self.line)
+        if self._items > MAX_ITEMS:
+            raise _LimitError(f"it has more than {MAX_ITEMS:,} items.", self.line)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
@@ -122,7 +124,7 @@ def compose(path: Path) -> yaml.Node | None:
     hint = "Indent with spaces, put a space after each colon, and close brackets and quotes."
     try:
         node: yaml.Node | None = yaml.compose(read_text(path, limit=SIZE_LIMIT), _Loader)
-    except _TooMuchError as error:
+    except _LimitError as error:
         problem, line = error.args
         raise Text("", path, line + 1).error(
             problem, "Check that this is the file you meant."

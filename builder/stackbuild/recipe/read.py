@@ -1,4 +1,4 @@
-"""Read a recipe: check each key, and lay it over the recipe that it extends."""
+"""Reads a recipe, checks each key, and merges it over the recipe that it extends."""
 
 import re
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.files import is_file, read_text
 from stackbuild.base.masking import mask_in_messages
 from stackbuild.model.recipe import NO_CUDA, Recipe
-from stackbuild.recipe.catalogue import locate, unknown_stack
-from stackbuild.recipe.document import DEEPEST, Document, Text
+from stackbuild.recipe.catalogue import locate, unknown_stack_error
+from stackbuild.recipe.document import MAX_DEPTH, Document, Text
 from stackbuild.recipe.requirements import Requirements, read_requirements
 from stackbuild.recipe.variables import read_variables
 
@@ -23,14 +23,14 @@ _NAME = r"[a-z0-9]+([._-][a-z0-9]+)*"
 _LONGEST_NAME = 64
 
 FromImage = Callable[[str, Recipe | None], Recipe | None]
-"""Given a name and the catalogue's recipe for it, the parent that a stored image gives."""
+"""Returns the parent recipe from a stored image, given its name and its catalogue recipe."""
 
 
 def find_recipe(stack: str, from_image: FromImage | None = None) -> Recipe:
-    """`stack` is a recipe's path or a catalogue name."""
+    """Reads a recipe, given its path or its name in the catalogue."""
     if path := locate(stack, Path()):
         return read_recipe(path, from_image)
-    raise unknown_stack(stack)
+    raise unknown_stack_error(stack)
 
 
 def read_recipe(
@@ -81,7 +81,7 @@ def read_recipe(
     )
 
 
-def namesakes(path: Path, name: str) -> list[Path]:
+def find_same_name(path: Path, name: str) -> list[Path]:
     """Returns the other recipes in the folder of `path` that are called `name`."""
     found = []
     for other in path.parent.glob("*.y*ml"):
@@ -93,9 +93,8 @@ def namesakes(path: Path, name: str) -> list[Path]:
                 name_from_file(other) == name or name in read_text(other, limit=1 << 20).lower()
             )
             if may_be and _name(document := Document(other)) == name:
-                found += (
-                    [other] if document.scalar("framework") or document.scalar("extends") else []
-                )
+                is_recipe = document.scalar("framework") or document.scalar("extends")
+                found += [other] if is_recipe else []
     return found
 
 
@@ -105,7 +104,9 @@ def _lock_stem(path: Path, name: str) -> str | None:
         return None
     # Neither form can be the stem of another recipe's lock.
     stem = path.stem if path.suffix == ".yaml" and not is_name(path.stem.lower()) else path.name
-    return stem if is_file(path.with_name(f"{stem}.lock.json")) or namesakes(path, name) else None
+    return (
+        stem if is_file(path.with_name(f"{stem}.lock.json")) or find_same_name(path, name) else None
+    )
 
 
 def _parent(
@@ -115,18 +116,18 @@ def _parent(
         return None
     children = (*children, document.path.resolve())
     path, name = locate(extends.value, document.path.parent), extends.value.lower()
-    # The image of the recipe's own name is its last build, so it would change with each.
+    # An image with the recipe's own name is its last build, so every build would differ.
     is_own_name = name == _name(document)
     if (path.resolve() in children) if path else is_own_name:
         hint = "Remove one `extends`, or give the recipe another `name:`."
         raise extends.error("the recipe ends up extending itself.", hint)
-    if len(children) > DEEPEST:
-        raise extends.error(f"`extends` goes more than {DEEPEST} deep.", "Merge some recipes.")
+    if len(children) > MAX_DEPTH:
+        raise extends.error(f"`extends` goes more than {MAX_DEPTH} deep.", "Merge some recipes.")
     parent = read_recipe(path, from_image, children) if path else None
     if from_image and not (is_own_name or is_file(document.path.parent / extends.value)):
         parent = from_image(name, parent) or parent
     if not parent:
-        unknown = unknown_stack(extends.value)
+        unknown = unknown_stack_error(extends.value)
         hint = f"{unknown.hint} To extend a published image, `stackbuild pull` it first."
         raise extends.error(unknown.message, hint, unknown.code)
     return parent
@@ -165,7 +166,7 @@ def _version(text: Text | None, example: str) -> str | None:
 
 
 def parse_date(text: str) -> date | None:
-    """None unless the year comes first, as no other order is the same everywhere."""
+    """Parses a date with the year first, the only unambiguous order. Returns None otherwise."""
     try:
         year, month, day = map(int, re.split(r"[-/.]", text))
         return date(year, month, day) if year >= 1000 else None
@@ -184,7 +185,7 @@ def _date(text: Text | None) -> date | None:
 def _conda_spec(text: Text) -> str:
     spec = text.value.removeprefix("conda-forge::")
     if not re.fullmatch(CONDA_SPEC, spec, re.ASCII):
-        hint = "Write it as ffmpeg or ffmpeg=4.4. The one channel is conda-forge."
+        hint = "Write it as ffmpeg or ffmpeg=4.4. The only channel is conda-forge."
         raise text.error(f"`{text.value}` is not a conda package.", hint)
     name = _conda_name(spec)
     return name + spec[len(name) :]

@@ -1,4 +1,4 @@
-"""pip's requirement lines, from a recipe's `pip:` list and from the files that it includes."""
+"""Parses pip's requirement lines, from a recipe's `pip:` list and the files that it includes."""
 
 import os
 import re
@@ -12,10 +12,10 @@ from packaging.utils import canonicalize_name
 
 from stackbuild.base.files import read_text
 from stackbuild.model.recipe import PipRequirement
-from stackbuild.recipe.document import DEEPEST, MOST_ITEMS, Text
+from stackbuild.recipe.document import MAX_DEPTH, MAX_ITEMS, Text
 
 SIZE_LIMIT = 2 << 20
-LONGEST_REQUIREMENT = 4000
+_MAX_LENGTH = 4000
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)", re.DOTALL)
 _HASH = re.compile(r"\s--hash[=\s]+(\S+)")
@@ -33,9 +33,9 @@ class Requirements:
 
 
 @dataclass(frozen=True)
-class Entry:
+class PipLine:
     flag: str
-    """Empty for a requirement, editable or not."""
+    """pip's option, or empty for a requirement (editable or not)."""
     argument: Text
     constraining: bool
     hashes: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class _HashedLine(Text):
 
 def read_requirements(lines: Iterable[Text]) -> Requirements:
     found = Requirements()
-    for entry in entries_of(lines):
+    for entry in expand_lines(lines):
         if entry.flag:
             found.options.append((entry.flag, entry.argument))
             continue
@@ -63,14 +63,14 @@ def read_requirements(lines: Iterable[Text]) -> Requirements:
     return found
 
 
-def entries_of(lines: Iterable[Text]) -> Iterator[Entry]:
-    """With each `-r` and `-c` replaced by the lines of its file."""
+def expand_lines(lines: Iterable[Text]) -> Iterator[PipLine]:
+    """Yields the parsed lines, with each `-r` and `-c` replaced by the lines of its file."""
     included: set[tuple[Path, bool]] = set()
     numbers = count(1)
 
-    def expand(line: Text, constraining: bool, depth: int) -> Iterator[Entry]:
-        if next(numbers) > MOST_ITEMS:
-            problem = f"there are more than {MOST_ITEMS:,} requirements."
+    def expand(line: Text, constraining: bool, depth: int) -> Iterator[PipLine]:
+        if next(numbers) > MAX_ITEMS:
+            problem = f"there are more than {MAX_ITEMS:,} requirements."
             raise line.error(problem, "Check that this is the file you meant.")
         line = _split_hashes(line)
         option = _OPTION.fullmatch(line.value)
@@ -80,22 +80,22 @@ def entries_of(lines: Iterable[Text]) -> Iterator[Entry]:
             # Environment files often have `-r file:requirements.txt`, which pip once took.
             path = _existing(argument, re.sub(r"^file:(?!//)", "", argument.value))
             constraining = constraining or flag in ("-c", "--constraint")
-            if depth == DEEPEST:
-                raise line.error(f"{flag} goes more than {DEEPEST} deep.", "Merge some files.")
+            if depth == MAX_DEPTH:
+                raise line.error(f"{flag} goes more than {MAX_DEPTH} deep.", "Merge some files.")
             if (path, constraining) not in included:
                 included.add((path, constraining))
-                for inner in lines_of(path):
+                for inner in read_lines(path):
                     yield from expand(inner, constraining, depth + 1)
         else:
             flag = "" if flag in ("-e", "--editable") else flag
-            yield Entry(flag, argument, constraining, line.hashes)
+            yield PipLine(flag, argument, constraining, line.hashes)
 
     for line in lines:
         yield from expand(line, constraining=False, depth=0)
 
 
-def lines_of(path: Path) -> Iterator[Text]:
-    """A requirements file's logical lines, without comments."""
+def read_lines(path: Path) -> Iterator[Text]:
+    """Yields a requirements file's logical lines, without comments."""
     pending: list[str] = []
     start = 1
     for number, line in enumerate([*read_text(path, limit=SIZE_LIMIT).splitlines(), ""], start=1):
@@ -125,10 +125,8 @@ def _split_hashes(line: Text) -> _HashedLine:
 
 def parse_requirement(line: Text) -> PipRequirement:
     text = line.value
-    if len(text) > LONGEST_REQUIREMENT or text.count("(") > DEEPEST:
-        problem = (
-            f"a requirement may have {LONGEST_REQUIREMENT:,} characters and {DEEPEST} brackets."
-        )
+    if len(text) > _MAX_LENGTH or text.count("(") > MAX_DEPTH:
+        problem = f"a requirement may have {_MAX_LENGTH:,} characters and {MAX_DEPTH} brackets."
         raise line.error(problem, "Give each requirement a line or an item of its own.")
     if _URL.match(text) and not re.search(r"\s", text):
         return PipRequirement(text)

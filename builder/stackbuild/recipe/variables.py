@@ -1,19 +1,51 @@
-"""Reads and checks the entries of a recipe's `env:`."""
+"""Reads and checks a recipe's `env:`, whose values may hold `$NAME`, `${NAME}` and `$$`."""
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from stackbuild.base.errors import InputError
 from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.credentials import has_credential, is_credential
 from stackbuild.recipe.document import Text
-from stackbuild.recipe.references import NAME, pieces_of, with_inherited
+
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_PIECE = re.compile(rf"\$\$|\$({NAME})|\$\{{({NAME})\}}|\$?[^$]*")
+
+
+class ValuePart(NamedTuple):
+    text: str
+    """Literal text, or a reference as it was written."""
+    name: str | None
+    """The variable that a reference names."""
+
+
+def split_value(value: str) -> list[ValuePart]:
+    """Splits a value into text and references. A `$` that starts no reference is text."""
+    found = (match for match in _PIECE.finditer(value) if match[0])
+    return [ValuePart("$" if x[0] == "$$" else x[0], x[1] or x[2]) for x in found]
+
+
+def referred_names(value: str) -> set[str]:
+    return {piece.name for piece in split_value(value) if piece.name}
+
+
+def with_inherited(name: str, value: str, inherited: str) -> str:
+    """Returns `value` with the parent recipe's value in place of each reference to `name`."""
+
+    def written(piece: ValuePart) -> str:
+        return f"${{{piece.name}}}" if piece.name else piece.text.replace("$", "$$")
+
+    if name not in referred_names(value):
+        return value
+    parents = "".join(map(written, split_value(inherited)))
+    return "".join(parents if x.name == name else written(x) for x in split_value(value))
 
 
 def read_variables(
     pairs: Iterable[tuple[Text, Text]], inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """Lays a recipe's variables over its parent's, so that `$PATH` in PATH means the parent's."""
+    """Merges a recipe's variables over its parent's. `$PATH` in PATH means the parent's value."""
     env = dict(inherited)
     for name, value in (read_variable(*pair) for pair in pairs):
         env[name] = with_inherited(name, value, inherited[name]) if name in inherited else value
@@ -58,7 +90,7 @@ def check_before_locking(recipe: Recipe) -> None:
                 f"{remove}, and pass it at run time: "
                 f"`stackbuild run -e {name} {recipe.path.name} -- COMMAND`.",
             )
-        if any(re.match(rf"\$\{{{NAME}[^\w}}]", piece.text) for piece in pieces_of(value)):
+        if any(re.match(rf"\$\{{{NAME}[^\w}}]", piece.text) for piece in split_value(value)):
             raise InputError(
                 "bad-recipe",
                 f"{recipe.path.name}: {name} in `env:` has a `${{…}}` with more than a name in it.",

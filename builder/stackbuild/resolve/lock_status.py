@@ -15,7 +15,7 @@ from stackbuild.base.settings import Settings
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import read_fingerprint, read_lock
 from stackbuild.model.recipe import Recipe
-from stackbuild.recipe.read import namesakes, read_recipe
+from stackbuild.recipe.read import find_same_name, read_recipe
 from stackbuild.recipe.variables import check_before_locking, credential_warnings
 
 
@@ -105,7 +105,7 @@ def _in_store(recipe: Recipe, home: Path) -> Recipe:
 def _separate_locks(recipe: Recipe) -> None:
     """Gives same-named recipes their own copies of NAME.lock.json, before one overwrites it."""
     recipes = [recipe]
-    for path in namesakes(recipe.path, recipe.name):
+    for path in find_same_name(recipe.path, recipe.name):
         with suppress(StackbuildError):
             recipes.append(read_recipe(path))
     for own in recipes:

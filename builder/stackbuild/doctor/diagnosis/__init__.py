@@ -1,1 +1,1 @@
-"""The causes behind a log: rules as data, and the facts that `choose` uses."""
+"""Finds the causes behind a log, using the rules in rules/ and the facts in compat/."""

@@ -1,4 +1,4 @@
-"""The parts of a rule's words that depend on the versions in the log."""
+"""Fills the placeholders in a rule's text, according to the versions in the log."""
 
 import re
 from collections.abc import Sequence
@@ -6,52 +6,55 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stackbuild.base.versions import in_ranges, join_sorted, major, minor, version_key
-from stackbuild.compat.cuda import is_known_toolkit, soname, toolkits_with
-from stackbuild.compat.frameworks import Build, Release, load_framework
+from stackbuild.compat import drivers
+from stackbuild.compat.cuda import describe_span, is_known_toolkit, soname, toolkits_with
+from stackbuild.compat.frameworks import Build, Release, pythons_in
+from stackbuild.compat.kernels import library_runs
 from stackbuild.compat.tables import table
-from stackbuild.doctor.diagnosis import deductions, repairs
+from stackbuild.doctor.diagnosis.context import (
+    LogContext,
+    cudnn_release,
+    likely_release,
+    toolkits_having,
+)
 from stackbuild.doctor.diagnosis.rulebook import Rule
-from stackbuild.doctor.diagnosis.setting import Setting, cudnn_release
 from stackbuild.doctor.diagnosis.signs import Hit
 
 _LIBRARIES = ("cuda", "cupti", "cudnn", "msvc", "library")
 _CAPITALS = ("cublasLt", "cusparseLt", "nvJitLink", "nvToolsExt", "libGL", "libSM", "libX")
+_CONDA = "conda install -c conda-forge"
 
 
 @dataclass(frozen=True)
 class Advice:
-    """Each public property is a name that a rule may put in braces."""
+    """A rule that matched. Each public property is a placeholder that the rule's text may use."""
 
     rule: Rule
     hits: Sequence[Hit]
-    setting: Setting
+    context: LogContext
     loaded: Sequence[str]
     """The libraries that the log shows being opened."""
 
     def __getitem__(self, name: str) -> str:
-        if repair := repairs.BY_NAME.get(name):
-            return repair(self.setting)
+        if repair := _REPAIRS.get(name):
+            return repair(self.context)
         values = (hit.values[name] for hit in self.hits if name in hit.values)
         return str(next(values, None) or getattr(self, name))
 
     @cached_property
     def names(self) -> list[str]:
         found = (hit.values[key] for hit in self.hits for key in _LIBRARIES if key in hit.values)
-        return list(dict.fromkeys(map(spelt, found)))
+        return list(dict.fromkeys(map(restore_case, found)))
 
     @cached_property
     def release(self) -> Release | None:
-        return deductions.likely_release(
-            self.setting, [*self.names, *self.loaded], self.rule.pin, self._needed_cudnn
-        )
+        libraries = [*self.names, *self.loaded]
+        return likely_release(self.context, libraries, self.rule.pin, self._needed_cudnn)
 
     @property
     def framework(self) -> str:
-        if not self.setting.framework:
-            return "the framework"
-        return (
-            f"{load_framework(self.setting.framework).title} {self.setting.version or ''}".strip()
-        )
+        facts = self.context.facts
+        return facts.titled(self.context.version) if facts else "the framework"
 
     @property
     def libraries(self) -> str:
@@ -59,47 +62,47 @@ class Advice:
 
     @property
     def pin(self) -> str:
-        """The facts may know a tighter limit for this release than the rule does."""
+        """Returns the rule's requirement, or a tighter one from the facts on this release."""
         own = self.rule.pin or ""
-        if not (self.setting.framework and self.setting.version and self.release and "<" in own):
+        if not (self.context.facts and self.context.version and self.release and "<" in own):
             return own
-        breaks = load_framework(self.setting.framework).breaks_of(self.release)
+        breaks = self.context.facts.breaks_of(self.release)
         start = own.partition("<")[0] + "<"
         pins = [pin for known in breaks for pin in known.pip if pin.startswith(start)]
         return min([own, *pins], key=lambda pin: version_key(pin.removeprefix(start)))
 
     @property
     def install_pin(self) -> str:
-        return f'Install a version that suits it:\npython -m pip install "{self.pin}"'
+        return f'Install a compatible version:\npython -m pip install "{self.pin}"'
 
     @property
     def toolkits(self) -> str:
-        """Which CUDA the missing names belong to, beside which one is there."""
-        if not (wanted := deductions.toolkits_having([*self.names, *self._cudart])):
+        """Says which CUDA the missing libraries belong to, and which one is installed."""
+        if not (wanted := toolkits_having([*self.names, *self._cudart])):
             return ""
         with_some = {toolkit for name in self.names for toolkit in toolkits_with(name)}
-        present = [c for c in deductions.toolkits_having(self.loaded) if c not in with_some]
-        has = self.setting.toolkit or (_span(present) if present else None)
+        present = [c for c in toolkits_having(self.loaded) if c not in with_some]
+        has = self.context.toolkit or describe_span(present)
         where = " It is installed, but not found." if has in wanted else f" The log shows {has}."
-        return f" That takes CUDA {_span(wanted)}.{where if has else ''}"
+        return f" That needs CUDA {describe_span(wanted)}.{where if has else ''}"
 
     @property
     def install_cuda(self) -> str:
-        wanted = deductions.toolkits_having([*self.names, *self._cudart])
+        wanted = toolkits_having([*self.names, *self._cudart])
         build = self._build
         toolkit = build.cuda if build else None
         if wanted and toolkit not in wanted:
             toolkit = wanted[-1]
-        folder = repairs.folder(self.setting)
-        if self.setting.toolkit in wanted:
-            return f"Put CUDA {self.setting.toolkit}'s {folder}, and open a new shell."
-        if self.setting.framework in ("torch", "jax") or not toolkit:
-            return repairs.install_gpu_build(self.setting)
+        folder = _path_advice(self.context)
+        if self.context.toolkit in wanted:
+            return f"Put CUDA {self.context.toolkit}'s {folder}, and open a new shell."
+        if self.context.framework in ("torch", "jax") or not toolkit:
+            return install_gpu_build(self.context)
         if toolkit in table("cuda")["conda-forge"]["cuda"]:
-            cudnn = f" cudnn={cudnn}" if (cudnn := repairs.cudnn_for(build)) else ""
-            return repairs.from_conda(self.setting, f"cudatoolkit={toolkit}{cudnn}")
-        if self.setting.framework == "tensorflow" and in_ranges(toolkit, "12.."):
-            return repairs.install_gpu_build(self.setting)
+            cudnn = f" cudnn={cudnn}" if (cudnn := _cudnn_for(build)) else ""
+            return _from_conda(self.context, f"cudatoolkit={toolkit}{cudnn}")
+        if self.context.framework == "tensorflow" and in_ranges(toolkit, "12.."):
+            return install_gpu_build(self.context)
         return f"Install CUDA {toolkit}, and put its {folder}."
 
     @property
@@ -109,25 +112,25 @@ class Advice:
 
     @property
     def install_cudnn(self) -> str:
-        version = self._needed_cudnn or (self.setting.version and repairs.cudnn_for(self._build))
+        version = self._needed_cudnn or (self.context.version and _cudnn_for(self._build))
         if (named := self._named_cudnn) and major(version or "") != named:
             version = named
-        folder = repairs.folder(self.setting)
+        folder = _path_advice(self.context)
         if not version:
             return f"Install the right cuDNN, and put its {folder}."
         if self._is_before(min(table("cuda")["conda-forge"]["cudnn"], key=version_key)):
             return f"Install cuDNN {version} from NVIDIA's archive, and put its {folder}."
-        return repairs.from_conda(self.setting, f'"cudnn>={version},<{int(major(version)) + 1}"')
+        return _from_conda(self.context, f'"cudnn>={version},<{int(major(version)) + 1}"')
 
     @property
     def predates_facts(self) -> bool:
-        """Whether the libraries that it asks for are older than those of any known release."""
-        if self.release or not self.setting.framework:
+        """Tells whether the missing libraries are older than those of any known release."""
+        if self.release or not self.context.facts:
             return False
-        first = load_framework(self.setting.framework).releases[0]
-        if not ((build := deductions.gpu_build(self.setting, first)) and build.cuda):
+        first = self.context.facts.releases[0]
+        if not ((build := self.context.gpu_build(first)) and build.cuda):
             return False
-        wanted = deductions.toolkits_having(self.names)
+        wanted = toolkits_having(self.names)
         is_earlier = bool(wanted) and version_key(wanted[-1]) < version_key(build.cuda)
         return is_earlier or self._is_before(build.cudnn or "0")
 
@@ -142,12 +145,12 @@ class Advice:
 
     @property
     def _build(self) -> Build | None:
-        return deductions.gpu_build(self.setting, self.release)
+        return self.context.gpu_build(self.release)
 
     @property
     def _cudart(self) -> list[str]:
-        """It narrows the toolkits down, as other libraries keep a name over major versions."""
-        built = deductions.built_for(self.setting)
+        """Returns cudart's name, which narrows the toolkit down better than other libraries."""
+        built = self.context.built_for
         own = [soname("cudart", built)] if built and is_known_toolkit(built) else []
         return [name for name in self.loaded if "cudart" in name] or own
 
@@ -158,12 +161,131 @@ class Advice:
         return needed and minor(cudnn_release(needed))
 
 
-def spelt(library: str) -> str:
-    """Signs are matched in lower case."""
+def restore_case(library: str) -> str:
+    """Restores the capitals in a library's name, as signs are matched in lower case."""
     for word in _CAPITALS:
         library = library.replace(word.lower(), word)
     return library
 
 
-def _span(toolkits: Sequence[str]) -> str:
-    return toolkits[0] if len(toolkits) == 1 else f"{toolkits[0]} to {toolkits[-1]}"
+def install_gpu_build(context: LogContext) -> str:
+    name, stated = context.framework, context.release
+    same = f"=={context.version.partition('+')[0]}" if context.version else ""
+    start = "Install its GPU build, with the CUDA that goes with it:\npython -m pip"
+    if name == "torch" and context.system == "Windows":
+        return (
+            "On Windows, PyPI has only CPU builds. Remove this one, and then run the command "
+            "for a CUDA version on PyTorch's Get Started page:\npython -m pip uninstall torch"
+        )
+    if name == "torch":
+        return f'{start} install --force-reinstall "torch{same}"'
+    if name == "jax":
+        return f'{start} install --upgrade "jax[cuda12]"'
+    if name == "onnxruntime":
+        again = f'python -m pip install --force-reinstall "onnxruntime-gpu{same}"'
+        return f"{start} uninstall onnxruntime\n{again}"
+    if name != "tensorflow":
+        return (
+            f"Install the CUDA that the program was built for, and put its {_path_advice(context)}."
+        )
+    build = context.gpu_build(stated)
+    if build and build.cuda_from == "conda-forge":
+        toolkit = f"cudatoolkit={build.cuda} cudnn={_cudnn_for(build)}"
+        return f'{start} install "{build.package}{same}"\n{_CONDA} {toolkit}'
+    return f'{start} install "tensorflow[and-cuda]{same}"'
+
+
+def update_driver(context: LogContext) -> str:
+    built = context.built_for
+    floor = drivers.native_floor(built) if built else None
+    on_windows = context.system in ("Windows", "WSL")
+    least = f" to {floor.windows if on_windows else floor.linux} or later" if floor else ""
+    where = " in Windows" if context.system == "WSL" else ""
+    allowed = context.cuda_allowed
+    other = f" Or install a build for CUDA {allowed} or earlier." if allowed else ""
+    return f"Update NVIDIA's driver{where}{least}, and restart.{other}"
+
+
+def newer_build(context: LogContext) -> str:
+    capability = context.gpu and context.gpu.capability
+    toolkits = table("cuda")["toolkits"]
+    fitting = (
+        c for c in toolkits if capability and library_runs("cuda", c, capability) == "native"
+    )
+    first = next(fitting, None)
+    built = f"CUDA {first} or later" if first else "a later CUDA"
+    return f"Install a build for {built}. Updating the system's toolkit does not change a build."
+
+
+def other_python(context: LogContext) -> str:
+    release = context.release
+    if context.facts and not context.version:
+        release = context.facts.releases[-1]
+    if not (release and (pythons := pythons_in(release.python))):
+        return "Use a 64-bit Python that is as old as the release, and an up-to-date pip."
+    if context.version and context.python in pythons:
+        return (
+            f"Release {release.version} has builds for Python {context.python}, though not for "
+            "every system or on every index. Check that pip belongs to that Python and that it is "
+            "64-bit, and upgrade pip:\npython -m pip install --upgrade pip"
+        )
+    return (
+        f"Release {release.version} has builds for 64-bit Python {join_sorted(pythons)}. Make an "
+        f"environment with one, and upgrade its pip:\nconda create -n ml python={pythons[-1]}"
+        "\nconda activate ml"
+    )
+
+
+def leave_windows(context: LogContext) -> str:
+    if context.framework != "tensorflow":
+        return "Use WSL2, where Linux's builds reach the GPU through Windows' driver."
+    return (
+        "Use WSL2. Or go back to TensorFlow 2.10, the last with a GPU on native Windows:\n"
+        "conda create -n tf -c conda-forge python=3.10 cudatoolkit=11.2 cudnn=8.1\n"
+        'conda activate tf\npython -m pip install "tensorflow<2.11" "numpy<2"'
+    )
+
+
+def install_xla_tools(context: LogContext) -> str:
+    if context.system == "Windows":
+        return (
+            "Install the framework's CUDA toolkit from NVIDIA, put its bin folder on PATH, and "
+            "copy its nvvm\\libdevice\\libdevice.10.bc to the folder that you run in."
+        )
+    return (
+        "Take any older ptxas off PATH. Install both, and name the folder that holds "
+        f"nvvm/libdevice:\n{_CONDA} cuda-nvcc\n"
+        "export XLA_FLAGS=--xla_gpu_cuda_data_dir=$CONDA_PREFIX"
+    )
+
+
+def _path_advice(context: LogContext) -> str:
+    on_windows = context.system == "Windows"
+    return "bin folder on PATH" if on_windows else "lib folder on LD_LIBRARY_PATH"
+
+
+def _from_conda(context: LogContext, packages: str) -> str:
+    path = "\nexport LD_LIBRARY_PATH=$CONDA_PREFIX/lib" * (context.system != "Windows")
+    by_hand = f"Install it from NVIDIA, and put its {_path_advice(context)}."
+    return f"{by_hand} Or, with conda:\n{_CONDA} {packages}{path}"
+
+
+def _cudnn_for(build: Build | None) -> str | None:
+    if not (build and build.cudnn):
+        return None
+    own, offered = build.cudnn, table("cuda")["conda-forge"]["cudnn"]
+    return next((c for c in offered if in_ranges(c, f"{own}..{major(own)}")), own)
+
+
+_REPAIRS = {
+    one.__name__: one
+    for one in (
+        install_gpu_build,
+        install_xla_tools,
+        leave_windows,
+        newer_build,
+        other_python,
+        update_driver,
+    )
+}
+"""The placeholders that depend only on the log's context."""

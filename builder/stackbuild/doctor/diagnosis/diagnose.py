@@ -1,22 +1,21 @@
-"""From a log to its causes, the root first."""
+"""Matches a log against the rules, and returns its causes with the root cause first."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stackbuild.doctor.diagnosis.advice import Advice, spelt
-from stackbuild.doctor.diagnosis.deductions import deduced
-from stackbuild.doctor.diagnosis.rulebook import HEAVIEST_FIRST, Pattern, rulebook
-from stackbuild.doctor.diagnosis.setting import Setting, read_setting
-from stackbuild.doctor.diagnosis.signs import Hit, Sightings, scan
-from stackbuild.doctor.diagnosis.text import blocks, redacted, shortened, squeezed, unwrapped
+from stackbuild.doctor.diagnosis.advice import Advice, restore_case
+from stackbuild.doctor.diagnosis.context import LogContext, deduce, read_context
+from stackbuild.doctor.diagnosis.rulebook import SEVEREST_FIRST, Pattern, rulebook
+from stackbuild.doctor.diagnosis.signs import Hit, ScanResult, scan
+from stackbuild.doctor.diagnosis.text import read_blocks, redact_log, shorten, squeeze, unwrap
 from stackbuild.model.finding import Cause, Finding
 
-_MOST_QUOTES, _SHORT_LINE = 4, 200
+_MAX_QUOTES, _SHORT_LINE = 4, 200
 _ERROR = re.compile(r"^(?:[\w.]{0,80}(?:Error|Exception)|ERROR|error): .*", re.MULTILINE)
 
-Holding = dict[str, list[Hit]]
+Matches = dict[str, list[Hit]]
 """The circumstances that hold and the rules that apply, each with its evidence."""
 
 
@@ -29,68 +28,70 @@ class Harmless:
 @dataclass(frozen=True)
 class Diagnosis:
     causes: Sequence[Advice]
-    """One for each cause, likeliest first."""
+    """The best rule for each cause, likeliest first."""
     findings: Sequence[Finding]
-    """The same, in words."""
+    """The same causes, with their text filled in."""
     harmless: Sequence[Harmless]
-    setting: Setting
+    context: LogContext
     unexplained: str | None
     """The last error, if no finding accounts for it."""
 
 
 def diagnose(log: Iterable[str], given: Mapping[str, Any] | None = None) -> Diagnosis:
-    """`given` holds fields of `Setting` that the caller knows better than the log does."""
+    """Returns the causes behind a log. `given` overrides fields of its `LogContext`."""
     book = rulebook()
-    seen = scan(blocks(log), book.signs)
-    setting = replace(read_setting(seen.text), **given or {})
-    holding = _circumstances(seen, setting)
+    seen = scan(read_blocks(log), book.signs)
+    context = replace(read_context(seen.text), **given or {})
+    matches = _circumstances(seen, context)
     harmless = [
         Harmless(hits[0].quote, noise.why)
         for noise in book.noise
-        if (hits := _apply(noise, seen, holding))
+        if (hits := _apply(noise, seen, matches))
     ]
-    loaded = [spelt(name) for hit in holding.get("opened", ()) for name in hit.values.values()]
-    applying = [
-        Advice(rule, hits, setting, loaded)
+    loaded = [
+        restore_case(name) for hit in matches.get("opened", ()) for name in hit.values.values()
+    ]
+    matched = [
+        Advice(rule, hits, context, loaded)
         for rule in book.rules
-        if (hits := _apply(rule, seen, holding))
+        if (hits := _apply(rule, seen, matches))
     ]
-    causes = _ranked(applying)
-    is_explained = any(one.rule.weight in ("fatal", "symptom") for one in applying)
+    causes = _rank(matched)
+    is_explained = any(one.rule.weight in ("fatal", "symptom") for one in matched)
     return Diagnosis(
         causes,
-        [_finding(advice, holding) for advice in causes],
+        [_finding(advice, matches) for advice in causes],
         harmless,
-        setting,
-        None if is_explained else _last_error(seen.text, holding),
+        context,
+        None if is_explained else _last_error(seen.text, matches),
     )
 
 
-def _circumstances(seen: Sightings, setting: Setting) -> Holding:
-    holding: Holding = {}
-    stripped = map(str.strip, unwrapped(seen.text).split("\n"))
+def _circumstances(seen: ScanResult, context: LogContext) -> Matches:
+    matches: Matches = {}
+    stripped = map(str.strip, unwrap(seen.text).split("\n"))
     text = "\n".join(line for line in stripped if 0 < len(line) <= _SHORT_LINE)
     for name, circumstance in rulebook().circumstances.items():
         lines = (re.search(rf"(?m)^(?:{line})$", text) for line in circumstance.lines)
-        hits = [Hit(redacted(line[0].strip()), {}) for line in lines if line]
+        hits = [Hit(redact_log(line[0].strip()), {}) for line in lines if line]
         if hits := seen.of(circumstance.signs) + hits:
-            holding[name] = hits
-    for name, reason in deduced(setting):
-        holding.setdefault(name, []).insert(0, Hit(reason, {}))
-    return holding
+            matches[name] = hits
+    for name, reason in deduce(context):
+        matches.setdefault(name, []).insert(0, Hit(reason, {}))
+    return matches
 
 
-def _apply(pattern: Pattern, seen: Sightings, holding: Holding) -> list[Hit]:
-    if not pattern.is_allowed(holding):
+def _apply(pattern: Pattern, seen: ScanResult, matches: Matches) -> list[Hit]:
+    if not pattern.is_allowed(matches):
         return []
-    hits = seen.of(pattern.signs) if pattern.signs else holding[pattern.when[0]][:2]
+    hits = seen.of(pattern.signs) if pattern.signs else matches[pattern.when[0]][:2]
     if hits:
-        holding[pattern.name] = hits
+        matches[pattern.name] = hits
     return hits
 
 
-def _ranked(applying: Sequence[Advice]) -> list[Advice]:
-    ordered = sorted(applying, key=lambda one: HEAVIEST_FIRST.index(one.rule.weight))
+def _rank(matched: Sequence[Advice]) -> list[Advice]:
+    ordered = sorted(matched, key=lambda one: SEVEREST_FIRST.index(one.rule.weight))
     if ordered and ordered[0].rule.weight in ("fatal", "gpu-lost"):
         ordered = [one for one in ordered if one.rule.weight != "symptom"]
     first: dict[Cause, Advice] = {}
@@ -99,25 +100,25 @@ def _ranked(applying: Sequence[Advice]) -> list[Advice]:
     return list(first.values())
 
 
-def _finding(advice: Advice, holding: Holding) -> Finding:
+def _finding(advice: Advice, matches: Matches) -> Finding:
     rule = advice.rule
     return Finding(
         rule.cause,
         re.sub(r"^the ", "The ", rule.summary.format_map(advice)),
-        "\n".join(dict.fromkeys(filter(None, _evidence(advice, holding)))),
+        "\n".join(dict.fromkeys(filter(None, _evidence(advice, matches)))),
         rule.fix.format_map(advice),
         tuple(advice.names or re.findall(r"^[\w-]+", rule.pin or "")),
     )
 
 
-def _evidence(advice: Advice, holding: Holding) -> Iterator[str]:
-    yield from [*dict.fromkeys(hit.quote for hit in advice.hits)][:_MOST_QUOTES]
-    yield from (holding[name][0].quote for name in advice.rule.when)
+def _evidence(advice: Advice, matches: Matches) -> Iterator[str]:
+    yield from [*dict.fromkeys(hit.quote for hit in advice.hits)][:_MAX_QUOTES]
+    yield from (matches[name][0].quote for name in advice.rule.when)
 
 
-def _last_error(text: str, holding: Holding) -> str | None:
-    if not (errors := _ERROR.findall(redacted(unwrapped(text)))):
+def _last_error(text: str, matches: Matches) -> str | None:
+    if not (errors := _ERROR.findall(redact_log(unwrap(text)))):
         return None
-    book, start = rulebook(), squeezed(errors[-1][:60])
-    quotes = (hit.quote for one in (*book.rules, *book.noise) for hit in holding.get(one.name, ()))
-    return None if any(start in squeezed(quote) for quote in quotes) else shortened(errors[-1])
+    book, start = rulebook(), squeeze(errors[-1][:60])
+    quotes = (hit.quote for one in (*book.rules, *book.noise) for hit in matches.get(one.name, ()))
+    return None if any(start in squeeze(quote) for quote in quotes) else shorten(errors[-1])

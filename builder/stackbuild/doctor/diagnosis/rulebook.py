@@ -1,4 +1,4 @@
-"""The files in rules/, whose keys are the fields of these records."""
+"""Loads the files in rules/, whose keys are the fields of these records."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from stackbuild.base import toml
 from stackbuild.model.finding import Cause
 
 Weight = Literal["fatal", "gpu-lost", "warning", "symptom"]
-HEAVIEST_FIRST: tuple[Weight, ...] = ("fatal", "gpu-lost", "warning", "symptom")
+SEVEREST_FIRST: tuple[Weight, ...] = ("fatal", "gpu-lost", "warning", "symptom")
 
 _FOLDER = Path(__file__).with_name("rules")
-# Among equal weights, the earlier rule is the nearer to the root.
+# Among rules of equal weight, the earlier one is closer to the root cause.
 _FILES = ("installing", "driver", "containers", "builds", "dependencies", "libraries", "running")
 
 
@@ -22,14 +22,14 @@ class Pattern:
     name: str
     sample: str
     signs: Sequence[str] = ()
-    """Any one will do. With none, `when` decides alone and gives the evidence."""
+    """Any one of them matches. If there are none, `when` alone decides and is the evidence."""
     when: Sequence[str] = ()
     """Circumstances that must all hold."""
     unless: Sequence[str] = ()
-    """Circumstances that rule it out, and earlier rules or noise of which it is only an effect."""
+    """Circumstances that rule it out, and earlier rules or noise that would explain it."""
 
-    def is_allowed(self, holding: Collection[str]) -> bool:
-        return all(c in holding for c in self.when) and not any(c in holding for c in self.unless)
+    def is_allowed(self, matches: Collection[str]) -> bool:
+        return all(c in matches for c in self.when) and not any(c in matches for c in self.unless)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,21 +41,21 @@ class Noise(Pattern):
 class Rule(Pattern):
     cause: Cause
     weight: Weight = "fatal"
-    """A symptom has several causes, so it is reported only if nothing heavier explains it."""
+    """A symptom has several causes, so it is reported only if nothing more severe explains it."""
     summary: str
     fix: str
-    """Braces, as in `summary`, hold a value of the sign or a name of advice.py or repairs.py."""
+    """As in `summary`, braces hold a value from the sign or a placeholder of advice.py."""
     pin: str | None = None
-    """The requirement that cures it, where the facts on the release have none."""
+    """The requirement that fixes it, unless the facts on the release have a tighter one."""
     release: str | None = None
-    """The last TensorFlow that runs such code, which the stack is then of."""
+    """The last TensorFlow that runs such code, which the suggested stack then uses."""
 
 
 @dataclass(frozen=True)
 class Circumstance:
     signs: Sequence[str] = ()
     lines: Sequence[str] = ()
-    """Regular expressions, for what is too short to be a sign."""
+    """Regular expressions for whole lines that are too short to be signs."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""Signs, which are messages as programs print them, and where a log shows them.
+"""Searches a log for signs: patterns of the messages that programs print.
 
-Spaces, letter case and the kind of quotation mark do not count. `...` stands for a short stretch
-of anything, `{a|b}` for either, and a name of `_VALUES` in braces for a value that is kept.
+Spaces, letter case and the kind of quotation mark are ignored. `...` matches a short stretch of
+anything, `{a|b}` matches either, and `{name}` captures a value of `_VALUES`.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from stackbuild.doctor.diagnosis.text import Block, squeezed
+from stackbuild.doctor.diagnosis.text import Block, squeeze
 
 _VERSION = r"\d{1,5}(?:\.\d{1,3}){0,3}"
 _SO = r"\.so(?:\.\d\d?){0,2}"
@@ -30,16 +30,16 @@ _VALUES = {
     "msvc": r"(?:msvcp|vcruntime|vcomp|concrt|libomp)140[\w.]{0,14}?\.dll",
     "library": rf"lib[\w+.-]{{1,40}}?{_SO}",
 }
-_TELLTALES = {
+_SUBSTRINGS = {
     "cuda": "libcu|libnvr|libnvj|libnvt|libnvs|libnccl|libnpp|.dll",
     "cudnn": "cudnn",
     "msvc": ".dll",
     "installed": "-packages",
 }
-"""Such a value holds one of these, which are far quicker to look for."""
+"""Substrings of which such a value must contain one. They are far quicker to search for."""
 _PARTS = re.compile(r"(\.\.\.|\{[^{}]*\})")
 _GAP = b".{0,300}?"
-_MOST_MATCHES, _MOST_HITS, _MOST_BLOCKS = 200, 12, 4
+_MAX_MATCHES, _MAX_HITS, _MAX_BLOCKS = 200, 12, 4
 _WORD = 4
 
 
@@ -50,45 +50,45 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class Sightings:
+class ScanResult:
     hits: Mapping[str, list[Hit]]
-    """For each sign that the log shows."""
+    """The matches of each sign that the log contains."""
     text: str
-    """All of a short log. Of a long one, its ends and the first parts that show a sign."""
+    """All of a short log. Of a long one, both ends and the first blocks that contain a sign."""
 
     def of(self, signs: Iterable[str]) -> list[Hit]:
         return [hit for sign in signs for hit in self.hits.get(sign, ())]
 
 
-def scan(blocks: Iterable[Block], signs: Iterable[str]) -> Sightings:
+def scan(blocks: Iterable[Block], signs: Iterable[str]) -> ScanResult:
     hits: dict[str, list[Hit]] = {}
     kept: list[str] = []
     wanted, matches, last = list(dict.fromkeys(signs)), Counter[str](), ""
     for block in blocks:
         words, known = _words(block.squeezed), len(hits)
         for sign in wanted:
-            if matches[sign] >= _MOST_MATCHES or not _may_hold(sign, block.squeezed, words):
+            if matches[sign] >= _MAX_MATCHES or not _may_match(sign, block.squeezed, words):
                 continue
             for match in _pattern(sign).finditer(block.squeezed):
-                _note(hits.setdefault(sign, []), match, block)
+                _add_hit(hits.setdefault(sign, []), match, block)
                 matches[sign] += 1
-                if matches[sign] >= _MOST_MATCHES:
+                if matches[sign] >= _MAX_MATCHES:
                     break
         last = block.text
-        if not kept or (len(hits) > known and len(kept) < _MOST_BLOCKS):
+        if not kept or (len(hits) > known and len(kept) < _MAX_BLOCKS):
             kept.append(last)
             last = ""
-    return Sightings(hits, "".join([*kept, last]))
+    return ScanResult(hits, "".join([*kept, last]))
 
 
-def _note(hits: list[Hit], match: re.Match[bytes], block: Block) -> None:
+def _add_hit(hits: list[Hit], match: re.Match[bytes], block: Block) -> None:
     values = {name: value.decode() for name, value in match.groupdict().items()}
-    if len(hits) < _MOST_HITS and all(hit.values != values for hit in hits):
+    if len(hits) < _MAX_HITS and all(hit.values != values for hit in hits):
         hits.append(Hit(block.quote(*match.span()), values))
 
 
-def _may_hold(sign: str, text: bytes, words: set[int]) -> bool:
-    """One pass that collects a block's words spares it a search for each of several hundred signs.
+def _may_match(sign: str, text: bytes, words: set[int]) -> bool:
+    """Rules out most signs by the block's 4-byte words, which saves hundreds of searches.
 
     However a literal is aligned in the block, the whole words inside it are among the block's.
     """
@@ -107,8 +107,8 @@ def _words(text: bytes) -> set[int]:
 
 @cache
 def _literals(sign: str) -> list[list[tuple[bytes, list[set[int]]]]]:
-    """For each part, the texts of which one must occur, with their words at each alignment."""
-    parts = [list(map(squeezed, _choices(part))) for part in _PARTS.split(sign)]
+    """Returns the alternative texts for each part, with their words at each alignment."""
+    parts = [list(map(squeeze, _choices(part))) for part in _PARTS.split(sign)]
     parts.sort(key=lambda choices: min(map(len, choices)), reverse=True)
     return [
         [(one, [_words(one[shift:]) for shift in range(_WORD)]) for one in choices]
@@ -119,7 +119,7 @@ def _literals(sign: str) -> list[list[tuple[bytes, list[set[int]]]]]:
 
 def _choices(part: str) -> list[str]:
     if part.startswith("{"):
-        return (part[1:-1] if "|" in part else _TELLTALES.get(part[1:-1], "")).split("|")
+        return (part[1:-1] if "|" in part else _SUBSTRINGS.get(part[1:-1], "")).split("|")
     return ["" if part == "..." else part]
 
 
@@ -132,7 +132,7 @@ def _expression(part: str) -> bytes:
     if part == "...":
         return _GAP
     if not part.startswith("{"):
-        return re.escape(squeezed(part))
+        return re.escape(squeeze(part))
     if "|" in part:
-        return b"(?:%s)" % b"|".join(re.escape(squeezed(one)) for one in _choices(part))
+        return b"(?:%s)" % b"|".join(re.escape(squeeze(one)) for one in _choices(part))
     return f"(?P<{part[1:-1]}>{_VALUES[part[1:-1]]})".encode()

@@ -1,4 +1,4 @@
-"""A log as its programs wrote it, less what terminals, shells and loggers have added."""
+"""Reads a log in blocks, and strips what terminals, shells and loggers have added to it."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -14,7 +14,7 @@ _OVERLAP = 1 << 12  # More than any message that a sign describes.
 _QUOTE, _LEAD = 360, 100
 _NARROWEST_TERMINAL = 40
 
-# A notebook's file spells the escape out, and a paste may lose it.
+# A notebook's file spells the escape character out, and a paste may lose it.
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}|[()].|.)")
 _SPELT_COLOURS = re.compile(r"\[\d{1,2}(?:;\d{1,3}){0,10}m")
 _SPELT_ESCAPES = ("\\u001b", "\\x1b", "\\033", "^[", "\u2190", "\u241b")
@@ -49,12 +49,12 @@ _MASK = "\x01"
 _FOLDED = bytes.maketrans(b'ABCDEFGHIJKLMNOPQRSTUVWXYZ"`', b"abcdefghijklmnopqrstuvwxyz''")
 
 
-def squeezed(text: str) -> bytes:
-    """With no spaces and no line ends, a message reads the same wherever it was wrapped."""
+def squeeze(text: str) -> bytes:
+    """Lowers the case and drops whitespace, so a message matches wherever it was wrapped."""
     return text.encode(errors="replace").translate(_FOLDED, b" \t\n\\*")
 
 
-def cleaned(text: str) -> str:
+def clean(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     text = _ESCAPES.sub("", text)
     text, spelt = _SPELT_COLOURS.subn("", text)
@@ -69,15 +69,15 @@ def cleaned(text: str) -> str:
     return text
 
 
-def redacted(text: str) -> str:
+def redact_log(text: str) -> str:
     return _starred(_masked(text))
 
 
 def _masked(text: str) -> str:
-    """With a mask for each byte of a credential, so that places in `squeezed` stay as they are."""
+    """Masks credentials byte for byte, so that offsets into the squeezed text stay valid."""
 
     def mask(secret: re.Match[str]) -> str:
-        return secret[1] + "\n".join(_MASK * len(squeezed(part)) for part in secret[2].split("\n"))
+        return secret[1] + "\n".join(_MASK * len(squeeze(part)) for part in secret[2].split("\n"))
 
     for pattern in _SECRETS:
         text = pattern.sub(mask, text)
@@ -90,24 +90,24 @@ def _starred(text: str) -> str:
 
 class Block:
     def __init__(self, raw: str) -> None:
-        self.text = cleaned(raw)
-        self.squeezed = squeezed(self.text)
+        self.text = clean(raw)
+        self.squeezed = squeeze(self.text)
 
     def quote(self, start: int, end: int) -> str:
-        """The lines that hold this span of `squeezed`, as one."""
+        """Returns the lines that contain this span of the squeezed text, joined into one."""
         lines, ends = self._lines
         first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
         before = start - (ends[first - 1] if first else 0)
         text = " ".join(" ".join(lines[first : last + 1]).split())
         if before > 2 * _LEAD:  # A long line is quoted from shortly before the message.
-            skipped = bisect_left(range(len(text)), before, key=lambda n: len(squeezed(text[:n])))
+            skipped = bisect_left(range(len(text)), before, key=lambda n: len(squeeze(text[:n])))
             text = f"…{text[max(skipped - _LEAD, 0) :]}"
-        return shortened(_starred(text))
+        return shorten(_starred(text))
 
     @cached_property
     def _lines(self) -> tuple[list[str], list[int]]:
         lines = _masked(self.text).split("\n")
-        return lines, list(accumulate(len(squeezed(line)) for line in lines))
+        return lines, list(accumulate(len(squeeze(line)) for line in lines))
 
 
 def check_length(length: int) -> None:
@@ -116,14 +116,14 @@ def check_length(length: int) -> None:
         raise InputError("file-too-large", message, "Give its last part, as from `tail -c 100M`.")
 
 
-def blocks(pieces: Iterable[str]) -> Iterator[Block]:
-    """By size and not by line, as a progress bar can make one line of a whole log."""
-    carried, length = "", 0
+def read_blocks(pieces: Iterable[str]) -> Iterator[Block]:
+    """Splits a log by size, since a progress bar can turn a whole log into one line."""
+    overlap, length = "", 0
     for fresh in _joined(pieces):
         check_length(length := length + len(fresh))
-        yield Block(carried + fresh)
-        # From a space, so that no address loses the start by which its password is known.
-        carried = fresh[-_OVERLAP:].partition(" ")[2]
+        yield Block(overlap + fresh)
+        # Start at a space, as a URL that is cut short would not have its password masked.
+        overlap = fresh[-_OVERLAP:].partition(" ")[2]
 
 
 def _joined(pieces: Iterable[str]) -> Iterator[str]:
@@ -138,12 +138,12 @@ def _joined(pieces: Iterable[str]) -> Iterator[str]:
         yield rest
 
 
-def shortened(line: str) -> str:
+def shorten(line: str) -> str:
     return line if len(line) <= _QUOTE else f"{line[:_QUOTE]}…"
 
 
-def unwrapped(text: str) -> str:
-    """Where several lines end at the last column, a terminal has most likely broken them."""
+def unwrap(text: str) -> str:
+    """Rejoins the lines that a terminal wrapped, if several end at the same last column."""
     lines = text.split("\n")
     width = max(map(len, lines))
     is_cut = [

@@ -1,1 +1,1 @@
-"""An existing Python environment, examined without changing it."""
+"""Examines an existing Python environment without changing it."""

@@ -1,17 +1,21 @@
-"""Findings on which copy of a framework is imported, and on whether it has CUDA at all."""
+"""Checks that the imported copy of a framework is the right build for the GPUs and driver."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
 from stackbuild.base.versions import in_ranges, join_sorted, minor, version_key
+from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
-from stackbuild.doctor.environment.install import Install, is_of
-from stackbuild.doctor.environment.packages import Packages
+from stackbuild.compat.kernels import Kernels, find_mismatch, listed_kernels
+from stackbuild.compat.reasons import as_sentence
+from stackbuild.doctor.environment.install import EnvPackages, Install, is_of
 from stackbuild.model.finding import Finding
+from stackbuild.verify.audit.tree import Tree
+from stackbuild.verify.audit.verdict import gpu_libraries
 
-# Whoever installs one of these means to use a GPU. NCCL's wheel comes with XGBoost unasked.
-_SIGNS = ("cudatoolkit", "cudnn", "pytorch-cuda", "nvidia-cudnn-*", "nvidia-cuda-runtime*")
+# These show that the user wants a GPU. NCCL does not, since XGBoost installs it.
+_CUDA_PACKAGES = ("cudatoolkit", "cudnn", "pytorch-cuda", "nvidia-cudnn-*", "nvidia-cuda-runtime*")
 
 
 @dataclass(frozen=True)
@@ -21,16 +25,16 @@ class _Shadow:
     over_cuda: bool = False
 
 
-def signs_of_cuda(packages: Packages) -> list[str]:
+def cuda_packages(packages: EnvPackages) -> list[str]:
     names = (*packages.conda, *(package.name for package in packages.every))
-    return [name for name in names if any(fnmatch(name, sign) for sign in _SIGNS)]
+    return [name for name in names if any(fnmatch(name, sign) for sign in _CUDA_PACKAGES)]
 
 
-def wrong_build(
-    install: Install, packages: Packages, host: Host, signs: list[str]
+def check_build(
+    install: Install, packages: EnvPackages, host: Host, signs: list[str]
 ) -> Iterator[Finding]:
-    """`signs` are packages of CUDA that no other framework here accounts for."""
-    shadow = _over_conda(install, packages) or _over_pip(install, packages)
+    """Reports a shadowed or CPU-only build. `signs` are CUDA packages that nothing else uses."""
+    shadow = _shadowed_conda(install, packages) or _shadowed_pip(install, packages)
     wanted = [f"This machine has the {gpu.name}." for gpu in host.gpus[:1]]
     wanted += [f"The environment has {join_sorted(signs)}."] if signs else []
     if install.for_gpu or not (wanted or (shadow and shadow.over_cuda)):
@@ -39,20 +43,20 @@ def wrong_build(
             yield Finding("package-shadowed", summary, shadow.evidence, shadow.fix)
         return
     evidence = [f"{install.folder} was built without CUDA.", *wanted]
-    last = install.framework.last_windows_gpu
-    if packages.python.windows and last and not _is_up_to(install, last):
+    last, release = install.framework.last_windows_gpu, install.release or "0"
+    if packages.python.windows and last and not install.framework.has_windows_gpu(release):
         yield _not_on_windows(install, last, packages, "\n".join(evidence))
         return
     yield Finding(
         "cpu-only-build",
-        f"{install.title} is a build for the CPU, so no driver or toolkit gives it the GPU.",
+        f"{install.title} is a CPU build, so it cannot use a GPU with any driver or toolkit.",
         "\n".join([shadow.evidence, *evidence] if shadow else evidence),
         shadow.fix if shadow and shadow.over_cuda else _cuda_build(install, packages),
     )
 
 
-def _over_conda(install: Install, packages: Packages) -> _Shadow | None:
-    """pip removes conda's files and leaves its record, or puts its own ahead on sys.path."""
+def _shadowed_conda(install: Install, packages: EnvPackages) -> _Shadow | None:
+    """Detects a pip copy that has overwritten conda's, or precedes it on sys.path."""
     framework = install.framework
     names = {"torch": ("pytorch",), "tensorflow": ("tensorflow-base",)}.get(framework.name, ())
     record = next(filter(None, map(packages.conda.get, (*names, framework.name))), None)
@@ -65,7 +69,7 @@ def _over_conda(install: Install, packages: Packages) -> _Shadow | None:
     by_pip = any(owner.installer in ("pip", "uv") for owner in install.owners)
     if is_inside and (not by_pip or (is_same and install.for_gpu >= has_cuda)):
         return None
-    steps = ["Remove pip's copy, and so use conda's:", _uninstall(install, packages)]
+    steps = ["Remove pip's copy, so that conda's is used:", _uninstall(install, packages)]
     if is_inside:
         exact = f"{record.name}={record.version}={record.build}"
         steps.append(packages.conda_install("--force-reinstall", exact))
@@ -77,7 +81,7 @@ def _over_conda(install: Install, packages: Packages) -> _Shadow | None:
     )
 
 
-def _over_pip(install: Install, packages: Packages) -> _Shadow | None:
+def _shadowed_pip(install: Install, packages: EnvPackages) -> _Shadow | None:
     copies = [p for p in packages.every if is_of(install.framework, p.name)]
     inside = [p for p in copies if p.folder.is_relative_to(packages.python.prefix)]
     if inside and not install.folder.is_relative_to(packages.python.prefix):
@@ -95,23 +99,19 @@ def _over_pip(install: Install, packages: Packages) -> _Shadow | None:
     keep = for_gpu or min(rivals, key=lambda package: package.name)
     return _Shadow(
         f"{join_sorted(f'{p.name} {p.version}' for p in rivals)}"
-        " have written over each other's files.",
+        " have overwritten each other's files.",
         f"Remove them all, and install one:\n{_uninstall(install, packages)}\n"
         f"{packages.pip('install', f'{keep.name}=={keep.version}')}",
         over_cuda=for_gpu is not None,
     )
 
 
-def _uninstall(install: Install, packages: Packages) -> str:
+def _uninstall(install: Install, packages: EnvPackages) -> str:
     names = sorted({owner.name for owner in install.owners}) or [install.framework.name]
     return packages.pip("uninstall", *names)
 
 
-def _is_up_to(install: Install, last: str) -> bool:
-    return last != "none" and in_ranges(install.release or "0", f"..{last}")
-
-
-def _not_on_windows(install: Install, last: str, packages: Packages, evidence: str) -> Finding:
+def _not_on_windows(install: Install, last: str, packages: EnvPackages, evidence: str) -> Finding:
     title, name = install.framework.title, install.framework.name
     summary, fix = f"{title} has no GPU build for Windows", "Use it in WSL2, as a stack does."
     if last != "none":
@@ -123,11 +123,10 @@ def _not_on_windows(install: Install, last: str, packages: Packages, evidence: s
     return Finding("windows-gpu-unsupported", f"{summary}.", evidence, fix)
 
 
-def _cuda_build(install: Install, packages: Packages) -> str:
+def _cuda_build(install: Install, packages: EnvPackages) -> str:
     framework, release = install.framework, install.release
-    builds = [b for b in framework.builds if b.cuda and in_ranges(release or "0", b.releases)]
-    build = next((build for build in builds if build.source == "pypi"), None)
-    # Of PyTorch, PyPI has CUDA builds for Linux alone.
+    build = next((b for b in framework.cuda_builds(release) if b.source == "pypi"), None)
+    # PyPI has PyTorch's CUDA builds only for Linux.
     if not build or (packages.python.windows and framework.index_setting):
         index = ", from its own wheel index" if framework.index_setting else ""
         return f"Replace it with a CUDA build of {framework.title}{index}."
@@ -135,3 +134,41 @@ def _cuda_build(install: Install, packages: Packages) -> str:
     return (
         f"Replace it with the CUDA {build.cuda} build:\n{_uninstall(install, packages)}\n{wanted}"
     )
+
+
+def check_gpus(install: Install, binaries: Tree, host: Host) -> Iterator[Finding]:
+    if not (cuda := install.cuda):
+        return
+    for gpu in dict.fromkeys(host.gpus):
+        if not gpu.capability:
+            continue
+        kernels = _kernels(install, binaries)
+        if found := find_mismatch(kernels, cuda, install.cudnn, gpu.capability, "this GPU"):
+            age, other = ("new", "a later") if found.gpu_is_newer else ("old", "an earlier")
+            yield Finding(
+                "gpu-too-new" if found.gpu_is_newer else "gpu-too-old",
+                f"The {gpu} is too {age} for this build of {install.title}.",
+                as_sentence(found.reason),
+                f"No driver changes that: install a build for {other} CUDA.",
+            )
+    floor = drivers.native_floor(cuda)
+    if floor and host.driver and not host.driver.meets(floor):
+        least = floor.on(host.driver)
+        yield Finding(
+            "driver-too-old",
+            f"The driver is too old for {install.title}.",
+            f"It is {host.driver.version}, and this build's CUDA {cuda} needs {least} or later.",
+            f"Install NVIDIA's driver {least} or later, and restart.",
+        )
+
+
+def _kernels(install: Install, binaries: Tree) -> list[Kernels]:
+    """Reads the kernels from the binaries, or else takes them from the facts on that build."""
+    deciding = filter(None, (library.deciding for library in gpu_libraries(binaries)))
+    if read := [Kernels(tuple(code.sass), tuple(code.ptx)) for code in deciding]:
+        return read
+    if not (install.build and install.release and install.cuda):
+        return []
+    return [
+        listed_kernels(install.framework.name, install.release, install.build.source, install.cuda)
+    ]

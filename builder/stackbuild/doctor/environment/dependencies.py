@@ -1,4 +1,4 @@
-"""Findings on packages that a framework needs, by the facts and by its own metadata."""
+"""Finds a framework's dependencies that are missing, too old or too new."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,9 +10,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.base.versions import in_ranges, join_sorted, version_key
-from stackbuild.doctor.environment.install import Install
-from stackbuild.doctor.environment.interpreter import Attempt
-from stackbuild.doctor.environment.packages import Package, Packages
+from stackbuild.doctor.environment.install import EnvPackages, Install, PipPackage
+from stackbuild.doctor.environment.interpreter import ImportResult
 from stackbuild.model.finding import Finding
 
 
@@ -23,12 +22,14 @@ class _Limit:
     why: str
 
 
-def drift(install: Install, packages: Packages, attempt: Attempt) -> Iterator[Finding]:
-    declared = [*_declared(install, packages)]
-    # Conda's packagers move a framework's limits and leave its metadata as it was.
+def check_versions(
+    install: Install, packages: EnvPackages, attempt: ImportResult
+) -> Iterator[Finding]:
+    declared = [*_declared_limits(install, packages)]
+    # Conda's packagers change a framework's limits without updating its metadata.
     is_repackaged = attempt.imported and any(o.installer == "conda" for o in install.owners)
-    limits = [*_known(install), *(() if is_repackaged else declared)]
-    broken: dict[str, tuple[Package, _Limit]] = {}
+    limits = [*_known_limits(install), *(() if is_repackaged else declared)]
+    broken: dict[str, tuple[PipPackage, _Limit]] = {}
     for limit in limits:
         if (package := packages.get(limit.name)) and not _meets(package, limit.versions):
             broken.setdefault(limit.name, (package, limit))
@@ -44,18 +45,20 @@ def drift(install: Install, packages: Packages, attempt: Attempt) -> Iterator[Fi
         )
         yield Finding(
             "dependency-drift",
-            f"{name} {package.version} is too {_too(package, limit)} for {install.title}.",
+            f"{name} {package.version} is too {_old_or_new(package, limit)} for {install.title}.",
             f"{install.title} needs {name}{limit.versions}. {limit.why}",
-            f"Install a version that suits it:\n{fix}",
+            f"Install a compatible version:\n{fix}",
             (name,),
         )
 
 
-def absent(install: Install, packages: Packages, attempt: Attempt) -> Iterator[Finding]:
-    """Many go unused, so they count only once the import has failed for want of a module."""
+def check_missing(
+    install: Install, packages: EnvPackages, attempt: ImportResult
+) -> Iterator[Finding]:
+    """Reports missing dependencies. Many are unused, so only if the import lacked a module."""
     if attempt.imported or "No module named" not in attempt.output:
         return
-    if limits := [one for one in _declared(install, packages) if not packages.get(one.name)]:
+    if limits := [one for one in _declared_limits(install, packages) if not packages.get(one.name)]:
         wanted = (f"{limit.name}{limit.versions}" for limit in limits)
         yield Finding(
             "dependency-missing",
@@ -65,14 +68,14 @@ def absent(install: Install, packages: Packages, attempt: Attempt) -> Iterator[F
         )
 
 
-def _known(install: Install) -> Iterator[_Limit]:
+def _known_limits(install: Install) -> Iterator[_Limit]:
     for known in install.framework.breaks:
         if install.release and in_ranges(install.release, known.releases):
             for wanted in map(Requirement, (*known.pip, *known.conda)):
                 yield _Limit(canonicalize_name(wanted.name), wanted.specifier, known.why)
 
 
-def _declared(install: Install, packages: Packages) -> Iterator[_Limit]:
+def _declared_limits(install: Install, packages: EnvPackages) -> Iterator[_Limit]:
     markers = {**packages.python.markers, "extra": ""}
     for owner in install.owners:
         for line in owner.requires if owner.version.partition("+")[0] == install.release else ():
@@ -83,13 +86,13 @@ def _declared(install: Install, packages: Packages) -> Iterator[_Limit]:
                     yield _Limit(name, wanted.specifier, "Its own metadata says so.")
 
 
-def _meets(package: Package, versions: SpecifierSet) -> bool:
+def _meets(package: PipPackage, versions: SpecifierSet) -> bool:
     try:
         return versions.contains(Version(package.version), prereleases=True)
     except InvalidVersion:
         return True
 
 
-def _too(package: Package, limit: _Limit) -> str:
+def _old_or_new(package: PipPackage, limit: _Limit) -> str:
     unmet = next(one for one in limit.versions if not _meets(package, SpecifierSet(str(one))))
     return "old" if version_key(package.version) < version_key(unmet.version) else "new"

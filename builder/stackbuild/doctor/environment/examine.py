@@ -1,4 +1,4 @@
-"""All that can be said of an environment, with each root cause ahead of what follows from it."""
+"""Collects the findings for an environment, with each root cause before its effects."""
 
 import io
 import re
@@ -11,26 +11,25 @@ from stackbuild.base.versions import minor
 from stackbuild.compat.frameworks import framework_names, load_framework
 from stackbuild.compat.host import Host
 from stackbuild.doctor.diagnosis.diagnose import diagnose
-from stackbuild.doctor.environment import builds, dependencies, hardware, libraries
-from stackbuild.doctor.environment.install import Install, read_install
+from stackbuild.doctor.environment import dependencies, libraries
+from stackbuild.doctor.environment.builds import check_build, check_gpus, cuda_packages
+from stackbuild.doctor.environment.install import EnvPackages, Install, read_install, read_packages
 from stackbuild.doctor.environment.interpreter import (
-    Attempt,
+    ImportResult,
     Interpreter,
     find_interpreter,
     try_import,
 )
-from stackbuild.doctor.environment.needs import read_needs
-from stackbuild.doctor.environment.packages import Packages, read_packages
-from stackbuild.doctor.environment.search import Library, search
+from stackbuild.doctor.environment.search import Library, read_needs, search
 from stackbuild.model.finding import Finding
 
 _QUOTED_LINES = 6
 
 
 @dataclass(frozen=True)
-class Examined:
+class FrameworkReport:
     install: Install
-    attempt: Attempt
+    attempt: ImportResult
     libraries: Sequence[Library]
     findings: Sequence[Finding]
 
@@ -38,17 +37,17 @@ class Examined:
 @dataclass(frozen=True)
 class Environment:
     python: Interpreter
-    frameworks: Sequence[Examined]
+    frameworks: Sequence[FrameworkReport]
 
 
 def examine_environment(
     given: Path, host: Host, reporter: Reporter, *, is_here: bool
 ) -> Environment:
-    """`is_here`: the host is this machine, so a framework that sees no GPU has missed one."""
+    """Examines each framework there. `is_here` says that `host` is this machine."""
     python = find_interpreter(given, framework_names())
     packages = read_packages(python)
     installs = [read_install(load_framework(name), packages) for name in python.modules]
-    signs = [] if any(one.for_gpu for one in installs) else builds.signs_of_cuda(packages)
+    signs = [] if any(one.for_gpu for one in installs) else cuda_packages(packages)
     frameworks = []
     for install in installs:
         with reporter.task(f"Importing {install.title}", None):
@@ -59,64 +58,64 @@ def examine_environment(
 
 def examine(
     install: Install,
-    attempt: Attempt,
-    packages: Packages,
+    attempt: ImportResult,
+    packages: EnvPackages,
     host: Host,
     signs: list[str],
     *,
     is_here: bool,
-) -> Examined:
+) -> FrameworkReport:
     needs = read_needs(install, packages.python)
     found = search(needs, packages.python)
-    of_packages = [
-        *dependencies.absent(install, packages, attempt),
-        *dependencies.drift(install, packages, attempt),
+    drift = [
+        *dependencies.check_missing(install, packages, attempt),
+        *dependencies.check_versions(install, packages, attempt),
     ]
     # What the framework has shown that it can load outweighs our model of the loader.
     if attempt.gpus or (attempt.imported and install.framework.name == "torch"):
         found = [library for library in found if library.found]
     of_libraries = [
-        *libraries.cuda_missing(install, found, packages),
-        *libraries.wrong_copies(install, found, packages),
+        *libraries.check_cuda(install, found, packages),
+        *libraries.check_copies(install, found, packages),
     ]
     of_build = [
-        *builds.wrong_build(install, packages, host, signs),
-        *hardware.misfits(install, needs.binaries, host),
+        *check_build(install, packages, host, signs),
+        *check_gpus(install, needs.binaries, host),
     ]
-    findings = [*of_build, *of_libraries, *of_packages]
+    findings = [*of_build, *of_libraries, *drift]
     if not attempt.imported:
-        findings = [*libraries.visual_cpp_missing(install, found), *findings]
+        findings = [*libraries.check_visual_cpp(install, found), *findings]
         findings = _after_failure(install, attempt, packages, findings)
     elif is_here and not (of_build or of_libraries):
-        findings = [*_unseen_gpu(install, attempt, host), *findings]
-    return Examined(install, attempt, found, findings)
+        findings = [*_missed_gpu(install, attempt, host), *findings]
+    return FrameworkReport(install, attempt, found, findings)
 
 
 def _after_failure(
-    install: Install, attempt: Attempt, packages: Packages, findings: Sequence[Finding]
+    install: Install, attempt: ImportResult, packages: EnvPackages, findings: Sequence[Finding]
 ) -> list[Finding]:
-    """A finding is given as the reason only if the output bears it out."""
+    """Puts first a finding that the import's output confirms, or else diagnoses that output."""
     # TensorFlow warns of each library that it lacks, and then imports all the same.
     lines = (line for line in attempt.output.lower().splitlines() if "dlerror" not in line)
-    said = "\n".join(lines).replace("-", "_")
+    output = "\n".join(lines).replace("-", "_")
     # Windows does not say which DLL it lacks.
-    lacks_dll = any(sign in said for sign in ("dll load failed", "winerror 126"))
+    lacks_dll = any(sign in output for sign in ("dll load failed", "winerror 126"))
 
     def explains(finding: Finding) -> bool:
         match finding.cause:
             case "msvc-runtime-missing" | "dependency-missing":
                 return True
             case "cuda-library-hidden":
-                return "undefined symbol" in said or "winerror 127" in said
+                return "undefined symbol" in output or "winerror 127" in output
             case "cuda-library-missing" | "cudnn-missing" if lacks_dll:
                 return install.framework.name == "torch"
-        return any(name.lower().replace("-", "_") in said for name in finding.names)
+        return any(name.lower().replace("-", "_") in output for name in finding.names)
 
     ordered = sorted(findings, key=lambda finding: not explains(finding))
     if ordered and explains(ordered[0]):
         return ordered
-    if told := _told_by_output(install, attempt, packages):
-        return [told, *ordered]
+    if cause := _diagnose_output(install, attempt, packages):
+        return [cause, *ordered]
     unexplained = Finding(
         "import-failed",
         f"Importing {install.title} {attempt.ending or 'ended early'}, and the cause is unknown.",
@@ -126,8 +125,10 @@ def _after_failure(
     return [unexplained, *ordered]
 
 
-def _told_by_output(install: Install, attempt: Attempt, packages: Packages) -> Finding | None:
-    """By the rules of `diagnose`, less those for warnings, which stop no import."""
+def _diagnose_output(
+    install: Install, attempt: ImportResult, packages: EnvPackages
+) -> Finding | None:
+    """Returns the first fatal cause in the output. Warnings do not stop an import."""
     given = {"framework": install.framework.name, "version": install.version}
     given["python"] = minor(packages.python.version)
     diagnosis = diagnose(io.StringIO(attempt.output), given)
@@ -138,12 +139,12 @@ def _told_by_output(install: Install, attempt: Attempt, packages: Packages) -> F
     return None
 
 
-def _unseen_gpu(install: Install, attempt: Attempt, host: Host) -> Iterator[Finding]:
+def _missed_gpu(install: Install, attempt: ImportResult, host: Host) -> Iterator[Finding]:
     has_failed = attempt.gpus == 0 or (attempt.gpus is None and attempt.ending)
     if install.for_gpu and host.gpus and host.driver and has_failed:
         yield Finding(
             "gpu-unavailable",
-            f"{install.title} has what it needs, and yet finds no GPU.",
+            f"{install.title} has all its libraries, but finds no GPU.",
             _last_lines(attempt.output),
             "Unset CUDA_VISIBLE_DEVICES if it is set. Otherwise restart the machine.",
         )

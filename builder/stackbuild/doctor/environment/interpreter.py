@@ -39,11 +39,11 @@ class Interpreter:
     path: Sequence[Path]
     """Its sys.path."""
     library_path: Sequence[Path]
-    """PATH on Windows, and else LD_LIBRARY_PATH."""
+    """The folders of PATH on Windows, and of LD_LIBRARY_PATH elsewhere."""
     modules: Mapping[str, Path]
     """The folder that each framework would be imported from."""
     markers: Mapping[str, str]
-    """As requirements name them."""
+    """Its PEP 508 environment markers."""
 
     @property
     def version(self) -> str:
@@ -55,16 +55,16 @@ class Interpreter:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """What came of importing a framework, and of asking it for its GPUs."""
+class ImportResult:
+    """The result of importing a framework and counting its GPUs."""
 
     imported: bool
     gpus: int | None
-    """None where it did not say."""
+    """None if the framework did not say."""
     ending: str | None
-    """How the process ended, if not well."""
+    """How the process ended, if it failed."""
     output: str
-    """The end of all that it printed."""
+    """The last part of its output."""
 
 
 @dataclass(frozen=True)
@@ -75,18 +75,18 @@ class _Run:
 
 
 def find_interpreter(given: Path, modules: Sequence[str]) -> Interpreter:
-    """From an interpreter, an environment's folder, or a name on PATH."""
-    places = (given, *(given / name for name in _IN_A_FOLDER), shutil.which(str(given)))
-    if not (found := next((place for place in places if place and is_file(place)), None)):
+    """Describes a Python, given its path, its environment's folder, or a name on PATH."""
+    paths = (given, *(given / name for name in _IN_A_FOLDER), shutil.which(str(given)))
+    if not (found := next((path for path in paths if path and is_file(path)), None)):
         raise _not_python(f"{given} is neither a Python nor a folder that has one.")
     # Not resolved, as a virtual environment's Python is a link to another.
     program = Path(found).absolute()
     run = _probe(program, ["describe", *modules], _START_SECONDS)
     if not (facts := run.answer):
-        said = " ".join(run.output.strip().rpartition("\n")[2].split())[:200] or "nothing"
+        printed = " ".join(run.output.strip().rpartition("\n")[2].split())[:200] or "nothing"
         ending = run.ending or "gave no answer"
         raise _not_python(
-            f"{program} is no working Python 3.6 or later: it {ending}. It said: {said}"
+            f"{program} is not a working Python 3.6 or later: it {ending}. It printed: {printed}"
         )
     return Interpreter(
         executable=program,
@@ -99,9 +99,11 @@ def find_interpreter(given: Path, modules: Sequence[str]) -> Interpreter:
     )
 
 
-def try_import(python: Interpreter, module: str) -> Attempt:
+def try_import(python: Interpreter, module: str) -> ImportResult:
     run = _probe(python.executable, ["import", module, str(IMPORT_SECONDS * 0.8)], IMPORT_SECONDS)
-    return Attempt(run.answer is not None, (run.answer or {}).get("gpus"), run.ending, run.output)
+    return ImportResult(
+        run.answer is not None, (run.answer or {}).get("gpus"), run.ending, run.output
+    )
 
 
 def _probe(program: Path, arguments: Sequence[str], seconds: float) -> _Run:

@@ -1,18 +1,16 @@
-"""Findings on libraries that are missing, too old, or hidden by another copy."""
+"""Finds libraries that are missing, too old, or hidden by another copy."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stackbuild.base.versions import join_sorted, version_key
-from stackbuild.compat.cuda import cuda_choices, cudnn_choices, toolkits_with
-from stackbuild.doctor.environment.install import Install
-from stackbuild.doctor.environment.needs import VISUAL_CPP
-from stackbuild.doctor.environment.packages import Packages
-from stackbuild.doctor.environment.search import Library, version_of
+from stackbuild.compat.cuda import cuda_choices, cudnn_choices, describe_span, toolkits_with
+from stackbuild.doctor.environment.install import EnvPackages, Install
+from stackbuild.doctor.environment.search import VISUAL_CPP, Library, version_of
 from stackbuild.model.finding import Finding
 
 
-def visual_cpp_missing(install: Install, libraries: Sequence[Library]) -> Iterator[Finding]:
+def check_visual_cpp(install: Install, libraries: Sequence[Library]) -> Iterator[Finding]:
     if names := [one.name for one in libraries if not one.found and VISUAL_CPP.fullmatch(one.name)]:
         yield Finding(
             "msvc-runtime-missing",
@@ -23,8 +21,8 @@ def visual_cpp_missing(install: Install, libraries: Sequence[Library]) -> Iterat
         )
 
 
-def cuda_missing(
-    install: Install, libraries: Sequence[Library], packages: Packages
+def check_cuda(
+    install: Install, libraries: Sequence[Library], packages: EnvPackages
 ) -> Iterator[Finding]:
     missing = [one for one in libraries if not one.found and not VISUAL_CPP.fullmatch(one.name)]
     if not missing:
@@ -33,7 +31,7 @@ def cuda_missing(
     cuda, cudnn = f"CUDA {install.cuda or ''}".strip(), f"cuDNN {install.cudnn or ''}".strip()
     lacks = cudnn if only_cudnn else f"libraries of {cuda}"
     evidence = [f"Not found: {', '.join(one.name for one in missing)}."]
-    evidence += [_passed_over(file) for one in missing for file in one.other_versions[:1]]
+    evidence += [_describe_skipped(file) for one in missing for file in one.other_versions[:1]]
     strays = [one.elsewhere[0] for one in missing if one.elsewhere]
     folders = [*dict.fromkeys(file.parent for file in strays)]
     for folder in folders:
@@ -52,8 +50,8 @@ def cuda_missing(
     )
 
 
-def wrong_copies(
-    install: Install, libraries: Sequence[Library], packages: Packages
+def check_copies(
+    install: Install, libraries: Sequence[Library], packages: EnvPackages
 ) -> Iterator[Finding]:
     hiding = []
     for one in libraries:
@@ -73,7 +71,7 @@ def wrong_copies(
         )
 
 
-def _old_cudnn(install: Install, library: Library, found: Path, packages: Packages) -> Finding:
+def _old_cudnn(install: Install, library: Library, found: Path, packages: EnvPackages) -> Finding:
     others = (*library.hidden, *library.elsewhere)
     better = next((f for f in others if version_of(f) and not _is_before(f, install.cudnn)), None)
     cudnn = f"cuDNN {install.cudnn}"
@@ -87,8 +85,8 @@ def _old_cudnn(install: Install, library: Library, found: Path, packages: Packag
     )
 
 
-def _own_copy_behind(found: Path, hidden: Sequence[Path], packages: Packages) -> Path | None:
-    """A newer copy from outside does no harm, as a name stands for one interface."""
+def _own_copy_behind(found: Path, hidden: Sequence[Path], packages: EnvPackages) -> Path | None:
+    """Returns the environment's own copy, if an older or unknown one from outside hides it."""
     inside = (packages.python.prefix, *packages.python.path)
     own = next((f for f in (found, *hidden) if any(map(f.is_relative_to, inside))), found)
     if own.stat().st_size == found.stat().st_size:
@@ -106,28 +104,27 @@ def _shown(library: Path) -> str:
     return f"{library} ({version})" if (version := version_of(library)) else str(library)
 
 
-def _passed_over(file: Path) -> str:
-    toolkits = toolkits_with(file.name)
-    span = " to ".join(dict.fromkeys(toolkits[:1] + toolkits[-1:]))
-    return f"{file} is " + (f"that of CUDA {span}." if span else "another version.")
+def _describe_skipped(file: Path) -> str:
+    span = describe_span(toolkits_with(file.name))
+    return f"{file} is " + (f"from CUDA {span}." if span else "another version.")
 
 
-def _variable(packages: Packages) -> str:
+def _variable(packages: EnvPackages) -> str:
     return "PATH" if packages.python.windows else "LD_LIBRARY_PATH"
 
 
-def _put_first(folders: Sequence[Path], packages: Packages) -> str:
+def _put_first(folders: Sequence[Path], packages: EnvPackages) -> str:
     if packages.python.windows:
         quoted = ";".join(map(str, folders)).replace("'", "''")
         return f"Put that first on PATH. In PowerShell:\n$env:PATH = '{quoted};' + $env:PATH"
-    quoted = packages.typed(":".join(map(str, folders)))
+    quoted = packages.command(":".join(map(str, folders)))
     return (
         "Put that first on LD_LIBRARY_PATH:\n"
         f"export LD_LIBRARY_PATH={quoted}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
     )
 
 
-def _install_cuda(install: Install, packages: Packages, what: str) -> str:
+def _install_cuda(install: Install, packages: EnvPackages, what: str) -> str:
     build, python = install.build, packages.python
     if build and build.cuda_from == "conda-forge" and packages.conda:
         day = install.framework.releases[-1].day

@@ -1,4 +1,4 @@
-"""The DLLs that a Windows binary links. Source: Microsoft's PE format specification."""
+"""Lists the DLLs that a Windows binary links. Source: Microsoft's PE format specification."""
 
 import struct
 from itertools import count
@@ -13,7 +13,7 @@ _LONGEST_NAME = 260
 
 
 def linked_dlls(file: IO[bytes]) -> list[str]:
-    """None are given for a file that is damaged or of another kind, nor those loaded on demand."""
+    """Returns the imported DLLs, except delay-loaded ones, or none if the file is not valid."""
 
     def read(layout: struct.Struct | str, place: int) -> tuple[int, ...]:
         layout = struct.Struct(layout) if isinstance(layout, str) else layout

@@ -16,7 +16,7 @@ from typing import Any, Dict, List
 
 
 def describe(modules: List[str]) -> Dict[str, Any]:
-    """Imports none of them."""
+    """Describes this Python and locates the modules, without importing them."""
     specs = (importlib.util.find_spec(module) for module in modules)
     return {
         "prefix": sys.prefix,
@@ -39,7 +39,7 @@ def describe(modules: List[str]) -> Dict[str, Any]:
 
 
 def count_gpus(name: str, module: Any) -> int:
-    """Without running a kernel, which could start half an hour of JIT."""
+    """Counts the GPUs without running a kernel, which could start half an hour of JIT."""
     if name == "torch":
         return int(module.cuda.is_available() and module.cuda.device_count())
     if name == "jax":
@@ -65,8 +65,8 @@ def try_import(name: str, seconds: str) -> None:
 
 if __name__ == "__main__":
     # The files beside this one would hide the environment's modules of the same names.
-    ours = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != ours]
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != here]
     if sys.argv[2] == "describe":
         write(describe(sys.argv[3:]))
     else:

@@ -16,10 +16,9 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.versions import join_sorted
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
-from stackbuild.doctor.environment.install import Install, read_install
+from stackbuild.doctor.environment.install import EnvPackages, Install, read_install, read_packages
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
-from stackbuild.doctor.environment.needs import read_needs
-from stackbuild.doctor.environment.packages import Packages, read_packages
+from stackbuild.doctor.environment.search import read_needs
 from stackbuild.model.check import Check, GpuOptions
 from stackbuild.runtime.gpus import (
     ALL,
@@ -88,7 +87,9 @@ class EnvironmentProber(HostProber):
 
     noun = "build"
 
-    def __init__(self, install: Install, packages: Packages, gpus: str, reporter: Reporter) -> None:
+    def __init__(
+        self, install: Install, packages: EnvPackages, gpus: str, reporter: Reporter
+    ) -> None:
         framework, audit = install.framework, partial(_audit, install, packages.python)
         version = install.version or "unknown"
         super().__init__(version, install.cuda, install.cudnn, gpus, audit, reporter)

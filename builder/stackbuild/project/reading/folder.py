@@ -13,7 +13,7 @@ from stackbuild.project.model import Project, merge_projects, omission
 from stackbuild.project.reading.environment import read_environment
 from stackbuild.project.reading.pip_lines import read_pip_lines
 from stackbuild.project.reading.pyproject import read_pyproject
-from stackbuild.recipe.requirements import lines_of
+from stackbuild.recipe.requirements import read_lines
 
 _SUBFOLDERS = ("requirements", "env", "envs", "environment", "environments", "conda")
 _FURTHER_SUBFOLDERS = ("code", "src", "docker", "setup", "install", "binder", ".binder")
@@ -60,7 +60,7 @@ def _read_file(path: Path) -> Project:
     elif suffix == ".toml":
         project = read_pyproject(path)
     else:
-        project = read_pip_lines(lines_of(path))
+        project = read_pip_lines(read_lines(path))
     included = (file for file in project.files if not file.samefile(path))
     return replace(project, files=(path, *included))
 

@@ -29,7 +29,7 @@ from stackbuild.project.model import Dependency, Project, merge_projects, omissi
 from stackbuild.project.packages import package_facts
 from stackbuild.project.reading.conda_specs import read_conda_spec
 from stackbuild.recipe.document import Text
-from stackbuild.recipe.requirements import Entry, entries_of, parse_requirement
+from stackbuild.recipe.requirements import PipLine, expand_lines, parse_requirement
 
 _LONGEST_LINE = 2000
 _AT_FILE = re.compile(r"([\w.-]+)(\[[\w ,.-]*\])? *@ *((?:file:|\{root:uri\})\S*)")
@@ -50,7 +50,7 @@ _PAGE_OF_BUILDS = re.compile(r"jax[-_]\w*releases|/torch-?\d+\.\d")
 
 
 def read_pip_lines(lines: Iterable[Text]) -> Project:
-    entries = entries_of(word for line in lines for word in _arguments(line))
+    entries = expand_lines(word for line in lines for word in _arguments(line))
     return merge_projects(replace(_read(entry), files=(entry.argument.path,)) for entry in entries)
 
 
@@ -66,7 +66,7 @@ def _arguments(line: Text) -> list[Text]:
     return [replace(line, value=word) for word in words]
 
 
-def _read(entry: Entry) -> Project:
+def _read(entry: PipLine) -> Project:
     line = entry.argument
     if entry.flag:
         return _read_option(entry.flag, line)
@@ -78,7 +78,7 @@ def _read(entry: Entry) -> Project:
     return project
 
 
-def _with_hashes(project: Project, entry: Entry) -> Project:
+def _with_hashes(project: Project, entry: PipLine) -> Project:
     text = entry.argument.value
     # The hashes are those of one build, and its tag or its file name has been dropped.
     kept = "".join(map(str, project.deps))

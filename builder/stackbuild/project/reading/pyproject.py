@@ -17,13 +17,13 @@ from stackbuild.compat.frameworks import find_framework
 from stackbuild.project.model import Dependency, Project, merge_projects, omission, source_error
 from stackbuild.project.packages import marker_may_hold
 from stackbuild.project.reading.pip_lines import read_pip_lines
-from stackbuild.recipe.document import DEEPEST, Text
+from stackbuild.recipe.document import MAX_DEPTH, Text
 from stackbuild.recipe.requirements import SIZE_LIMIT
 
 _CLAUSE = re.compile(r"(?:(\^|~=?|[<>!=]=?)\s*)?v?(\d[\w.*+!]*)")
 # The TOML reader takes time and memory quadratic in the number of a key's parts.
 _DEEP_KEY = re.compile(
-    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{DEEPEST}}}"""
+    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DEPTH}}}"""
 )
 _OPTIONAL = "optional: add what you need under `pip:`"
 _UV_OPTIONS = ("index-url", "extra-index-url", "find-links")

@@ -1,4 +1,4 @@
-"""The recipe that an image carries: its meaning alone, free of the builder's files and logins."""
+"""Writes and reads the recipe that is embedded in an image, without local paths or credentials."""
 
 import json
 import re
@@ -23,12 +23,15 @@ _LINE = r"[ -~]+"
 
 
 def recipe_to_json(recipe: Recipe, lock: Lock) -> str:
-    """Recipes with one fingerprint give one text. `apt`, `env` and `run` are in the lock."""
-    placed = [entry.text for entry in recipe.pip if entry.path or _has_address(entry.text)]
-    given = {wheel.name for wheel in lock.wheels if _was_given(wheel, placed)}
-    pip = {entry.text for entry in recipe.pip} - set(placed)
-    if any("[" in text for text in placed):
-        # The lock does not tell whose extras those were, so whatever they brought is named.
+    """Returns the same text for recipes with the same fingerprint.
+
+    `apt`, `env` and `run` are left out because the lock has them.
+    """
+    direct = [entry.text for entry in recipe.pip if entry.path or _has_address(entry.text)]
+    given = {wheel.name for wheel in lock.wheels if _was_given(wheel, direct)}
+    pip = {entry.text for entry in recipe.pip} - set(direct)
+    if any("[" in text for text in direct):
+        # The lock does not record which package had the extras, so every wheel is listed.
         pip |= {wheel.name for wheel in lock.wheels} - given - {lock.distribution}
     index = redact(recipe.index or "")
     is_withheld = may_hold_token(index)
@@ -49,8 +52,8 @@ def recipe_to_json(recipe: Recipe, lock: Lock) -> str:
     return json.dumps({key: value for key, value in document.items() if value}, indent=2) + "\n"
 
 
-def read_carried(path: Path, lock: Lock, image: str) -> Recipe:
-    """Beside `path` are the image's lock and its wheels folder, as beside any recipe."""
+def read_embedded_recipe(path: Path, lock: Lock, image: str) -> Recipe:
+    """Reads an image's recipe. The image's lock and wheels folder must be next to `path`."""
     try:
         document = json.loads(read_text(path, limit=SIZE_LIMIT))
         if document["format"] > FORMAT:
@@ -103,16 +106,16 @@ def _is_plain(text: str) -> bool:
         return False
 
 
-def _was_given(wheel: LockedFile, placed: list[str]) -> bool:
-    """Whether a path or an address gave it. An sdist may also have come from the index."""
+def _was_given(wheel: LockedFile, direct: list[str]) -> bool:
+    """Tells whether a wheel came from a path or URL in the recipe, and not from an index."""
     origin = WheelOrigin.parse(wheel.origin)
     if origin.kind == SDIST:
-        return any(origin.name in unquote(text) for text in placed)
+        return any(origin.name in unquote(text) for text in direct)
     return wheel.source == "local" and origin.kind != STAND_IN
 
 
 def _requirement(text: str) -> PipRequirement:
-    """Never a path or an address, so that an image cannot have this machine's files read."""
+    """Parses a requirement, refusing paths and URLs so that an image cannot read local files."""
     requirement = Requirement(text)
     if requirement.url or text.lower().endswith(ARCHIVES):
         raise ValueError(f"{text} is not a package's name")
