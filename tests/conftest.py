@@ -18,6 +18,7 @@ from stackbuild.model.lock import Lock
 from stackbuild.store.store import Store
 from stackbuild.targets.docker.engine import connect
 from support.mirror import Mirror
+from support.site import Site
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -144,3 +145,13 @@ def own_stack(real_stack, pytestconfig):
     store.save(REAL_STACK, real_stack.image.config, real_stack.image.layers)
     yield replace(real_stack, settings=settings, store=store)
     shutil.rmtree(home)
+
+
+@pytest.fixture
+def new_site(tmp_path_factory, mirror):
+    return lambda: Site(tmp_path_factory.mktemp("home"), mirror)
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()

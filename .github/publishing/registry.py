@@ -15,7 +15,7 @@ from stackbuild.cli.terminal import Terminal
 from stackbuild.model.image import MANIFEST_TYPE, Descriptor
 from stackbuild.model.lock import Lock
 from stackbuild.model.manifest import digest_of
-from stackbuild.store.layout import hex_of
+from stackbuild.store.blobs import hex_of
 from stackbuild.store.store import Store
 from stackbuild.targets.registry.client import read_body
 from stackbuild.targets.registry.connection import Connection

@@ -10,6 +10,7 @@ import pytest
 
 from stackbuild.base.holds import is_held
 from stackbuild.runtime.protocol import RunRequest
+from stackbuild.store.prune import collect_garbage
 from support.running import TAKING_THE_TERMINAL, derived_image, only_sandbox, runtime_or_skip
 
 pytestmark = pytest.mark.real
@@ -111,6 +112,6 @@ def test_a_job_keeps_its_system_until_it_ends(runtime, own_stack, finish_job, tm
         assert derived.attach(RunRequest(("sh", "-c", script), tmp_path)) == 0
     del derived
     root = store.root_path(image.layers)
-    assert store.collect_garbage()
+    assert collect_garbage(store)
     assert finish_job() == "early\nlater\nstill here"
-    wait_until(lambda: store.collect_garbage() and not root.exists())
+    wait_until(lambda: collect_garbage(store) and not root.exists())

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from stackbuild.runtime.protocol import RunRequest
+from stackbuild.store.prune import collect_garbage
 from support.running import (
     TAKING_THE_TERMINAL,
     derived_image,
@@ -77,11 +78,11 @@ def test_a_running_stack_keeps_its_root_and_lets_the_rest_be_freed(own_stack):
     store = own_stack.store
     with derived_image(own_stack, {"/etc/marker": b"still here"}) as image:
         running = runtime_or_skip("sandbox", own_stack, image)
-    assert store.collect_garbage()
+    assert collect_garbage(store)
     assert not store.blob_path(image.layers[-1].digest).exists()
     assert running.capture(RunRequest(("cat", "/etc/marker")), 60).stdout == "still here"
     del running
-    assert store.collect_garbage()
+    assert collect_garbage(store)
     assert not (store.root_path(image.layers)).exists()
 
 

@@ -189,7 +189,7 @@ def test_people_are_told_what_goes_and_what_stays(store, build, capsys):
     for command, words in (
         ("images", "`stackbuild prune` frees"),
         ("prune --dry-run", "This would free"),
-        ("prune", "kB  layers that no image has"),
+        ("prune", "kB  layers that no image uses"),
         ("prune", "There is nothing to free."),
     ):
         assert main(command.split()) == 0

@@ -9,10 +9,18 @@ from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import StackbuildError
 from stackbuild.editors.kernel import kernel_key
 from stackbuild.editors.lab import lab_key
-from stackbuild.store.layout import DamagedStoreError
+from stackbuild.store.blobs import DamagedStoreError
 from stackbuild.store.naming import release_name
 from stackbuild.store.owners import owner_of
-from stackbuild.store.prune import Amount, Pruned, amounts, find_reclaimable, prune
+from stackbuild.store.prune import (
+    Amount,
+    Pruned,
+    amounts,
+    collect_garbage,
+    find_reclaimable,
+    prune,
+    remove_image,
+)
 from stackbuild.store.usage import Sizes, Usage, usage_of
 from stackbuild.targets.wsl.records import read_records
 
@@ -52,12 +60,12 @@ def remove_images(workspace: Workspace, stacks: Sequence[str]) -> list[str]:
     with suppress(StackbuildError):
         in_distros = {distro.stack for distro in read_records(store).values()}
     for name in names:
-        store.remove(name)
+        remove_image(store, name)
         release_name(name, store, has_distro=name in in_distros)
         if (kept := store.stack_folder(name)).exists():
             reporter.note(f"Your files for {name} stay in {kept}")
     try:
-        if not store.collect_garbage():
+        if not collect_garbage(store):
             reporter.note(
                 "The store is in use, so the space is not freed until `stackbuild prune`."
             )

@@ -83,17 +83,12 @@ def stream_of(chunks: Iterable[bytes]) -> IO[bytes]:
 
 def observe(stream: IO[bytes], on_read: Callable[[bytes], object]) -> IO[bytes]:
     """Wraps a stream so that `on_read` sees everything that is read from it."""
-    return cast(IO[bytes], _Observed(stream, on_read))
 
-
-class _Observed:
-    def __init__(self, stream: IO[bytes], on_read: Callable[[bytes], object]) -> None:
-        self._stream = stream
-        self._on_read = on_read
-
-    def read(self, size: int) -> bytes:
-        self._on_read(data := self._stream.read(size))
+    def read_more(size: int) -> bytes:
+        on_read(data := stream.read(size))
         return data
+
+    return cast(IO[bytes], ForwardReader(read_more))
 
 
 def limit_expansion(stream: IO[bytes], packed_size: int) -> IO[bytes]:

@@ -58,6 +58,8 @@ class CacheFolders:
         self.conda_python = cache / "conda-python"
         self.conda_solved = cache / "conda-solved"
         self.wheel_metadata = cache / "wheel-metadata"
+        self.indexes = [self.repodata, self.debian, self.wheel_metadata]
+        self.indexes += [self.conda_python, self.conda_solved]
         self.file_hashes = cache / "file-hashes"
         self.container_files = cache / "container-files"
         self.cuda_jit = cache / "cuda-jit"

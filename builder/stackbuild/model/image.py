@@ -1,4 +1,4 @@
-"""Images and layers as the store knows them."""
+"""Describes OCI images and their layers."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ NAME_ANNOTATION = "org.opencontainers.image.ref.name"
 
 @dataclass(frozen=True)
 class Descriptor:
-    """How one document points at another, or at a layer."""
+    """A reference to a manifest, a configuration or a layer."""
 
     digest: str
     size: int
@@ -28,11 +28,11 @@ class Descriptor:
 @dataclass(frozen=True)
 class Layer:
     digest: str
-    """`sha256:…` of the stored, compressed bytes."""
+    """The digest of the stored, compressed bytes."""
     diff_id: str
-    """`sha256:…` of the tar inside."""
+    """The digest of the uncompressed tar."""
     size: int
-    """Compressed bytes."""
+    """The compressed size in bytes."""
     media_type: str = LAYER_TYPE
 
     @property
@@ -44,17 +44,21 @@ class Layer:
 class Image:
     name: str
     digest: str
-    """Of the manifest."""
+    """The manifest's digest."""
     config_digest: str
     config: dict[str, Any]
     """The whole OCI image configuration."""
     layers: tuple[Layer, ...]
     media_type: str = MANIFEST_TYPE
-    """Of the manifest, which is Docker's kind if another tool wrote it so."""
+    """The manifest's type, which may be Docker's if another tool wrote the image."""
 
     @property
     def size(self) -> int:
         return sum(layer.size for layer in self.layers)
+
+    @property
+    def blob_digests(self) -> list[str]:
+        return [self.digest, self.config_digest, *(layer.digest for layer in self.layers)]
 
     @property
     def env(self) -> dict[str, str]:
@@ -63,5 +67,5 @@ class Image:
 
 
 def chain_id(layers: Sequence[Layer]) -> str:
-    """Names the file system that `layers` add up to."""
+    """Returns an ID for the file system that `layers` add up to."""
     return hashlib.sha256(" ".join(layer.diff_id for layer in layers).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""The lock: every file of a stack, by hash. It is the one source of every output."""
+"""Describes a lock, which lists every file of a stack by hash. All outputs are built from it."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +13,7 @@ class LockedFile:
     name: str
     version: str
     path: str
-    """Below the mirror's root for Debian and conda; the bare file name for a wheel."""
+    """The path below the mirror's root for Debian and conda, and the file name for a wheel."""
     size: int
     sha256: str
     license: str | None = None
@@ -38,11 +38,11 @@ class Lock:
     cuda: str | None
     cudnn: str | None
     as_of: str | None
-    """The last day whose PyPI uploads counted."""
+    """The last day whose PyPI uploads were considered."""
     libraries: tuple[str, ...]
     """The sonames that must load."""
     constraints: tuple[str, ...]
-    """What pip inside the stack is held to."""
+    """The constraints for pip inside the stack."""
     debian_snapshot: str
     """A moment at which Debian's archive held these files, as `20260712T101637Z`."""
     base: tuple[LockedFile, ...]
@@ -54,13 +54,13 @@ class Lock:
     sandbox: tuple[LockedFile, ...]
     """bubblewrap and its libraries, from conda-forge. They run on the host."""
     micromamba: LockedFile
-    """Installs the conda files where a rendered file does the building."""
+    """The installer of the conda files in a rendered Dockerfile or script."""
     apt: tuple[str, ...] = ()
-    """The recipe's `apt:` names, for bases that are not ours."""
+    """The recipe's `apt:` names, for installing on another base system."""
     env: dict[str, str] = field(default_factory=dict)
     run: tuple[str, ...] = ()
 
     @property
     def packages(self) -> tuple[LockedFile, ...]:
-        """The image's files, in order: where two hold the same path, the later one wins."""
+        """Returns the image's packages in order. Where two have a path, the later one wins."""
         return (*self.base, *self.debian, *self.conda, *self.wheels)

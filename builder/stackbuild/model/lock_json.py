@@ -1,4 +1,4 @@
-"""The lock as JSON. Its values reach paths, URLs and scripts, so reading checks every one."""
+"""Reads and writes locks. Every value is checked, as they reach paths, URLs and scripts."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text, write_atomically
 from stackbuild.model.lock import FileSource, Lock, LockedFile
 
-Taken = TypeVar("Taken")
+T = TypeVar("T")
 
 FORMAT = 1
 SIZE_LIMIT = 4 << 20
@@ -27,23 +27,27 @@ _DEBIAN = "debian|debian-security"
 
 
 def lock_to_json(lock: Lock) -> str:
-    """One line for each file, so that a diff shows which packages changed."""
+    """Returns JSON with one line for each file, so that a diff shows which packages changed."""
     lines = []
     for key, value in {"format": FORMAT, **asdict(lock)}.items():
         if isinstance(value, tuple) and value:
-            text = "[\n" + ",\n".join(f"    {json.dumps(_tidy(item))}" for item in value) + "\n  ]"
+            text = (
+                "[\n"
+                + ",\n".join(f"    {json.dumps(_drop_nulls(item))}" for item in value)
+                + "\n  ]"
+            )
         else:
-            text = json.dumps(dict(sorted(value.items())) if key == "env" else _tidy(value))
+            text = json.dumps(dict(sorted(value.items())) if key == "env" else _drop_nulls(value))
         lines.append(f'  "{key}": {text}')
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def lock_from_json(text: str, origin: str) -> Lock:
-    """`origin` tells the user where the text came from."""
-    return _parsed(text, origin, _lock)
+    """Parses a lock. `origin` says in errors where the text came from."""
+    return _parse(text, origin, _lock)
 
 
-def _parsed(text: str, origin: str, take: "Callable[[_Object], Taken]") -> Taken:
+def _parse(text: str, origin: str, extract: "Callable[[_Object], T]") -> T:
     try:
         if len(text) > SIZE_LIMIT:
             raise ValueError(f"it is over the limit of {SIZE_LIMIT // 1024} KiB")
@@ -54,7 +58,7 @@ def _parsed(text: str, origin: str, take: "Callable[[_Object], Taken]") -> Taken
                 f"{origin} is a lock of format {found}, and this stackbuild reads up to {FORMAT}.",
                 "Upgrade stackbuild.",
             )
-        return take(document)
+        return extract(document)
     except (ValueError, RecursionError) as error:
         raise InputError(
             "lock-invalid",
@@ -68,24 +72,24 @@ def read_lock(path: Path) -> Lock:
 
 
 def read_fingerprint(path: Path) -> str:
-    """That of the lock's recipe, without the time that checking every file takes."""
+    """Returns a lock's recipe fingerprint, which is quicker than reading the whole lock."""
     text = read_text(path, limit=SIZE_LIMIT)
-    return _parsed(text, str(path), lambda lock: lock.text("recipe_fingerprint", _SHA256))
+    return _parse(text, str(path), lambda lock: lock.text("recipe_fingerprint", _SHA256))
 
 
 def write_lock(path: Path, lock: Lock) -> None:
     text = lock_to_json(lock)
-    lock_from_json(text, "The result of locking")  # never replace a lock with an unreadable one
+    lock_from_json(text, "The result of locking")  # Never write a lock that cannot be read.
     write_atomically(path, text.encode())
 
 
-def _tidy(value: object) -> object:
+def _drop_nulls(value: object) -> object:
     if isinstance(value, dict):
         return {key: item for key, item in value.items() if item is not None}
     return value
 
 
-def _checked(value: object, pattern: str, where: str) -> str:
+def _check(value: object, pattern: str, where: str) -> str:
     if not isinstance(value, str) or not re.fullmatch(pattern, value):
         raise ValueError(f"{where} cannot be {json.dumps(value)[:80]}")
     return value
@@ -106,7 +110,7 @@ class _Object:
         return self.values[key]
 
     def text(self, key: str, pattern: str) -> str:
-        return _checked(self.get(key), pattern, self._prefix + key)
+        return _check(self.get(key), pattern, self._prefix + key)
 
     def optional_text(self, key: str, pattern: str) -> str | None:
         return None if self.values.get(key) is None else self.text(key, pattern)
@@ -118,13 +122,13 @@ class _Object:
         return value
 
     def texts(self, key: str, pattern: str) -> tuple[str, ...]:
-        return tuple(_checked(item, pattern, where) for item, where in self.items(key))
+        return tuple(_check(item, pattern, where) for item, where in self.items(key))
 
     def items(self, key: str) -> list[tuple[object, str]]:
         value = self.get(key)
         if not isinstance(value, list):
             raise ValueError(f"{self._prefix}{key} must be a list")
-        return [(item, f"{self._prefix}{key}[{place}]") for place, item in enumerate(value)]
+        return [(item, f"{self._prefix}{key}[{index}]") for index, item in enumerate(value)]
 
 
 def _file(entry: _Object, sources: str, path: str) -> LockedFile:
@@ -172,7 +176,7 @@ def _lock(document: _Object) -> Lock:
         micromamba=_file(_Object(document.get("micromamba"), "micromamba"), "conda", conda_path),
         apt=document.texts("apt", _WORD),
         env={
-            _checked(name, r"[A-Za-z_][A-Za-z0-9_]*", "a name in env"): env.text(name, _TEXT)
+            _check(name, r"[A-Za-z_][A-Za-z0-9_]*", "a name in env"): env.text(name, _TEXT)
             for name in env.values
         },
         run=document.texts("run", _TEXT),

@@ -1,4 +1,4 @@
-"""Manifests, indexes and configurations, which any tool may have written.
+"""Parses manifests, indexes and configurations, which any tool may have written.
 
 Each reader raises ValueError with the reason, for its caller to say whose document it was.
 """
@@ -14,7 +14,7 @@ from typing import Any
 from stackbuild.model.image import CONFIG_TYPE, INDEX_TYPE, MANIFEST_TYPE, Descriptor, Image, Layer
 
 DOCUMENT_LIMIT = 4 << 20
-"""For a manifest, an index or a configuration. Registries commonly stop at this size too."""
+"""The largest manifest, index or configuration. Registries commonly have the same limit."""
 DIGEST = r"sha256:[0-9a-f]{64}"
 MANIFEST_TYPES = (MANIFEST_TYPE, "application/vnd.docker.distribution.manifest.v2+json")
 INDEX_TYPES = (INDEX_TYPE, "application/vnd.docker.distribution.manifest.list.v2+json")
@@ -28,7 +28,7 @@ _LAYER_TYPES = (
 
 @dataclass(frozen=True)
 class Manifest:
-    own: Descriptor
+    descriptor: Descriptor
     config: Descriptor
     layers: tuple[Descriptor, ...]
 
@@ -38,11 +38,11 @@ def digest_of(content: bytes) -> str:
 
 
 def read_manifest(content: bytes) -> Manifest:
-    with _shape("manifest"):
+    with _report_malformed("manifest"):
         document = json.loads(content)
         media_type = document.get("mediaType", MANIFEST_TYPE)
         if media_type not in MANIFEST_TYPES or document["schemaVersion"] != 2:
-            raise ValueError("its manifest is neither OCI's kind nor Docker's second")
+            raise ValueError("its manifest is in neither OCI's format nor Docker's schema 2")
         config = _descriptor(document["config"])
         if config.media_type not in _CONFIG_TYPES:
             raise ValueError(f"it is an artifact of type {config.media_type!r:.80}")
@@ -56,8 +56,8 @@ def read_manifest(content: bytes) -> Manifest:
 
 
 def entry_for_linux(content: bytes) -> Descriptor | None:
-    """An index's image for Linux on x86-64. None if `content` is not an index."""
-    with _shape("manifest"):
+    """Returns an index's image for Linux on x86-64, or None if `content` is not an index."""
+    with _report_malformed("manifest"):
         document = json.loads(content)
         if "manifests" not in document:
             return None
@@ -71,18 +71,18 @@ def entry_for_linux(content: bytes) -> Descriptor | None:
 
 
 def image_of(name: str, manifest: Manifest, config_content: bytes) -> Image:
-    with _shape("configuration"):
+    with _report_malformed("configuration"):
         config = json.loads(config_content)
         diff_ids = config["rootfs"]["diff_ids"]
         if len(diff_ids) != len(manifest.layers):
-            raise ValueError("its manifest and its configuration count different layers")
+            raise ValueError("its manifest and its configuration list different numbers of layers")
         layers = tuple(
             Layer(stored.digest, _digest(diff_id), stored.size, stored.media_type)
             for stored, diff_id in zip(manifest.layers, diff_ids, strict=True)
         )
-        own = manifest.own
+        own = manifest.descriptor
         image = Image(name, own.digest, manifest.config.digest, config, layers, own.media_type)
-        _ = image.env  # Every runtime reads it.
+        _ = image.env  # Every runtime reads it, so a malformed one must fail here.
         return image
 
 
@@ -99,7 +99,7 @@ def _digest(text: str) -> str:
 
 
 @contextmanager
-def _shape(what: str) -> Iterator[None]:
+def _report_malformed(what: str) -> Iterator[None]:
     try:
         yield
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
@@ -107,4 +107,4 @@ def _shape(what: str) -> Iterator[None]:
     except KeyError as error:
         raise ValueError(f"its {what} lacks {error}") from None
     except (TypeError, AttributeError):
-        raise ValueError(f"its {what} has a value of the wrong kind") from None
+        raise ValueError(f"its {what} has a value of the wrong type") from None

@@ -1,4 +1,4 @@
-"""Where things are inside a stack. The assembler and the rendered files both follow this."""
+"""Names the paths inside a stack, for both the assembler and the rendered files."""
 
 PREFIX = "/opt/stack"
 LOCK = f"{PREFIX}/share/stackbuild/lock.json"
@@ -17,7 +17,7 @@ SYSTEM_COMMANDS = "/usr/local/bin"
 PATH = f"{PREFIX}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 COMMANDS = ("python", "python3", "pip", "pip3")
-"""Linked into SYSTEM_COMMANDS, since `wsl -e` and editors read no profile."""
+"""Commands that are linked into SYSTEM_COMMANDS, since `wsl -e` and editors read no profile."""
 
 CUDA_LIBRARIES = (
     "libcublas*.so*",
@@ -33,7 +33,7 @@ CUDA_LIBRARIES = (
     "libnpp*.so*",
     "libnv*.so*",
 )
-"""Linked into SYSTEM_LIBRARIES from the prefix's `lib` and from the `nvidia-*` wheels.
+"""Libraries linked into SYSTEM_LIBRARIES from the prefix's `lib` and the `nvidia-*` wheels.
 
 The loader then finds them with no LD_LIBRARY_PATH and no ld.so.cache, while the prefix's other
 libraries stay out of the system's way.

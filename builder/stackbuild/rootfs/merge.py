@@ -1,6 +1,6 @@
 """Decides which entry an image has at each path, by the OCI rules for layers and whiteouts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -50,9 +50,3 @@ def merge_layers(layers: Iterable[Sequence[tuple[str, bool, T]]]) -> dict[str, T
             add_to_parent(path)
             merged[path] = value
     return merged
-
-
-def parent_paths(path: str) -> Iterator[str]:
-    while path != "/":
-        path = path.rpartition("/")[0] or "/"
-        yield path

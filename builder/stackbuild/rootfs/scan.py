@@ -12,14 +12,14 @@ from isal import isal_zlib
 
 from stackbuild.archives.gzip_writer import END_OF_TAR, ENDING_SIZE, GZIP_HEADER, gzip_ending
 from stackbuild.archives.safety import read_limited, safe_join
-from stackbuild.archives.streams import chunks_of, observe
+from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.workers import CORES, run_all
 from stackbuild.model.image import Layer
 from stackbuild.rootfs.merge import merge_layers
-from stackbuild.store.layer_reader import open_blob
+from stackbuild.store.blobs import open_blob
 from stackbuild.store.store import Store
 
 T = TypeVar("T")
@@ -128,10 +128,8 @@ def visible_positions(layers: Sequence[Sequence[LayerEntry]]) -> list[set[int]]:
 
 
 def _scan(store: Store, layer: Layer, keep: re.Pattern[str] | None) -> LayerScan:
-    entries, checksum = [], _TarChecksum()
-    end, needs_rewriting = 0, False
-    with store.open_layer(layer) as tar:
-        stream = observe(tar, checksum.update)
+    entries, end, needs_rewriting = [], 0, False
+    with store.open_layer(layer) as stream:
         for member, chunks in read_tar(stream):
             path = safe_join("/", member.name)
             is_kept = member.isfile() and keep and keep.fullmatch(path)
@@ -148,23 +146,17 @@ def _scan(store: Store, layer: Layer, keep: re.Pattern[str] | None) -> LayerScan
     with open_blob(store.blob_path(layer.digest)) as blob:
         header = blob.read(len(GZIP_HEADER))
         blob.seek(max(blob.seek(0, os.SEEK_END) - ENDING_SIZE, 0))
-        is_own_format = header == GZIP_HEADER and blob.read() == gzip_ending(checksum.crc, end)
-    is_joinable = is_own_format and checksum.size == end and not needs_rewriting
-    return LayerScan(layer, tuple(entries), end, checksum.crc, is_joinable)
+        ending = blob.read()
+    crc = _crc_without_end_marker(int.from_bytes(ending[-8:-4], "little"))
+    is_joinable = header == GZIP_HEADER and ending == gzip_ending(crc, end) and not needs_rewriting
+    return LayerScan(layer, tuple(entries), end, crc, is_joinable)
 
 
-class _TarChecksum:
-    """The size and CRC-32 of a stream, less its last bytes, which are a tar's end marker."""
+def _crc_without_end_marker(crc: int) -> int:
+    """Turns a tar's CRC-32 into that of the tar without its end marker, without reading it again.
 
-    def __init__(self) -> None:
-        self.size = self.crc = 0
-        self._tail = b""
-
-    def update(self, data: bytes) -> None:
-        length = len(END_OF_TAR)
-        if len(data) < length:  # Joining the two for every read would copy the whole stream.
-            self._tail, data = b"", self._tail + data
-        for piece in (self._tail, memoryview(data)[:-length]):
-            self.size += len(piece)
-            self.crc = isal_zlib.crc32(piece, self.crc)
-        self._tail = data[-length:]
+    Appending zeros shifts a CRC-32 through a cycle of 2**32 - 1 steps, so the rest of the cycle
+    undoes the shift.
+    """
+    shifted = crc ^ isal_zlib.crc32(END_OF_TAR)
+    return isal_zlib.crc32_combine(shifted, 0, 2**32 - 1 - len(END_OF_TAR))

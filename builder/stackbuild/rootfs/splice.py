@@ -16,7 +16,7 @@ from stackbuild.base.files import CHUNK
 from stackbuild.base.progress import Advance, Reporter
 from stackbuild.model.image import Layer
 from stackbuild.rootfs.scan import HOST_LABEL, LayerEntry, LayerScan, scan_layers, visible_positions
-from stackbuild.store.layer_reader import open_blob
+from stackbuild.store.blobs import open_blob
 from stackbuild.store.store import Store
 
 

@@ -1,7 +1,7 @@
 """Unpacks an image to a folder. Each layer is unpacked once, and a root hard-links its files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -14,13 +14,8 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES
 from stackbuild.model.image import Image, Layer
 from stackbuild.rootfs.merge import merge_layers
-from stackbuild.store.inventory import (
-    ensure_intact,
-    is_intact,
-    lacks_inventory,
-    seems_intact,
-)
-from stackbuild.store.layer_reader import open_checked_tar, unsafe_layer_error
+from stackbuild.store.blobs import open_checked_tar, unsafe_layer_error
+from stackbuild.store.inventory import ensure_intact, is_intact, lacks_inventory, seems_intact, walk
 from stackbuild.store.store import Store
 
 
@@ -28,7 +23,8 @@ def unpack_root(store: Store, layers: Sequence[Layer]) -> Path:
     """Returns a folder with the merged tree. Other roots share its files: never write to it."""
 
     def list_layer(layer: Layer) -> list[tuple[str, bool, str | None]]:
-        return list(_walk(str(unpack_layer(store, layer))))
+        folder = str(unpack_layer(store, layer))
+        return [(path, is_dir, None if is_dir else folder) for path, is_dir in walk(folder)]
 
     def link_files(root: Path) -> None:
         with ThreadPoolExecutor(CORES) as pool:
@@ -87,14 +83,3 @@ def extract_layer(store: Store, layer: Layer, destination: Path) -> None:
                 unpacker.add(member, content)
     except FileExistsError as error:
         raise unsafe_layer_error(layer, error) from error
-
-
-def _walk(top: str, inner: str = "") -> Iterator[tuple[str, bool, str | None]]:
-    """Lists an unpacked layer for `merge_layers`. A file's value is `top`, and a folder's None."""
-    for entry in list(os.scandir(top + inner)):
-        path = f"{inner}/{entry.name}"
-        if entry.is_dir(follow_symlinks=False):
-            yield path, True, None
-            yield from _walk(top, path)
-        else:
-            yield path, False, top

@@ -1,4 +1,4 @@
-"""What an image carries about itself, copied out so that it reads like a recipe's folder."""
+"""Copies an image's own lock, recipe and local wheels into a folder laid out like a project."""
 
 import posixpath
 from dataclasses import dataclass
@@ -9,17 +9,16 @@ from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import write_lock
-from stackbuild.store.garbage import carried_folder
 from stackbuild.store.store import Store
 
 
 @dataclass(frozen=True)
 class EmbeddedFiles:
-    """Images from before recipes were carried have the lock alone."""
+    """The copies. Only the lock exists for an image that the first release built."""
 
     lock: Lock
     recipe: Path
-    """NAME.lock.json is beside it."""
+    """The recipe, with NAME.lock.json beside it."""
     layer_list: Path
     wheels_folder: Path
 
@@ -36,7 +35,7 @@ def embedded_files(store: Store, image: Image) -> EmbeddedFiles:
 
     def fill(folder: Path) -> None:
         write_lock(folder / f"{lock.name}.lock.json", lock)
-        # Nothing is deeper than the layer beneath the lock's, where the wheels are.
+        # The search ends at the lock's layer, or at the wheels' layer just below it.
         names = {places.RECIPE: recipe, places.LAYER_LIST: layer_list} | wheels
         layers = reversed(image.layers)
         for layer in layers:
@@ -46,12 +45,12 @@ def embedded_files(store: Store, image: Image) -> EmbeddedFiles:
         if names.keys() & wheels and places.RECIPE not in names and (lower := next(layers, None)):
             _copy(store, lower, names, folder)
 
-    folder = store.ensure_folder(carried_folder(store, image), fill)
+    folder = store.ensure_folder(store.embedded_path(image), fill)
     return EmbeddedFiles(lock, folder / recipe, folder / layer_list, folder / wheels_folder)
 
 
 def _copy(store: Store, layer: Layer, names: dict[str, str], folder: Path) -> None:
-    """Strikes from `names` what it finds, so that the topmost copy counts."""
+    """Copies the files in `names` and removes them from it, so that the topmost copy wins."""
     with store.open_layer(layer) as stream:
         for member, content in read_tar(stream):
             if name := names.pop(f"/{member.name.lstrip('./')}", None):

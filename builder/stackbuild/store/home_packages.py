@@ -1,4 +1,4 @@
-"""After a rebuild, sets aside what `pip install` put in a stack's home that would hide the image's.
+"""After a rebuild, moves aside the packages in a stack's home that would hide the image's.
 
 Code in the stack writes these files, so no path in them is followed out of the home.
 """
@@ -27,7 +27,7 @@ from stackbuild.store.store import Store
 _METADATA = re.compile(r"([^/]+?)(?:-(\d[^-/]*)[^/]*)?\.(?:dist-info|egg-info|egg-link)")
 _MODULE = re.compile(r"(\w+)(?:\.py|/__init__\.py)")
 _SHARED_MODULES = {"backports", "benchmarks", "docs", "examples", "scripts", "test", "tests"}
-"""Unrelated distributions ship these, mostly by mistake."""
+"""Module names that unrelated distributions ship, mostly by mistake."""
 _PARKED_SCRIPTS = "stackbuild-bin"
 
 
@@ -44,7 +44,8 @@ class _Installed:
 
 def reconcile_home(store: Store, image: Image, reporter: Reporter) -> None:
     """Makes the image's packages win over the home's, and reports what no longer applies."""
-    base = store.stack_folder(image.name).resolve() / "home" / ".local"
+    home = store.stack_home(image.name)
+    base = home.parent.resolve() / home.name / ".local"
     sites = [x for x in sorted(base.glob("lib/python*/site-packages")) if x.resolve() == x]
     if not sites:
         return
@@ -53,18 +54,18 @@ def reconcile_home(store: Store, image: Image, reporter: Reporter) -> None:
     installed = list(_installed_in(current, base)) if current in sites else []
     for site in sites:
         if site != current:
-            _retire(site, base, installed, f"{image.name} now has Python {python}", reporter)
+            _disable_site(site, base, installed, f"{image.name} now has Python {python}", reporter)
     if current in sites:
         _restore_scripts(current, base)
-    if installed and (hiding := _hiding(installed, _site_paths(store, image, python))):
+    if installed and (conflicts := _conflicting(installed, _site_paths(store, image, python))):
         parent = store.stack_set_aside(image.name)
         parent.mkdir(exist_ok=True)
         aside = Path(tempfile.mkdtemp(prefix=f"{date.today()}-", dir=parent))
-        for package in hiding:
+        for package in conflicts:
             _set_aside(package, base, aside)
         reporter.warn(
             f"The recipe's packages replace what pip had installed in {image.name}: "
-            f"{', '.join(map(str, hiding))}. Those files were moved to {aside}"
+            f"{', '.join(map(str, conflicts))}. Those files were moved to {aside}"
         )
 
 
@@ -85,7 +86,7 @@ def _lines(path: Path) -> list[str]:
     return path.read_text("utf-8", "surrogateescape").replace("\0", "").splitlines()
 
 
-def _hiding(installed: list[_Installed], image_paths: list[str]) -> list[_Installed]:
+def _conflicting(installed: list[_Installed], image_paths: list[str]) -> list[_Installed]:
     """Returns the packages that have the name, or a module, of one in the image."""
     tops = {path.partition("/")[0] for path in image_paths}
     names = {canonicalize_name(found[1]) for found in map(_METADATA.fullmatch, tops) if found}
@@ -142,7 +143,7 @@ def _set_aside(package: _Installed, base: Path, aside: Path) -> None:
             folder.rmdir()
 
 
-def _retire(
+def _disable_site(
     site: Path, base: Path, current: list[_Installed], why: str, reporter: Reporter
 ) -> None:
     """Reports another Python's packages once, and takes their commands off the PATH."""
@@ -162,7 +163,7 @@ def _retire(
 
 
 def _restore_scripts(site: Path, base: Path) -> None:
-    """Puts back the commands that `_retire` took away, now that their Python is back."""
+    """Puts back the commands that `_disable_site` took away, now that their Python is back."""
     parked, commands = site.with_name(_PARKED_SCRIPTS), base / "bin"
     if parked.is_dir() and not (parked.is_symlink() or commands.is_symlink()):
         commands.mkdir(exist_ok=True)

@@ -25,8 +25,6 @@ SUFFIX = ".files"
 _SAMPLE_SIZE = 64
 _TRUSTED_SECONDS = 3600
 
-_Metadata = list[int]
-
 
 def inventory_of(folder: Path) -> Path:
     """Returns the inventory's path. Its first line is a sample, and its second the full list."""
@@ -69,7 +67,8 @@ def install_folder(store: StoreFolders, draft: Path, folder: Path) -> None:
     """Moves the files of `draft` to `folder`, unless another worker got there first."""
     import filelock  # Slow to load, and most runs install nothing.
 
-    listed = sorted(_walk(str(draft)), key=lambda entry: (entry[1][1:], entry[0]), reverse=True)
+    listed = [(name, _metadata(f"{draft}{name}")) for name, _ in walk(str(draft))]
+    listed.sort(key=lambda entry: (entry[1][1:], entry[0]), reverse=True)
     sample = listed[:: len(listed) // _SAMPLE_SIZE + 1]  # It has files of every size.
     content = f"{json.dumps(sample)}\n{json.dumps(listed)}\n".encode()
     sync_file_system(draft)
@@ -111,15 +110,16 @@ def _matches(folder: Path, *, lines: int) -> bool:
         return False
 
 
-def _walk(top: str, inner: str = "") -> Iterator[tuple[str, _Metadata]]:
+def walk(top: str, inner: str = "") -> Iterator[tuple[str, bool]]:
+    """Yields each path below `top`, parents first, with a flag that is true for a folder."""
     for entry in list(os.scandir(top + inner)):
-        name = f"{inner}/{entry.name}"
-        yield name, _metadata(top + name)
-        if entry.is_dir(follow_symlinks=False):
-            yield from _walk(top, name)
+        path, is_folder = f"{inner}/{entry.name}", entry.is_dir(follow_symlinks=False)
+        yield path, is_folder
+        if is_folder:
+            yield from walk(top, path)
 
 
-def _metadata(path: str) -> _Metadata:
+def _metadata(path: str) -> list[int]:
     status = os.lstat(path)
     if stat.S_ISREG(status.st_mode):
         return [status.st_mode, status.st_size, int(status.st_mtime)]

@@ -4,6 +4,7 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock_json import read_lock
 from stackbuild.model.recipe import Recipe
 from stackbuild.resolve.lock_status import has_current_wheels, with_found_lock
+from stackbuild.store.embedded import embedded_files
 from stackbuild.store.store import Store
 
 
@@ -17,11 +18,9 @@ def change_since(image: Image, recipe: Recipe, store: Store, *, received: bool) 
         return str(recipe.path)
     wheels = recipe.wheels_folder
     if any(x.source == "local" for x in built.wheels) and any(x.local_path for x in recipe.pip):
-        from stackbuild.store.embedded import embedded_files
-
-        # The image's own copies, since `lock` may have replaced those beside the recipe.
-        carried = embedded_files(store, image).wheels_folder
-        wheels = carried if carried.exists() else wheels
+        # The image's own copies count, since `lock` may have replaced those beside the recipe.
+        embedded = embedded_files(store, image).wheels_folder
+        wheels = embedded if embedded.exists() else wheels
     if not has_current_wheels(built, recipe, wheels):
         return f"The local code or a hash that {recipe.path} names"
     path = with_found_lock(recipe, store.home).lock_path

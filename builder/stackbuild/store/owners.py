@@ -1,7 +1,7 @@
 """Records which project, registry or archive each image name belongs to.
 
 The records are in the store and not in the images, so a digest never depends on where a project is.
-Images from earlier releases have no record, and a catalogue stack needs none.
+Images from the first release have no record, and a catalogue stack needs none.
 """
 
 import json
@@ -18,6 +18,8 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Owner:
+    """The record of one image name."""
+
     stack: str
     """The name in the recipe and the lock. The image has another if that one was taken."""
     fingerprint: str
@@ -42,7 +44,7 @@ class Owner:
 def owner_of(store: Store, name: str) -> Owner | None:
     """Returns the record of a name. A damaged one counts as none, and a build rewrites it."""
     try:
-        document = json.loads(_record(store, name).read_bytes())
+        document = json.loads(_record_path(store, name).read_bytes())
         return Owner(**document) if document.pop("format") == _FORMAT else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
@@ -50,30 +52,26 @@ def owner_of(store: Store, name: str) -> Owner | None:
 
 def owners_of_stack(store: Store, stack: str) -> dict[str, Owner]:
     """Returns the records of all stacks called `stack`, by the names of their images."""
-    found = {x.stem: owner_of(store, x.stem) for x in sorted(_folder(store).glob("*.json"))}
+    found = {x.stem: owner_of(store, x.stem) for x in sorted(store.owners.glob("*.json"))}
     return {name: owner for name, owner in found.items() if owner and owner.stack == stack}
 
 
 def set_owner(store: Store, name: str, owner: Owner | None) -> None:
     if owner is None:
-        _record(store, name).unlink(missing_ok=True)
+        _record_path(store, name).unlink(missing_ok=True)
     elif owner != owner_of(store, name):
         document = {key: value for key, value in asdict(owner).items() if value}
         content = json.dumps({"format": _FORMAT, **document}, indent=2)
-        write_atomically(_record(store, name), content.encode())
+        write_atomically(_record_path(store, name), content.encode())
 
 
-def choosing_a_name(store: Store) -> AbstractContextManager[object]:
+def lock_names(store: Store) -> AbstractContextManager[object]:
     """Returns a lock that keeps two commands from taking the same free name."""
-    import filelock
+    import filelock  # It is slow to load, and `run` only reads the records.
 
-    _folder(store).mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(_folder(store) / ".lock")
-
-
-def _folder(store: Store) -> Path:
-    return store.owners
+    store.owners.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(store.owners / ".lock")
 
 
-def _record(store: Store, name: str) -> Path:
-    return _folder(store) / f"{name}.json"
+def _record_path(store: Store, name: str) -> Path:
+    return store.owners / f"{name}.json"

@@ -1,179 +1,47 @@
-"""What can be deleted without losing an image or a user's file, by what it costs to get back."""
+"""Finds and deletes what can be removed without losing an image or a user's file."""
 
+import errno
+import json
 import os
+import re
 import stat
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.files import SCRATCH_NAME
+from stackbuild.base.files import SCRATCH_NAME, delete, scratch_path
 from stackbuild.base.folders import CacheFolders
-from stackbuild.base.holds import TEMPORARY_PREFIX, TEMPORARY_SUFFIX, is_held
+from stackbuild.base.holds import TEMPORARY_PREFIX, TEMPORARY_SUFFIX, is_held, lock_if_free
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
-from stackbuild.store.garbage import DRAFT, HASH, discard, named, recorded, trees_of, unused
-from stackbuild.store.layout import DamagedStoreError
+from stackbuild.store.blobs import DamagedStoreError
+from stackbuild.store.inventory import SUFFIX, inventory_of
 from stackbuild.store.store import Store
-from stackbuild.store.usage import Sizes
+from stackbuild.store.usage import Sizes, image_paths, unpacked_paths
 
 ABANDONED_AFTER_DAYS = 30
+_HASH = "[0-9a-f]{64}"
+_UNFINISHED = rf"{_HASH}(\.lock)?"
+"""The names of an unfinished download and its lock."""
 _KEY = "[0-9a-f]{16}"
-_INDEXES = ("repodata", "debian", "conda-python", "conda-solved", "wheel-metadata")
 _OTHER_TEMPORARY_FOLDERS = ("/var/tmp", "/mnt/wsl")
 
 
 @dataclass(frozen=True)
 class Reclaimable:
+    """One kind of file that can be deleted."""
+
     kind: str
     what: str
+    paths: list[Path]
     is_expensive: bool
-    """Whether getting it back takes the network, or many minutes."""
-    paths: tuple[Path, ...]
-
-
-def find_reclaimable(
-    store: Store, kernel_key: Callable[[Lock], str], lab_key: Callable[[], str]
-) -> list[Reclaimable]:
-    """None is held by a running stack. Only the store's lock keeps a build's drafts out."""
-    images, cache = store.images(), store.settings.cache
-    drafts = [*named(store.incoming, DRAFT), *named(CacheFolders(cache).unfinished, DRAFT)]
-    abandoned = [draft for draft in drafts if _is_abandoned(draft)]
-    unfinished = [draft for draft in drafts if draft not in abandoned]
-    scratch = list(_scratch(store, cache))
-    unnamed = [path for path in _unnamed(store) if path not in scratch]
-    pulled = _pulled_so_far(store, unnamed, unfinished)
-    outdated, current = _side_folders(store, images, kernel_key, lab_key)
-
-    def spare(kind: str, what: str, paths: Iterable[Path], *, dear: bool = False) -> Reclaimable:
-        return Reclaimable(kind, what, dear, tuple(filter(_is_free, dict.fromkeys(paths))))
-
-    return [
-        spare("scratch", "leftovers of stopped commands", [*scratch, *abandoned]),
-        spare("unused", "layers that no image has", (x for x in unnamed if x not in pulled)),
-        spare("unpacked", "unpacked files, which the next run makes again", _idle(store, images)),
-        spare("outdated", "outdated JupyterLab, kernels and sandboxes", outdated),
-        spare(
-            "downloads",
-            "downloaded packages",
-            named(CacheFolders(cache).downloads, HASH),
-            dear=True,
-        ),
-        spare("unfinished", "unfinished downloads and pulls", [*unfinished, *pulled], dear=True),
-        spare("indexes", "package lists and the solvers' caches", _indexes(cache), dear=True),
-        spare("jupyter", "JupyterLab", current, dear=True),
-        spare("jit", "GPU code that the driver compiled", named(cache, "cuda-jit"), dear=True),
-    ]
-
-
-def _is_free(path: Path) -> bool:
-    with suppress(OSError):  # It is gone, or another user's.
-        return path.is_symlink() or not (path.is_dir() and is_held(path))
-    return False
-
-
-def _is_abandoned(draft: Path) -> bool:
-    with suppress(FileNotFoundError):
-        status = draft.stat()
-        return not status.st_size or time.time() - status.st_mtime > ABANDONED_AFTER_DAYS * 86400
-    return False
-
-
-def _scratch(store: Store, cache: Path) -> Iterator[Path]:
-    folders = [store.home, store.layout, store.blobs, store.layer_records, store.unpacked]
-    folders += [store.roots, store.sandboxes, store.jupyter]
-    folders += [*store.home.glob("stacks/*/kernels"), *store.home.glob("registries/*")]
-    caches = ("downloads", "unfinished", *_INDEXES)
-    for folder in (*folders, *(cache / name for name in caches)):
-        yield from named(folder, SCRATCH_NAME)
-    yield from _temporary_folders()
-
-
-def _temporary_folders() -> Iterator[Path]:
-    """Those with our kind of name, of this user, and private as `temporary_folder` makes them."""
-    # A TMPDIR is taken for the only place, as it is when folders are made.
-    others = () if "TMPDIR" in os.environ or sys.platform == "win32" else _OTHER_TEMPORARY_FOLDERS
-    for parent in (tempfile.gettempdir(), *others):
-        for path in named(Path(parent), rf"{TEMPORARY_PREFIX}\w{{8}}\{TEMPORARY_SUFFIX}"):
-            with suppress(OSError):
-                if _is_private_folder(path.lstat()):
-                    yield path
-
-
-def _is_private_folder(status: os.stat_result) -> bool:
-    if sys.platform == "win32":  # Each user has a temporary folder of their own.
-        return stat.S_ISDIR(status.st_mode)
-    return (status.st_uid, status.st_mode & ~stat.S_ISGID) == (os.getuid(), stat.S_IFDIR | 0o700)
-
-
-def _unnamed(store: Store) -> list[Path]:
-    try:
-        return unused(store, store.all_images())
-    except DamagedStoreError:  # Any layer might be the damaged image's.
-        return []
-
-
-def _pulled_so_far(store: Store, unnamed: Sequence[Path], unfinished: Sequence[Path]) -> list[Path]:
-    """While a pull is unfinished, any layer that no build made may be one that it has."""
-    if not any(draft.parent == store.incoming for draft in unfinished):
-        return []
-    made = set(recorded(store).values())
-    return [x for x in unnamed if x.parent == store.blobs and f"sha256:{x.name}" not in made]
-
-
-def _idle(store: Store, images: Sequence[Image]) -> list[Path]:
-    """An editor reads a stack's library where it is unpacked, whether or not the stack runs."""
-    trees: list[Path] = []
-    busy: set[Path] = set()
-    for image in images:
-        own = trees_of(store, image)
-        trees += [path for path in own if path.exists()]
-        has_editor = (store.stack_editor(image.name) / "lib").is_symlink()
-        # Without its blob, an unpacked layer is the only copy.
-        is_whole = all(store.has_blob(layer.descriptor) for layer in image.layers)
-        if has_editor or not is_whole or not _is_free(own[0]):
-            busy.update(own)
-    return [path for path in trees if path not in busy]
-
-
-def _side_folders(
-    store: Store,
-    images: Sequence[Image],
-    kernel_key: Callable[[Lock], str],
-    lab_key: Callable[[], str],
-) -> tuple[list[Path], list[Path]]:
-    """Those that nothing would use again, and today's JupyterLab."""
-    kernels = [x for folder in store.home.glob("stacks/*/kernels") for x in named(folder, _KEY)]
-    # A stack may still be running whose image was removed, and with it the lock.
-    is_running = not all(map(_is_free, named(store.roots, HASH)))
-    small = [*kernels, *([] if is_running else named(store.sandboxes, HASH))]
-    if len(images) < len(store.names()):  # What a damaged image needs is unknown.
-        small = []
-    needed = set()
-    for name, lock in _locks(store, images) if small else ():
-        needed.add(store.stack_kernels(name) / kernel_key(lock))
-        needed.add(store.sandbox_path(lock.sandbox))
-    current = []
-    if labs := named(store.jupyter, _KEY):
-        current = [lab for lab in labs if lab.name == lab_key()]
-    return [path for path in (*small, *labs) if path not in (*needed, *current)], current
-
-
-def _locks(store: Store, images: Sequence[Image]) -> Iterator[tuple[str, Lock]]:
-    for image in images:
-        with suppress(StackbuildError):  # It is damaged, or no stack.
-            yield image.name, store.lock_of(image)
-
-
-def _indexes(cache: Path) -> Iterator[Path]:
-    for name in _INDEXES:
-        yield from named(cache / name, rf"{HASH}(\.[\w.-]+)?")
-    yield from named(cache, "uv")
+    """True if getting the files back takes the network, or many minutes."""
 
 
 @dataclass(frozen=True)
@@ -187,19 +55,7 @@ class Amount:
 class Pruned:
     freed: list[Amount]
     kept: list[Amount]
-    """What only `everything` frees."""
-
-
-def amounts(spares: Sequence[Reclaimable], sizes: Sizes) -> list[Amount]:
-    """A file that several kinds link to counts for the last, with which it goes."""
-    found, paths, before = [], list[Path](), 0
-    for spare in spares:
-        if spare.paths:
-            paths += spare.paths
-            after = sizes.freed_by(paths)
-            found.append(Amount(spare.kind, spare.what, after - before))
-            before = after
-    return [amount for amount in found if amount.size]
+    """What `everything` would free as well."""
 
 
 def prune(
@@ -210,26 +66,235 @@ def prune(
     everything: bool,
     dry_run: bool,
 ) -> Pruned:
-    with nullcontext(True) if dry_run else store.try_exclusive() as is_alone:
-        if not is_alone:
+    """Deletes the cheap kinds that `find` lists, and with `everything` the expensive ones too."""
+    with nullcontext(True) if dry_run else store.try_exclusive() as is_locked:
+        if not is_locked:
             raise StackbuildError(
                 "store-in-use",
                 "Another stackbuild command is using the store, so nothing was freed.",
                 "Try again when its build, download, test or export has ended.",
             )
-        spares, sizes = find(store), Sizes()
-        going = [spare for spare in spares if everything or not spare.is_expensive]
-        staying = [spare for spare in spares if spare not in going]
-        expected = amounts(going, sizes)
+        kinds, sizes = find(store), Sizes()
+        to_delete = [kind for kind in kinds if everything or not kind.is_expensive]
+        to_keep = [kind for kind in kinds if kind not in to_delete]
+        expected = amounts(to_delete, sizes)
         if dry_run:
-            return Pruned(expected, amounts(staying, sizes))
-        for path in (path for spare in going for path in spare.paths):
+            return Pruned(expected, amounts(to_keep, sizes))
+        for path in (path for kind in to_delete for path in kind.paths):
             try:
-                discard(path)
+                _discard(path)
             except FileNotFoundError:  # Another store's `prune` shares the temporary folder.
                 pass
             except OSError as error:
                 reporter.warn(f"Cannot delete {path}: {error.strerror}.")
-        left = {amount.kind: amount.size for amount in amounts(going, Sizes())}
+        left = {amount.kind: amount.size for amount in amounts(to_delete, Sizes())}
         freed = [Amount(x.kind, x.what, x.size - left.get(x.kind, 0)) for x in expected]
-        return Pruned([amount for amount in freed if amount.size > 0], amounts(staying, sizes))
+        return Pruned([amount for amount in freed if amount.size > 0], amounts(to_keep, sizes))
+
+
+def amounts(kinds: Sequence[Reclaimable], sizes: Sizes) -> list[Amount]:
+    """Returns the size of each kind. A file that several kinds link to counts for the last."""
+    found, paths, before = [], list[Path](), 0
+    for kind in kinds:
+        if kind.paths:
+            paths += kind.paths
+            after = sizes.freed_by(paths)
+            found.append(Amount(kind.kind, kind.what, after - before))
+            before = after
+    return [amount for amount in found if amount.size]
+
+
+def remove_image(store: Store, name: str) -> None:
+    """Removes an image's name. If the disk is too full even for that, its files go first."""
+    try:
+        store.remove(name)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        collect_garbage(store, ignoring=name)
+        store.remove(name)
+
+
+def collect_garbage(store: Store, ignoring: str | None = None) -> bool:
+    """Deletes what no image needs. Returns False, and deletes nothing, if the store is in use."""
+    with store.try_exclusive() as is_locked:
+        if is_locked:
+            images = [image for image in store.all_images() if image.name != ignoring]
+            for path in [*_unused_paths(store, images), *_matching(store.incoming, _UNFINISHED)]:
+                _discard(path)
+        return is_locked
+
+
+def find_reclaimable(
+    store: Store, kernel_key: Callable[[Lock], str], lab_key: Callable[[], str]
+) -> list[Reclaimable]:
+    """Lists what `prune` can delete. Files in use by a running stack are left out.
+
+    A running build's temporary files are listed, so lock the store before deleting anything.
+    """
+    images, cache = store.images(), CacheFolders(store.settings.cache)
+    drafts = [*_matching(store.incoming, _UNFINISHED), *_matching(cache.unfinished, _UNFINISHED)]
+    abandoned = [draft for draft in drafts if _is_abandoned(draft)]
+    unfinished = [draft for draft in drafts if draft not in abandoned]
+    scratch = list(_scratch_files(store, cache))
+    unused = [path for path in _unused_layers(store) if path not in scratch]
+    pulled = _pulled_so_far(store, unused, unfinished)
+    labs = _matching(store.jupyter, _KEY)
+    current_lab = [lab for lab in labs if lab.name == lab_key()]
+    outdated = _old_tools(store, images, kernel_key) + [x for x in labs if x not in current_lab]
+    indexes = [x for folder in cache.indexes for x in _matching(folder, rf"{_HASH}(\.[\w.-]+)?")]
+    cheap = [
+        ("scratch", "leftovers of stopped commands", scratch + abandoned),
+        ("unused", "layers that no image uses", [x for x in unused if x not in pulled]),
+        ("unpacked", "unpacked files, which the next run makes again", _idle_trees(store, images)),
+        ("outdated", "outdated JupyterLab, kernels and sandboxes", outdated),
+    ]
+    expensive = [
+        ("downloads", "downloaded packages", _matching(cache.downloads, _HASH)),
+        ("unfinished", "unfinished downloads and pulls", unfinished + pulled),
+        ("indexes", "package lists and the solvers' caches", [*indexes, cache.uv]),
+        ("jupyter", "JupyterLab", current_lab),
+        ("jit", "GPU code that the driver compiled", [cache.cuda_jit]),
+    ]
+    return [
+        Reclaimable(kind, what, list(filter(_is_free, dict.fromkeys(paths))), kinds is expensive)
+        for kinds in (cheap, expensive)
+        for kind, what, paths in kinds
+    ]
+
+
+def _unused_paths(store: Store, images: Sequence[Image]) -> list[Path]:
+    """Lists what none of `images` needs, which holds only while the store is locked."""
+    needed: set[Path] = set()
+    for image in images:
+        embedded = store.embedded_path(image)
+        needed.update(image_paths(store, image), (embedded, inventory_of(embedded)))
+    layers = {layer.digest for image in images for layer in image.layers}
+    needed.update(record for record, layer in _recorded_layers(store).items() if layer in layers)
+    folders = store.blobs, store.layer_records, store.unpacked, store.roots
+    names = rf"(carried-)?{_HASH}(\.json|\{SUFFIX})?|{SCRATCH_NAME}"
+    return [path for folder in folders for path in _matching(folder, names) if path not in needed]
+
+
+def _recorded_layers(store: Store) -> dict[Path, str | None]:
+    """Returns the digest in each record of a built layer, or None for a damaged record."""
+
+    def layer_in(record: Path) -> str | None:
+        try:
+            return str(json.loads(record.read_bytes())["layer"]["digest"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    return {
+        record: layer_in(record) for record in _matching(store.layer_records, rf"{_HASH}\.json")
+    }
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """Lists the entries whose names match. Others may be a user's, and are never deleted."""
+    return sorted(path for path in folder.glob("*") if re.fullmatch(pattern, path.name))
+
+
+def _discard(path: Path) -> None:
+    """Deletes a file or a folder, unless a running stack holds it."""
+    if path.is_symlink() or not path.is_dir():
+        return delete(path)
+    # It is moved aside first, so that a half-deleted folder never passes for a complete one.
+    with scratch_path(path.parent) as aside:
+        with lock_if_free(path) as is_free:
+            if is_free:
+                path.replace(aside)
+                delete(inventory_of(path))
+        return delete(aside)
+
+
+def _is_free(path: Path) -> bool:
+    with suppress(OSError):  # It is gone, or another user's.
+        return not (stat.S_ISDIR(path.lstat().st_mode) and is_held(path))
+    return False
+
+
+def _is_abandoned(draft: Path) -> bool:
+    with suppress(FileNotFoundError):
+        status = draft.stat()
+        return not status.st_size or time.time() - status.st_mtime > ABANDONED_AFTER_DAYS * 86400
+    return False
+
+
+def _scratch_files(store: Store, cache: CacheFolders) -> Iterator[Path]:
+    folders = [store.home, store.layout, store.blobs, store.layer_records, store.unpacked]
+    folders += [store.roots, store.sandboxes, store.jupyter, *store.registries.glob("*")]
+    folders += [*_kernel_folders(store), cache.downloads, cache.unfinished, *cache.indexes]
+    for folder in folders:
+        yield from _matching(folder, SCRATCH_NAME)
+    yield from _temporary_folders()
+
+
+def _temporary_folders() -> Iterator[Path]:
+    """Yields this user's folders that have the name and mode that `temporary_folder` gives."""
+    # When TMPDIR is set, folders are made nowhere else.
+    others = () if "TMPDIR" in os.environ or sys.platform == "win32" else _OTHER_TEMPORARY_FOLDERS
+    for parent in (tempfile.gettempdir(), *others):
+        for path in _matching(Path(parent), rf"{TEMPORARY_PREFIX}\w{{8}}\{TEMPORARY_SUFFIX}"):
+            with suppress(OSError):
+                if _is_private_folder(path.lstat()):
+                    yield path
+
+
+def _is_private_folder(status: os.stat_result) -> bool:
+    if sys.platform == "win32":  # Each user has a temporary folder of their own.
+        return stat.S_ISDIR(status.st_mode)
+    return (status.st_uid, status.st_mode & ~stat.S_ISGID) == (os.getuid(), stat.S_IFDIR | 0o700)
+
+
+def _unused_layers(store: Store) -> list[Path]:
+    try:
+        return _unused_paths(store, store.all_images())
+    except DamagedStoreError:  # Any layer might be the damaged image's.
+        return []
+
+
+def _pulled_so_far(store: Store, unused: Sequence[Path], unfinished: Sequence[Path]) -> list[Path]:
+    """Returns the blobs that an unfinished pull may have fetched: those that no build made."""
+    if not any(draft.parent == store.incoming for draft in unfinished):
+        return []
+    made = set(_recorded_layers(store).values())
+    return [x for x in unused if x.parent == store.blobs and f"sha256:{x.name}" not in made]
+
+
+def _idle_trees(store: Store, images: Sequence[Image]) -> list[Path]:
+    """Returns the unpacked files that no running stack and no editor uses."""
+    trees: list[Path] = []
+    busy: set[Path] = set()
+    for image in images:
+        own = unpacked_paths(store, image)
+        trees += [path for path in own if path.exists()]
+        has_editor = (store.stack_editor(image.name) / "lib").is_symlink()
+        # Without its blob, an unpacked layer is the only copy.
+        has_blobs = all(store.has_blob(layer.descriptor) for layer in image.layers)
+        if has_editor or not has_blobs or (own[0].exists() and not _is_free(own[0])):
+            busy.update(own)
+    return [path for path in trees if path not in busy]
+
+
+def _old_tools(
+    store: Store, images: Sequence[Image], kernel_key: Callable[[Lock], str]
+) -> list[Path]:
+    """Returns the kernels and sandboxes that no image would use again."""
+    found = [x for folder in _kernel_folders(store) for x in _matching(folder, _KEY)]
+    # A running stack may have lost its image, and with it the lock that names its sandbox.
+    if all(map(_is_free, _matching(store.roots, _HASH))):
+        found += _matching(store.sandboxes, _HASH)
+    if not found or len(images) < len(store.names()):  # What a damaged image needs is unknown.
+        return []
+    needed = set()
+    for image in images:
+        with suppress(StackbuildError):  # It is damaged, or it is not a stack.
+            lock = store.lock_of(image)
+            needed.add(store.stack_kernels(image.name) / kernel_key(lock))
+            needed.add(store.sandbox_path(lock.sandbox))
+    return [path for path in found if path not in needed]
+
+
+def _kernel_folders(store: Store) -> list[Path]:
+    return [store.stack_kernels(stack.name) for stack in store.stacks.glob("*")]

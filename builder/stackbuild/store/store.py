@@ -1,32 +1,42 @@
-"""The store: an OCI layout of named images, and what has been derived from their layers."""
+"""Keeps named images in an OCI layout, with the files that are derived from their layers."""
 
-import errno
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from stackbuild.archives.gzip_writer import GzipSink
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import Sink
-from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.base.files import scratch_path, write_atomically
+from stackbuild.base.errors import FREE_SPACE, InputError, StackbuildError
+from stackbuild.base.files import move_into_place, scratch_path, sync, write_atomically
 from stackbuild.base.folders import StoreFolders
 from stackbuild.base.settings import Settings
 from stackbuild.model import places
-from stackbuild.model.image import CONFIG_TYPE, MANIFEST_TYPE, Descriptor, Image, Layer, chain_id
+from stackbuild.model.image import (
+    CONFIG_TYPE,
+    INDEX_TYPE,
+    MANIFEST_TYPE,
+    NAME_ANNOTATION,
+    Descriptor,
+    Image,
+    Layer,
+    chain_id,
+)
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.lock_json import SIZE_LIMIT, lock_from_json
-from stackbuild.model.manifest import image_of, read_manifest
-from stackbuild.store import locking
-from stackbuild.store.garbage import DRAFT, discard, named, unused
+from stackbuild.model.manifest import digest_of, image_of, read_manifest
+from stackbuild.store.blobs import DamagedStoreError, hex_of, open_tar
 from stackbuild.store.inventory import ensure_intact, is_intact, lacks_inventory
-from stackbuild.store.layer_reader import open_tar
-from stackbuild.store.layout import DamagedStoreError, Layout, as_json, entry_of, hex_of, name_of
+
+if TYPE_CHECKING:
+    import filelock  # It is imported where it is used: it is slow to load, and `run` takes no lock.
 
 FORMAT = 1
+_RETRY_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 _UNAVAILABLE = ("offline", "network", "not-found", "access-denied", "store-unusable")
 
 
@@ -34,21 +44,17 @@ class Store(StoreFolders):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings.home)
         self.settings = settings
-        self._layout = Layout(self.layout)
-        self.blobs = self._layout.blobs
-        if self._stated_format() not in (b"", b"%d" % FORMAT):
+        self.blobs = self.layout / "blobs" / "sha256"
+        self._index = self.layout / "index.json"
+        if self._read_format() not in (b"", b"%d" % FORMAT):
             raise StackbuildError(
                 "store-too-new",
                 f"The store in {self.home} was written by a newer stackbuild.",
                 "Upgrade stackbuild, or set STACKBUILD_HOME to another folder.",
             )
 
-    def _stated_format(self) -> bytes:
-        """Returns nothing for a new store, or one whose file a power cut has left blank."""
-        return self.format_file.read_bytes().strip(b"\0 \r\n") if self.format_file.exists() else b""
-
     def blob_path(self, digest: str) -> Path:
-        return self._layout.blob_path(digest)
+        return self.blobs / hex_of(digest)
 
     def unpacked_path(self, layer: Layer) -> Path:
         return self.unpacked / hex_of(layer.diff_id)
@@ -56,8 +62,11 @@ class Store(StoreFolders):
     def root_path(self, layers: Sequence[Layer]) -> Path:
         return self.roots / chain_id(layers)
 
+    def embedded_path(self, image: Image) -> Path:
+        return self.unpacked / f"carried-{hex_of(image.digest)}"
+
     def sandbox_path(self, packages: Iterable[LockedFile]) -> Path:
-        """Returns the folder for the lock's bubblewrap, which stacks with the same one share."""
+        """Returns the folder for a bubblewrap, which stacks with the same packages share."""
         hashes = " ".join(file.sha256 for file in packages)
         return self.sandboxes / hashlib.sha256(hashes.encode()).hexdigest()
 
@@ -66,19 +75,23 @@ class Store(StoreFolders):
         return path.is_file() and path.stat().st_size == blob.size
 
     def names(self) -> list[str]:
-        return sorted(filter(None, map(name_of, self._layout.entries())))
+        return sorted(filter(None, map(_name_of, self._read_index())))
 
     def images(self) -> list[Image]:
-        """Those that can be read. `names` has the damaged ones too."""
+        """Returns the named images that can be read. `names` also lists the damaged ones."""
         found = []
-        for entry in filter(name_of, self._layout.entries()):
+        for entry in filter(_name_of, self._read_index()):
             with suppress(DamagedStoreError):
-                found.append(self._layout.image(entry))
+                found.append(self._read_image(entry))
         return found
 
+    def all_images(self) -> list[Image]:
+        """Returns every image, including other tools' nameless ones. Raises if one is damaged."""
+        return [self._read_image(entry) for entry in self._read_index()]
+
     def find(self, name: str) -> Image | None:
-        entries = self._layout.entries()
-        return next((self._layout.image(e) for e in entries if name_of(e) == name), None)
+        entries = self._read_index()
+        return next((self._read_image(e) for e in entries if _name_of(e) == name), None)
 
     def get(self, name: str) -> Image:
         if image := self.find(name):
@@ -88,16 +101,16 @@ class Store(StoreFolders):
         )
 
     def manifest_of(self, image: Image) -> bytes:
-        return self._layout.read(image.digest)
+        return self._read_document(image.digest)
 
     def lock_of(self, image: Image) -> Lock:
-        """The lock that an image carries, which is in or near its top layer."""
+        """Returns the lock inside an image, which is in or near its top layer."""
         for layer in reversed(image.layers):
             if lock := self.lock_in(layer, f"image {image.name}"):
                 return lock
         raise StackbuildError(
             "not-a-stack",
-            f"The image {image.name} carries no lock, so it is not a stack.",
+            f"The image {image.name} contains no lock, so it is not a stack.",
             f"Remove it with `stackbuild rm {image.name}`.",
         )
 
@@ -109,11 +122,11 @@ class Store(StoreFolders):
         return None
 
     def open_layer(self, layer: Layer) -> AbstractContextManager[IO[bytes]]:
-        """The layer's uncompressed tar."""
+        """Opens the layer's uncompressed tar."""
         return open_tar(self.blob_path(layer.digest), layer)
 
     def add_layer(self, write: Callable[[Sink], None]) -> Layer:
-        """Compress and keep the tar that `write` produces."""
+        """Compresses and stores the tar that `write` produces."""
         with scratch_path(self.blobs) as draft:
             with draft.open("wb") as file, closing(GzipSink(file)) as sink:
                 write(sink)
@@ -122,7 +135,7 @@ class Store(StoreFolders):
         return layer
 
     def add_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
-        """Keep bytes from elsewhere as they are, if they have this digest."""
+        """Stores bytes unchanged, and refuses them unless they match the digest."""
         found = hashlib.sha256()
         with scratch_path(self.blobs) as draft:
             with draft.open("wb") as file:
@@ -132,65 +145,78 @@ class Store(StoreFolders):
             if found.hexdigest() != hex_of(digest):
                 raise StackbuildError(
                     "hash-mismatch",
-                    f"The blob {digest} does not have that digest, so it is damaged.",
+                    f"The blob {digest} does not match its digest, so it is damaged.",
                     "Get the image again from its source.",
                 )
             self.keep_blob(draft, digest)
 
     def keep_blob(self, draft: Path, digest: str) -> None:
-        """Move in a file whose digest the caller has checked."""
-        self._layout.keep(draft, digest)
+        """Moves in a file whose digest the caller has checked."""
+        self.blobs.mkdir(parents=True, exist_ok=True)
+        sync(draft)
+        try:
+            draft.replace(self.blob_path(digest))
+        except PermissionError:
+            # Windows cannot replace the same blob while another build reads it.
+            if self.blob_path(digest).exists():
+                draft.unlink()
+            else:
+                move_into_place(draft, self.blob_path(digest))
 
     def save(self, name: str, config: dict[str, Any], layers: Sequence[Layer]) -> Image:
-        """Name an image. Until this returns, the name keeps its earlier image."""
+        """Stores an image under a name, which keeps its earlier image until this returns."""
         rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
-        stored_config = self._layout.add(_canonical(config | {"rootfs": rootfs}), CONFIG_TYPE)
+        stored_config = self._add_document(
+            _canonical_json(config | {"rootfs": rootfs}), CONFIG_TYPE
+        )
         manifest = {
             "schemaVersion": 2,
             "mediaType": MANIFEST_TYPE,
-            "config": as_json(stored_config),
-            "layers": [as_json(layer.descriptor) for layer in layers],
+            "config": _to_json(stored_config),
+            "layers": [_to_json(layer.descriptor) for layer in layers],
         }
-        stored = self._layout.add(_canonical(manifest), MANIFEST_TYPE)
-        self._point(name, stored)
-        return self._layout.image(entry_of(name, stored))
+        stored = self._add_document(_canonical_json(manifest), MANIFEST_TYPE)
+        self._set_name(name, stored)
+        return self._read_image(_index_entry(name, stored))
 
     def adopt(self, name: str, manifest: bytes) -> Image:
-        """Name an image from elsewhere, whose blobs are added already. It keeps its digest."""
+        """Names a pulled or imported image whose blobs are stored already. It keeps its digest."""
         try:
             read = read_manifest(manifest)
             if not self.blob_path(read.config.digest).exists():
                 raise ValueError("its configuration is missing")
-            image = image_of(name, read, self._layout.read(read.config.digest))
+            image = image_of(name, read, self._read_document(read.config.digest))
             for layer in image.layers:
                 if not self.has_blob(layer.descriptor):
-                    raise ValueError(f"the layer {layer.digest} is missing, or of another size")
+                    raise ValueError(f"the layer {layer.digest} is missing, or has the wrong size")
         except ValueError as error:
             hint = "Get the image again from its source."
             raise StackbuildError("bad-image", f"{name} is unusable: {error}.", hint) from None
-        self._point(name, self._layout.add(manifest, image.media_type))
+        self._set_name(name, self._add_document(manifest, image.media_type))
         return image
 
     def remove(self, name: str) -> None:
-        try:
-            self._point(name, None)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            # There is no room even for the new index, so the image's files go before its name.
-            with self.try_exclusive() as is_alone:
-                staying = [image for image in self.all_images() if image.name != name]
-                for path in unused(self, staying) if is_alone else ():
-                    discard(path)
-            self._point(name, None)
+        """Removes an image's name, and leaves its files for `collect_garbage`."""
+        self._set_name(name, None)
 
-    def in_use(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
         """Keeps `rm` and `prune` from freeing anything, in the store or in the caches."""
-        return locking.shared(self.users_lock)
+        with _open_lock(self.users_lock) as lock, lock.read_lock():
+            yield
 
-    def try_exclusive(self) -> AbstractContextManager[bool]:
-        """Whether the store is not in use. If so, its next user waits for the block's end."""
-        return locking.try_exclusive(self.users_lock)
+    @contextmanager
+    def try_exclusive(self) -> Iterator[bool]:
+        """Locks other commands out if none is using the store, and yields whether it did."""
+        import filelock
+
+        with _open_lock(self.users_lock) as lock, ExitStack() as locked:
+            try:
+                locked.enter_context(lock.write_lock(blocking=False))
+                is_locked = True
+            except filelock.Timeout:
+                is_locked = False
+            yield is_locked
 
     def ensure_folder(self, folder: Path, fill: Callable[[Path], None]) -> Path:
         """Returns a folder that `fill` makes, and makes again if its files get damaged."""
@@ -205,26 +231,102 @@ class Store(StoreFolders):
                 return folder
             raise
 
-    def all_images(self) -> list[Image]:
-        """Those that other tools left nameless too. Raises if one is damaged."""
-        return [self._layout.image(entry) for entry in self._layout.entries()]
+    def _read_format(self) -> bytes:
+        """Returns the format number, which is empty in a new store or after a power cut."""
+        return self.format_file.read_bytes().strip(b"\0 \r\n") if self.format_file.exists() else b""
 
-    def collect_garbage(self) -> bool:
-        """Free what no image needs. False if the store is in use, and nothing was freed."""
-        with self.try_exclusive() as is_alone:
-            if is_alone:
-                for path in [*unused(self, self.all_images()), *named(self.incoming, DRAFT)]:
-                    discard(path)
-            return is_alone
+    def _add_document(self, content: bytes, media_type: str) -> Descriptor:
+        self.add_blob(digest := digest_of(content), [content])
+        return Descriptor(digest, len(content), media_type)
 
-    def _point(self, name: str, manifest: Descriptor | None) -> None:
+    def _read_document(self, digest: str) -> bytes:
+        path = self.blob_path(digest)
+        with _report_damage(path):
+            content = path.read_bytes()
+        if digest_of(content) != digest:
+            raise DamagedStoreError(path, "it does not match its digest")
+        return content
+
+    def _read_index(self) -> list[dict[str, Any]]:
+        if not self._index.exists():
+            return []
+        with _report_damage(self._index):
+            entries = json.loads(_read_with_retries(self._index))["manifests"] or []
+            return sorted(entries, key=_name_of)
+
+    def _read_image(self, entry: dict[str, Any]) -> Image:
+        with _report_damage(self._index):
+            path = self.blob_path(entry["digest"])
+        with _report_damage(path):
+            manifest = read_manifest(self._read_document(entry["digest"]))
+            return image_of(_name_of(entry), manifest, self._read_document(manifest.config.digest))
+
+    def _set_name(self, name: str, manifest: Descriptor | None) -> None:
+        """Points `name` at a manifest, or removes it."""
         import filelock
 
         with self.in_use(), filelock.FileLock(self.index_lock):
-            if not self._stated_format():
+            if not self._read_format():
                 write_atomically(self.format_file, b"%d\n" % FORMAT)
-            self._layout.point(name, manifest)
+            entries = [entry for entry in self._read_index() if _name_of(entry) != name]
+            if manifest:
+                entries.append(_index_entry(name, manifest))
+                sync(self.blobs)  # A power cut must leave no name for blobs that are not there.
+            entries.sort(key=_name_of)
+            index = {"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": entries}
+            if not (marker := self.layout / "oci-layout").exists():
+                write_atomically(marker, b'{"imageLayoutVersion":"1.0.0"}')
+            write_atomically(self._index, json.dumps(index, indent=2).encode())
 
 
-def _canonical(document: dict[str, Any]) -> bytes:
+def _name_of(entry: dict[str, Any]) -> str:
+    return cast(str, entry.get("annotations", {}).get(NAME_ANNOTATION, ""))
+
+
+def _to_json(blob: Descriptor) -> dict[str, Any]:
+    return {"mediaType": blob.media_type, "digest": blob.digest, "size": blob.size}
+
+
+def _index_entry(name: str, manifest: Descriptor) -> dict[str, Any]:
+    return _to_json(manifest) | {"annotations": {NAME_ANNOTATION: name}}
+
+
+def _read_with_retries(path: Path) -> bytes:
+    """Reads a file that Windows may refuse to open while it is being replaced."""
+    for pause in _RETRY_PAUSES:
+        try:
+            return path.read_bytes()
+        except PermissionError:
+            time.sleep(pause)
+    return path.read_bytes()
+
+
+@contextmanager
+def _report_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedStoreError(path, error) from error
+
+
+@contextmanager
+def _open_lock(path: Path) -> Iterator["filelock.ReadWriteLock"]:
+    import sqlite3
+
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield filelock.ReadWriteLock(path)
+    except sqlite3.Error as error:
+        if "disk is full" in str(error):
+            raise StackbuildError("disk-full", "The disk is full.", FREE_SPACE) from error
+        raise StackbuildError(
+            "store-unusable",
+            f"Cannot lock {path}: {error}.",
+            "Delete that file, or set STACKBUILD_HOME to a writable folder on a local disk.",
+        ) from error
+
+
+def _canonical_json(document: dict[str, Any]) -> bytes:
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()

@@ -1,4 +1,4 @@
-"""Disk use as `du` counts it: in blocks, and a file with several hard links once."""
+"""Measures disk usage as `du` does: in blocks, and counting a hard-linked file once."""
 
 import os
 import stat
@@ -9,54 +9,54 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.model.image import Image
-from stackbuild.store.garbage import blobs_of, trees_of
+from stackbuild.store.inventory import inventory_of
 from stackbuild.store.store import Store
 
-File = tuple[int, int]
-"""Device and inode."""
+FileId = tuple[int, int]
+"""A device and an inode."""
 
 
 class Sizes:
-    """Reads each tree once. What vanishes meanwhile, as a build's drafts do, counts for nothing."""
+    """A cache of file sizes. Files that vanish while it reads a tree are ignored."""
 
     def __init__(self) -> None:
-        self._bytes: dict[File, int] = {}
-        self._links: dict[File, int] = {}
-        self._trees: dict[Path, list[File]] = {}
+        self._bytes: dict[FileId, int] = {}
+        self._links: dict[FileId, int] = {}
+        self._trees: dict[Path, list[FileId]] = {}
 
-    def files(self, paths: Iterable[Path]) -> Counter[File]:
-        """With the number of links to each that lie in `paths`."""
-        found: Counter[File] = Counter()
+    def files(self, paths: Iterable[Path]) -> Counter[FileId]:
+        """Returns the files below `paths`, each with the number of its links that are there."""
+        found: Counter[FileId] = Counter()
         for path in set(paths):
             if path not in self._trees:
                 self._trees[path] = list(self._tree(path))
             found.update(self._trees[path])
         return found
 
-    def of(self, files: Iterable[File]) -> int:
+    def of(self, files: Iterable[FileId]) -> int:
         return sum(self._bytes[file] for file in files)
 
     def freed_by(self, paths: Iterable[Path]) -> int:
-        """A file goes with its last link."""
+        """Returns the size of the files that have no link outside `paths`."""
         return self.of(f for f, links in self.files(paths).items() if links >= self._links[f])
 
-    def _tree(self, top: Path) -> Iterator[File]:
+    def _tree(self, top: Path) -> Iterator[FileId]:
         try:
             status = top.lstat()
         except OSError:
             return
-        yield self._noted(status)
+        yield self._add(status)
         folders = [str(top)] if stat.S_ISDIR(status.st_mode) else []
         while folders:
             with suppress(OSError), os.scandir(folders.pop()) as entries:
                 for entry in entries:
-                    # A root is links to files that have been seen, and listing it tells which.
+                    # The inode is free to read, and saves a stat for each link in a root.
                     file = status.st_dev, entry.inode()
-                    yield file if file in self._bytes else self._noted(os.lstat(entry))
+                    yield file if file in self._bytes else self._add(os.lstat(entry))
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
 
-    def _noted(self, status: os.stat_result) -> File:
+    def _add(self, status: os.stat_result) -> FileId:
         file, blocks = (status.st_dev, status.st_ino), getattr(status, "st_blocks", None)
         self._bytes[file] = status.st_size if blocks is None else blocks * 512
         self._links[file] = 1 if stat.S_ISDIR(status.st_mode) else status.st_nlink
@@ -68,16 +68,27 @@ class Usage:
     image: Image
     disk: int
     shared: int
-    """The part that another image has too."""
+    """The part of `disk` that another image also uses."""
 
     @property
     def frees(self) -> int:
         return self.disk - self.shared
 
 
+def unpacked_paths(store: Store, image: Image) -> list[Path]:
+    """Returns the paths of an image's unpacked root, its layers and their inventories."""
+    folders = [store.root_path(image.layers), *map(store.unpacked_path, image.layers)]
+    return [*folders, *map(inventory_of, folders)]
+
+
+def image_paths(store: Store, image: Image) -> list[Path]:
+    """Returns the paths of an image's blobs and unpacked files."""
+    return [*map(store.blob_path, image.blob_digests), *unpacked_paths(store, image)]
+
+
 def usage_of(store: Store, images: Sequence[Image], sizes: Sizes) -> tuple[list[Usage], int]:
-    """Each image's, and that of them all."""
-    owned = [sizes.files([*blobs_of(store, x), *trees_of(store, x)]).keys() for x in images]
+    """Returns each image's usage, and the total for all of them."""
+    owned = [sizes.files(image_paths(store, x)).keys() for x in images]
     owners = Counter(file for files in owned for file in files)
     each = [
         Usage(image, sizes.of(files), sizes.of(file for file in files if owners[file] > 1))

@@ -102,7 +102,7 @@ def test_a_false_diff_id_cannot_reach_another_image(machine, stack, ref):
     ("body", "words"),
     [
         (b"<html>Sign in</html>", "not JSON"),
-        (b"[]", "wrong kind"),
+        (b"[]", "wrong type"),
         (b'{"schemaVersion": 1}', "neither OCI"),
         (b'{"schemaVersion": 2, "config": {"digest": "../x", "size": 1}}', "not a sha256"),
         (b" " * (5 << 20), "limit of 4 MiB"),

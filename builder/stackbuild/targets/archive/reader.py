@@ -1,14 +1,18 @@
-"""Imports a stack from a tar file into the store, and keeps its digest."""
+"""Imports an image into the store, from a tar file or from the output of `docker save`."""
 
+import io
+import json
+import shutil
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from stackbuild.archives.safety import check_size
-from stackbuild.archives.streams import chunks_of
-from stackbuild.archives.tar import checked_members, open_tar_file
+from stackbuild.archives.streams import DAMAGED_STREAM_ERRORS, chunks_of, decompress, stream_of
+from stackbuild.archives.tar import checked_members, open_tar_file, read_tar
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import is_file
 from stackbuild.base.progress import Reporter, track_progress
@@ -25,12 +29,14 @@ from stackbuild.recipe.read import is_name
 from stackbuild.store.home_packages import reconcile_home
 from stackbuild.store.naming import IncomingImage, name_incoming_image, validate_name
 from stackbuild.store.store import Store
-from stackbuild.targets.archive.docker_save import BAD_ARCHIVE_ERRORS, read_docker_save
 from stackbuild.targets.archive.writer import blob_name
 from stackbuild.targets.wsl.places import MARKER
 
 _LARGEST_LOCK_LAYER = 8 << 20
 """The lock is in a small layer, so an image without one is refused before it is copied."""
+_BAD_ARCHIVE_ERRORS = (*DAMAGED_STREAM_ERRORS, ValueError, LookupError, TypeError, RecursionError)
+"""What reading an archive raises if it is truncated, altered or of another kind."""
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 _COPY_AGAIN = "Copy the file again, or export it again."
 
 
@@ -52,6 +58,41 @@ def import_image(store: Store, path: Path, reporter: Reporter, name: str | None 
     return image
 
 
+def import_docker_save(store: Store, name: str, chunks: Iterable[bytes]) -> Image:
+    try:
+        config, layers = _read_docker_save(store, chunks)
+    except _BAD_ARCHIVE_ERRORS as error:
+        raise StackbuildError(
+            "docker-failed",
+            f"Docker's copy of {name} arrived incomplete or damaged: {error!r}.",
+            "Check that the engine has disk space (`docker system df`), and build again.",
+        ) from error
+    return store.save(name, config, layers)
+
+
+def _read_docker_save(store: Store, chunks: Iterable[bytes]) -> tuple[dict[str, Any], list[Layer]]:
+    """Stores the layers of a `docker save` stream, and returns the configuration with them.
+
+    Older engines write `ID/layer.tar`, newer ones an OCI layout whose blobs may be compressed, and
+    both put `manifest.json` last. So layers are identified by content and matched up at the end.
+    """
+    documents: dict[str, Any] = {}
+    layers: dict[str, Layer] = {}
+    for member, content in read_tar(stream_of(chunks)):
+        if not member.isfile():
+            continue
+        file = io.BufferedReader(cast(io.RawIOBase, stream_of(content)))
+        start = file.peek(2)[:2]
+        if member.size <= DOCUMENT_LIMIT and start in (b'{"', b"[{", b"{\n"):
+            documents[member.name] = json.loads(file.read(member.size))
+        elif member.name.startswith("blobs/") or member.name.endswith(".tar"):
+            tar = decompress(file, _COMPRESSIONS.get(start, "tar"), member.size)
+            layer = store.add_layer(partial(shutil.copyfileobj, tar))
+            layers[layer.diff_id] = layer
+    config = documents[documents["manifest.json"][0]["Config"]]
+    return config, [layers[diff_id] for diff_id in config["rootfs"]["diff_ids"]]
+
+
 def _from_old_format(
     store: Store, tar: tarfile.TarFile, path: Path, reporter: Reporter
 ) -> IncomingImage:
@@ -59,7 +100,7 @@ def _from_old_format(
     tar.fileobj.seek(0)
     with reporter.task(f"Reading {path.name}", None) as advance:
         chunks = chunks_of(cast(IO[bytes], tar.fileobj))
-        config, layers = read_docker_save(store, track_progress(chunks, advance))
+        config, layers = _read_docker_save(store, track_progress(chunks, advance))
     image = Image(path.name, "", "", config, tuple(layers))
     return IncomingImage(image, _find_lock(store, reversed(layers), path))
 
@@ -83,7 +124,7 @@ class _Archive:
     def document(self, digest: str) -> bytes:
         content = self.open(blob_name(digest)).read(DOCUMENT_LIMIT)
         if digest_of(content) != digest:
-            raise ValueError(f"the blob {digest} does not have that digest")
+            raise ValueError(f"the blob {digest} does not match its digest")
         return content
 
 
@@ -137,7 +178,7 @@ def _open_image_file(path: Path) -> Iterator[tarfile.TarFile]:
             yield tar
     except (tarfile.ReadError, EOFError):
         raise InputError("truncated", f"{path} is cut short.", _COPY_AGAIN) from None
-    except BAD_ARCHIVE_ERRORS as error:
+    except _BAD_ARCHIVE_ERRORS as error:
         reason = str(error) if isinstance(error, ValueError) else "its parts do not match"
         raise InputError("bad-image", f"{path} is damaged: {reason}.", _COPY_AGAIN) from None
     except StackbuildError as error:

@@ -14,8 +14,7 @@ from stackbuild.archives.tar_writer import encode_member, tar_header
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Advance
 from stackbuild.model.image import INDEX_TYPE, NAME_ANNOTATION, Image
-from stackbuild.store.layer_reader import drop_blob, open_blob
-from stackbuild.store.layout import hex_of
+from stackbuild.store.blobs import drop_blob, hex_of, open_blob
 from stackbuild.store.store import Store
 
 
@@ -23,9 +22,8 @@ def archive_chunks(
     store: Store, image: Image, tag: str, advance: Advance = lambda byte_count: None
 ) -> Iterator[bytes]:
     """Yields the tar's bytes. `tag` is a `NAME:TAG` with no registry or slash in it."""
-    digests = [image.digest, image.config_digest, *(layer.digest for layer in image.layers)]
     try:
-        sizes = {digest: store.blob_path(digest).stat().st_size for digest in digests}
+        sizes = {digest: store.blob_path(digest).stat().st_size for digest in image.blob_digests}
     except FileNotFoundError as error:
         raise StackbuildError(
             "store-damaged", f"{image.name} lacks {error.filename}.", "Build the stack again."

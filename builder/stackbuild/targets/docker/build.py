@@ -21,9 +21,9 @@ from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.net.proxy import Proxy, as_variables, load_proxy, trusted_authorities
-from stackbuild.store.layout import hex_of
+from stackbuild.store.blobs import hex_of
 from stackbuild.store.store import Store
-from stackbuild.targets.archive.docker_save import import_docker_save
+from stackbuild.targets.archive.reader import import_docker_save
 from stackbuild.targets.docker import engine
 from stackbuild.targets.docker.dockerfile import CERTIFICATES, build_arguments, render
 from stackbuild.targets.rendering import INPUTS, write_files

@@ -13,7 +13,7 @@ from stackbuild.base.workers import run_all
 from stackbuild.model.image import Descriptor, Image
 from stackbuild.model.manifest import read_manifest
 from stackbuild.recipe.catalogue import catalogue
-from stackbuild.store.layout import DamagedStoreError, hex_of
+from stackbuild.store.blobs import DamagedStoreError, hex_of
 from stackbuild.store.store import Store
 from stackbuild.targets.registry.blob_locations import find_repositories, record_blobs
 from stackbuild.targets.registry.connection import Connection

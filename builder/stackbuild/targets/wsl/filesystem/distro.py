@@ -5,13 +5,13 @@ import tarfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from stackbuild.archives.tar_writer import with_parents
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_from_json
 from stackbuild.model.places import LOCK, SYSTEM_LIBRARIES
-from stackbuild.rootfs.merge import parent_paths
 from stackbuild.rootfs.scan import LayerEntry, LayerScan, scan_layers, visible_positions
 from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
@@ -60,8 +60,8 @@ def contents_chunks(store: Store, contents: DistroContents, reporter: Reporter) 
     added = [*contents.initial_files, *contents.updatable_files]
     marker = file(places.MARKER, marker_to_json(contents.marker))
     present = {entry.path for part in contents.parts for entry in part.entries}
-    needed = {parent for entry in added for parent in parent_paths(entry.path)}
-    folders = map(folder, sorted(needed - present - {"/"} - {entry.path for entry in added}))
+    needed = {parent for entry in added for parent in with_parents(entry.path)}
+    folders = map(folder, sorted(needed - present - {entry.path for entry in added}))
     pieces: list[LayerPart | list[LayerEntry]] = [[marker], *contents.parts, [*folders, *added]]
     yield from splice(store, pieces, f"Writing {contents.marker.name}", reporter)
 

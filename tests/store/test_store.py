@@ -8,6 +8,7 @@ import pytest
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.settings import Settings
 from stackbuild.rootfs.unpack import unpack_layer, unpack_root
+from stackbuild.store.prune import collect_garbage
 from stackbuild.store.store import Store
 from support.locks import lock_of
 from support.packages import wheel
@@ -55,7 +56,7 @@ def test_garbage_is_what_no_image_needs(site, mirror):
     store.remove("gone")
 
     assert contents() > needed
-    assert store.collect_garbage()
+    assert collect_garbage(store)
     assert contents() == needed
 
 
@@ -137,7 +138,7 @@ def test_damaged_layer_records_stop_neither_a_build_nor_a_collection(site, mirro
     stray = site.store.layer_records / f"{'a' * 64}.json"
     stray.write_text(content)
     assert site.assemble(lock) == image
-    assert site.store.collect_garbage()
+    assert collect_garbage(site.store)
     assert not stray.exists()
 
 
@@ -179,7 +180,7 @@ def test_a_damaged_image_hides_no_other_and_can_be_removed(site, mirror, cli):
 def test_an_image_from_elsewhere_keeps_its_digest(site, mirror, tmp_path):
     image, other = site.assemble(lock_of(mirror)), Store(Settings(tmp_path, tmp_path))
     manifest = site.store.manifest_of(image) + b"\n"
-    with pytest.raises(StackbuildError, match="does not have that digest"):
+    with pytest.raises(StackbuildError, match="does not match its digest"):
         other.add_blob(image.config_digest, [b"{}"])
     for digest in (image.config_digest, *(layer.digest for layer in image.layers)):
         with pytest.raises(StackbuildError, match="is missing"):

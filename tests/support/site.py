@@ -1,7 +1,5 @@
 import tarfile
 
-import pytest
-
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.build.assemble import Assembler
@@ -43,13 +41,3 @@ class Site(Reporter):
             for path, (member, content) in self.members(image).items()
             if not member.isdir()
         }
-
-
-@pytest.fixture
-def new_site(tmp_path_factory, mirror):
-    return lambda: Site(tmp_path_factory.mktemp("home"), mirror)
-
-
-@pytest.fixture
-def site(new_site):
-    return new_site()

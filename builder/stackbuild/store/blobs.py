@@ -1,7 +1,8 @@
-"""Opens the tar inside a stored layer, and reports a damaged or unsafe one."""
+"""Opens stored blobs and the tars inside them, and reports those that are damaged or unsafe."""
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,25 @@ from stackbuild.archives.streams import DAMAGED_STREAM_ERRORS, chunks_of, decomp
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import sha256_of
 from stackbuild.model.image import Layer
-from stackbuild.store.layout import DamagedStoreError
+from stackbuild.model.manifest import DIGEST
+
+
+class DamagedStoreError(StackbuildError):
+    def __init__(self, path: Path, reason: Exception | str) -> None:
+        super().__init__(
+            "store-damaged",
+            f"{path} is damaged: {reason}",
+            "Build or pull the stack again. If the error persists, delete that file first.",
+        )
+
+
+def hex_of(digest: str) -> str:
+    """Returns a digest as a file name. It is checked, as other tools write to the layout too."""
+    if not re.fullmatch(DIGEST, digest):
+        raise StackbuildError(
+            "bad-digest", f"{digest!r} is not a sha256 digest.", "Build the image again."
+        )
+    return digest.removeprefix("sha256:")
 
 
 def open_blob(path: Path) -> IO[bytes]:

@@ -8,7 +8,7 @@ import pytest
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.settings import Settings
 from stackbuild.store.store import Store
-from stackbuild.targets.archive.docker_save import import_docker_save
+from stackbuild.targets.archive.reader import import_docker_save
 from stackbuild.targets.archive.writer import archive_chunks
 from support.tools import needs
 
