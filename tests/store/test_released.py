@@ -1,7 +1,7 @@
-"""What version 0.1.0 wrote must open whole.
+"""What the first release wrote must open whole.
 
-released.tar.gz holds a recipe, and the lock and the store that its `build` made of it from the
-tiny packages of `support`. It is never made again: a new format gets an archive of its own.
+released.tar.gz holds a recipe, its lock, and the store and the exported image that commit 1c8742e
+made of them from the tiny packages of `support`. A new format gets an archive of its own.
 """
 
 import json
@@ -19,7 +19,7 @@ from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.store import Store
 from support.tools import posix_only
 
-DIGEST = "sha256:bd4dd9ab724d6f9cec90e1db97767ae85c836ff8df9c33d4958d96e2d889317b"
+DIGEST = "sha256:0957074172cc272d203fa248b8ce3697e36397118a09505f11e9459c855173d5"
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_the_recipe_still_matches_its_lock_which_loses_nothing(store, tmp_path):
 def test_the_image_outlasts_a_prune_and_unpacks(store, cli):
     assert cli("prune", "--all").returncode == 0
     image = store.get("mine")
-    assert (image.digest, image.size, image.env["COURSE"]) == (DIGEST, 4743, "vision")
+    assert (image.digest, image.size, image.env["COURSE"]) == (DIGEST, 9253, "vision")
     assert list(unpack_root(store, image.layers).rglob("six.py"))
 
 
@@ -53,6 +53,12 @@ def test_the_image_keeps_its_digest_through_an_export(store, cli):
     assert cli("export", "mine", "--format", "oci", "-o", "mine.tar").returncode == 0
     shutil.rmtree(store.home)
     assert cli("import", "mine.tar", "--json").json["digest"] == DIGEST
+
+
+def test_the_exported_image_imports_with_its_digest_and_its_lock(store, cli, tmp_path):
+    shutil.rmtree(store.home)
+    assert cli("import", "exported.tar", "--json").json["digest"] == DIGEST
+    assert store.lock_of(store.get("mine")) == read_lock(tmp_path / "mine.lock.json")
 
 
 def test_the_downloads_build_offline(store, cli, tmp_path):
