@@ -17,8 +17,7 @@ from stackbuild.model.lock import Lock
 from stackbuild.model.manifest import digest_of
 from stackbuild.store.blobs import hex_of
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.client import read_body
-from stackbuild.targets.registry.connection import Connection
+from stackbuild.targets.registry.connection import Connection, read_body
 from stackbuild.targets.registry.credentials import PASSWORD_VARIABLE
 from stackbuild.targets.registry.pull import Puller
 from stackbuild.targets.registry.reference import REGISTRY_VARIABLE, Reference, parse_reference

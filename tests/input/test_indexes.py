@@ -6,7 +6,7 @@ import zstandard
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
-from stackbuild.net import cached_list, client
+from stackbuild.net import client
 from stackbuild.net.client import Client
 from stackbuild.net.simple_index import find_file
 from stackbuild.resolve.conda import repodata
@@ -42,7 +42,6 @@ def _condas(client, mirrors):
         (_page_for_a_lock, client, "LARGEST_PAGE"),
         (_debians, client, "LARGEST_PAGE"),
         (_debians, debian_archive, "LARGEST_PAGE"),
-        (_condas, cached_list, "LARGEST_LIST"),
         (_condas, repodata, "LARGEST_LIST"),
     ],
 )
@@ -56,3 +55,11 @@ def test_an_index_over_its_limit_is_refused(read, module, limit, mirror, tmp_pat
     monkeypatch.setattr(module, limit, 10)
     with pytest.raises(StackbuildError, match="over the limit"):
         read(Client(Settings(tmp_path, tmp_path / "b")), mirror.mirrors)
+
+
+def test_a_small_list_that_unpacks_over_the_limit_is_refused(mirror, tmp_path, monkeypatch):
+    mirror.activate(monkeypatch)
+    mirror.files["/conda/linux-64/repodata.json.zst"] = zstandard.compress(b" " * 100_000)
+    monkeypatch.setattr(repodata, "LARGEST_LIST", 50_000)
+    with pytest.raises(StackbuildError, match="over the limit"):
+        _condas(Client(Settings(tmp_path, tmp_path / "a")), mirror.mirrors)

@@ -178,3 +178,12 @@ def test_git_takes_the_link(company, tmp_path):
     commit = GitSource.parse(f"git+{secure.url}/a.git").check_out(tmp_path / "clone")
     assert commit.encode() in secure.files["/a.git/info/refs"]
     assert relay.asked
+
+
+def test_the_table_shortens_the_origin_of_each_setting_from_the_file(write, home, capsys):
+    (home / "ca.pem").touch()
+    write(f"pypi-mirror = '{A}'\nproxy = 'p:1'\nno-proxy = 'q'\ncertificates = 'ca.pem'")
+    assert main(["settings"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    shortened = {row[0] for row in rows if row[2:] == ["settings.toml"]}
+    assert shortened == {"pypi-mirror", "proxy", "no-proxy", "certificates"}

@@ -12,7 +12,6 @@ from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
 from stackbuild.base.workers import run_all
 from stackbuild.model.lock import LockedFile
-from stackbuild.net.disk_space import announce_download
 
 _CONNECTIONS = 6
 
@@ -37,7 +36,7 @@ def fetch_stack(
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         copies = [(folder, x.size) for x in locked.files if not (folder / x.filename).exists()]
-    announce_download(locked.files, downloads, workspace.reporter, *copies)
+    downloads.announce(locked.files, *copies)
     with workspace.reporter.stage("fetch"):
         run_all([partial(get, file) for file in locked.files], _CONNECTIONS)
     return locked

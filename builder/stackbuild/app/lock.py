@@ -13,7 +13,6 @@ from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.local_files import import_local_files
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.recipe.catalogue import locate
 from stackbuild.recipe.embedded import read_embedded_recipe, recipe_to_json
@@ -55,7 +54,7 @@ class LockedStack:
             wheels_folder=self.wheels_folder,
             debian_snapshot=self.lock.debian_snapshot,
         )
-        import_local_files(local_files, self.files, downloads, workspace.reporter)
+        downloads.import_local(local_files, self.files)
         return downloads
 
 

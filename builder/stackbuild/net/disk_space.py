@@ -2,15 +2,13 @@
 
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from stackbuild.base.errors import FREE_SPACE, StackbuildError
 from stackbuild.base.files import nearest_existing
 from stackbuild.base.progress import Reporter
 from stackbuild.base.units import format_size
-from stackbuild.model.lock import LockedFile
-from stackbuild.net.downloads import Downloads
 
 # Bytes needed for each byte of a package, rounded up from tf-2.8-cpu and tf-2.7-cu112.
 _LAYER_BYTES = 1.3
@@ -20,26 +18,12 @@ SpaceNeed = tuple[Path, float]
 """A folder, and the bytes that it is about to receive."""
 
 
-def announce_build(
-    files: Collection[LockedFile], downloads: Downloads, home: Path, reporter: Reporter
+def warn_if_build_may_not_fit(
+    download: SpaceNeed, home: Path, size: int, reporter: Reporter
 ) -> None:
-    """Checks the room for building layers in `home`. Only a certain shortage is an error."""
-    size = sum(file.size for file in files)
-    download = announce_download(files, downloads, reporter, (home, size))
+    """Warns if the layers and unpacked files of `size` bytes of packages may fill the disk."""
     if shortage := _find_shortage([download, (home, size * (_LAYER_BYTES + _UNPACKED_BYTES))]):
         reporter.warn(f"The disk may fill up. To build the stack and run it, {shortage}")
-
-
-def announce_download(
-    files: Collection[LockedFile], downloads: Downloads, reporter: Reporter, *others: SpaceNeed
-) -> SpaceNeed:
-    """Checks the room for the download and for `others`, and reports its size."""
-    size = sum(downloads.missing_bytes(file) for file in files)
-    need = (downloads.settings.cache, size)
-    require_room(need, *others)
-    if size and not downloads.settings.offline:
-        reporter.note(f"Downloading {format_size(size)}")
-    return need
 
 
 def require_room(*needs: SpaceNeed) -> None:

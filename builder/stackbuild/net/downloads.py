@@ -2,7 +2,9 @@
 
 import shutil
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
@@ -12,7 +14,9 @@ from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.settings import Settings, describe_setting
+from stackbuild.base.units import format_size
 from stackbuild.model.lock import LockedFile
+from stackbuild.net.disk_space import SpaceNeed, require_room
 from stackbuild.net.mirrors import Mirrors, try_mirrors, validate_address
 from stackbuild.net.transfer import Transfer, lock_partial, missing_bytes
 
@@ -55,9 +59,6 @@ class Downloads:
     def partial_path(self, file: LockedFile) -> Path:
         return self._unfinished / file.sha256
 
-    def missing_bytes(self, file: LockedFile) -> int:
-        return 0 if self.has(file) else missing_bytes(self.partial_path(file), file.size)
-
     def get(self, file: LockedFile) -> Path:
         """Returns the cached file with its hash checked, and downloads it first if needed."""
         try:
@@ -80,6 +81,47 @@ class Downloads:
                 self._keep(copy, file)
         with lock_partial(self.partial_path(file), lambda byte_count: None):
             self.partial_path(file).unlink(missing_ok=True)
+
+    def import_local(self, paths: Sequence[Path], files: Collection[LockedFile]) -> None:
+        """Copies the uncached `files` that `paths` contain into the cache, whatever their names."""
+        if not paths:
+            return
+        by_size: dict[int, list[Path]] = defaultdict(list)
+        by_name = {}
+        for path in (x for top in paths for x in (top.rglob("*") if top.is_dir() else [top])):
+            with suppress(OSError):
+                by_size[path.stat().st_size].append(path)
+                by_name[path.name] = path
+        found: dict[LockedFile, Path] = {}
+        with self._reporter.task("looking for files", None) as advance:
+            for file in files:
+                advance(0)
+                if not (file.size in by_size or file.filename in by_name) or self.has_intact(file):
+                    continue
+                if match := _find_match(file, by_size.get(file.size, [])):
+                    found[file] = match
+                elif same_name := by_name.get(file.filename):
+                    self._reporter.warn(
+                        f"{same_name} is left out: it is incomplete, or not the locked file."
+                    )
+        size = sum(file.size for file in found)
+        require_room((self.settings.cache, size))
+        with self._reporter.task("copying files", size) as advance:
+            for file, path in found.items():
+                self.add_copy(file, path)
+                advance(file.size)
+        self._reporter.note(
+            f"Took {len(found)} of the stack's files from --from, {format_size(size)}"
+        )
+
+    def announce(self, files: Collection[LockedFile], *others: SpaceNeed) -> SpaceNeed:
+        """Checks that the disk has room for the download and for `others`, and reports its size."""
+        size = sum(missing_bytes(self.partial_path(x), x.size) for x in files if not self.has(x))
+        need = (self.settings.cache, size)
+        require_room(need, *others)
+        if size and not self.settings.offline:
+            self._reporter.note(f"Downloading {format_size(size)}")
+        return need
 
     def address(self, file: LockedFile) -> str:
         """Returns the file's URL on the best mirror. For a wheel, this reads the index."""
@@ -177,6 +219,14 @@ class Downloads:
                 "Build from the recipe that has the `index:` key.",
             )
         return (validate_address(self._index, "The recipe's `index:`"),)
+
+
+def _find_match(file: LockedFile, paths: list[Path]) -> Path | None:
+    for path in paths:
+        with suppress(OSError):
+            if path.is_file() and sha256_of(path) == file.sha256:
+                return path
+    return None
 
 
 def _not_found_hint(file: LockedFile) -> str:

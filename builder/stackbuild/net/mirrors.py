@@ -16,7 +16,6 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.masking import mask_in_messages, redact
 from stackbuild.base.settings import Setting, read_settings_file, read_variable, variable_for
 from stackbuild.net import tool_config
-from stackbuild.net.apt_sources import apt_archives
 from stackbuild.net.errors import FetchError, combine_errors
 
 T = TypeVar("T")
@@ -88,7 +87,7 @@ class Mirrors:
             return tool_config.pip_index(self.environ, self.etc)
         if source == "conda":
             return tool_config.conda_forge(self.environ, self.etc)
-        in_apt = list(apt_archives(self.etc, security=source == "debian-security"))
+        in_apt = list(tool_config.apt_archives(self.etc, security=source == "debian-security"))
         if source == "debian":
             return in_apt, "apt's sources"
         # Most sites keep the security archive beside the main one.

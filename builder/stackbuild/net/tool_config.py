@@ -1,10 +1,12 @@
-"""Reads the mirrors, proxy and certificates that pip and conda are configured to use."""
+"""Reads the mirrors, proxy and certificates that pip, conda and apt are configured to use."""
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,15 @@ ETC = platformdirs.site_config_path() if sys.platform == "win32" else Path("/etc
 
 _CHANNEL = "conda-forge"
 _CONFIG_LIMIT = 1 << 20
+_DEBIAN_SUITE = re.compile(
+    r"(buster|bullseye|bookworm|trixie|forky|duke|sid|(old)*stable|testing|unstable)"
+    r"(?P<security>-security|/updates)?"
+)
+_ONE_LINE_SOURCE = re.compile(
+    r"^[ \t]*deb[ \t]+(?:\[(?P<options>[^\]\n]*)\][ \t]*)?"
+    r"(?P<uri>[^\s#]+)[ \t]+(?P<suite>[^\s#]+)(?P<components>[^#\n]*)",
+    re.MULTILINE,
+)
 
 
 def configured_pip_index(environ: Mapping[str, str], etc: Path) -> str | None:
@@ -72,7 +83,7 @@ def _pip_option(name: str, environ: Mapping[str, str], etc: Path) -> str | None:
     config.optionxform = lambda optionstr: optionstr.lower().replace("_", "-")  # type: ignore[method-assign]
     for path in _pip_files(environ, etc):
         try:
-            config.read_string(read_config(path))
+            config.read_string(_read_config(path))
         except configparser.Error:
             raise _malformed(path) from None
     everywhere = config.get("global", name, fallback=None)
@@ -120,7 +131,7 @@ def _condarc_files(environ: Mapping[str, str], etc: Path) -> Iterator[Path]:
 
 
 def _read_condarc(path: Path) -> dict[str, Any]:
-    if not (text := read_config(path)):
+    if not (text := _read_config(path)):
         return {}
     import yaml  # It is slow to load, and `choose` does not need it.
 
@@ -156,7 +167,7 @@ def _urls(value: object) -> list[str]:
     return [item for item in items if isinstance(item, str) and "://" in item]
 
 
-def read_config(path: Path) -> str:
+def _read_config(path: Path) -> str:
     """Returns a file's text, which is empty if the file is missing or unreadable."""
     return read_text(path, limit=_CONFIG_LIMIT) if can_read(path) else ""
 
@@ -168,3 +179,56 @@ def _malformed(path: Path) -> InputError:
         f"Cannot parse {path}, which may name a package mirror.",
         "Repair the file, or name the mirror in the setting `pypi-mirror` or `conda-mirror`.",
     )
+
+
+@dataclass(frozen=True)
+class _AptSource:
+    uri: str
+    suite: str
+    components: list[str]
+    signed_by: str
+
+
+def apt_archives(etc: Path, *, security: bool) -> Iterator[str]:
+    """Yields mirrors of Debian's own archive. Any release counts, as one archive holds them all."""
+    parts = sorted((etc / "apt/sources.list.d").glob("*"))
+    for path in (etc / "apt/sources.list", *parts):
+        for source in _apt_sources(path):
+            suite = _DEBIAN_SUITE.fullmatch(source.suite)
+            if suite and bool(suite["security"]) == security and _is_official(source, path):
+                yield from _web_addresses(source.uri)
+
+
+def _apt_sources(path: Path) -> Iterator[_AptSource]:
+    if path.suffix == ".list":
+        for line in _ONE_LINE_SOURCE.finditer(_read_config(path)):
+            key = (line["options"] or "").partition("signed-by=")[2]
+            yield _AptSource(line["uri"], line["suite"], line["components"].split(), key)
+    elif path.suffix == ".sources":
+        from debian.deb822 import Deb822
+
+        for stanza in Deb822.iter_paragraphs(_read_config(path).splitlines(), use_apt_pkg=False):
+            enabled = stanza.get("Enabled", "").lower() not in ("no", "false")
+            if enabled and "deb" in stanza.get("Types", "").split():
+                components, key = stanza.get("Components", "").split(), stanza.get("Signed-By", "")
+                for uri in stanza.get("URIs", "").split():
+                    for suite in stanza.get("Suites", "").split():
+                        yield _AptSource(uri, suite, components, key)
+
+
+def _is_official(source: _AptSource, listed_in: Path) -> bool:
+    """Tells Debian's archive from third-party ones, which use the same suite names."""
+    if "main" not in source.components:
+        return False
+    if source.signed_by:
+        return "debian-archive-" in source.signed_by
+    has_debian_path = source.uri.rstrip("/").endswith(("/debian", "/debian-security"))
+    return has_debian_path or listed_in.name in ("sources.list", "debian.sources", "debian.list")
+
+
+def _web_addresses(uri: str) -> list[str]:
+    uris = [uri]
+    if uri.startswith("mirror+file:"):  # Debian's cloud images keep their addresses in a list.
+        listing = Path(re.sub(r"^mirror\+file:(//)?", "", uri))
+        uris = [line.partition("\t")[0].strip() for line in _read_config(listing).splitlines()]
+    return [uri for uri in uris if uri.startswith(("http://", "https://"))]

@@ -167,6 +167,10 @@ def missing_bytes(partial: Path, size: int) -> int:
     return size
 
 
+class EarlyReadError(Exception):
+    """The bytes that were read during a download differ from the checked file."""
+
+
 class GrowingFile:
     """Reads a file while it downloads, and so before its hash has been checked.
 
@@ -198,7 +202,7 @@ class GrowingFile:
         path = wait_for(self._download)
         for start, size, digest in self._unchecked:
             if hashlib.sha256(_read_at(path, start, size)).digest() != digest:
-                raise ValueError("the bytes read during the download differ from the checked file")
+                raise EarlyReadError
 
     def _read_partial(self, size: int) -> bytes | None:
         """Waits for the next bytes of the partial file, or returns None if the download ends."""

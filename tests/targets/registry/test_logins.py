@@ -74,7 +74,7 @@ def test_an_unknown_authority_is_no_reason_to_drop_tls(machine, registry, lab):
 
 
 def test_plain_http_beyond_loopback_needs_the_flag(ci, open_registry, lab, monkeypatch):
-    monkeypatch.setattr("stackbuild.targets.registry.client.is_loopback", lambda host: False)
+    monkeypatch.setattr("stackbuild.targets.registry.connection.is_loopback", lambda host: False)
     ref = f"{open_registry.host}/{lab}"
     assert "--plain-http" in ci("push", "tiny", ref).message
     assert ci("push", "tiny", ref, "--plain-http").code == ci("pull", ref, "--plain-http").code == 0
@@ -83,7 +83,7 @@ def test_plain_http_beyond_loopback_needs_the_flag(ci, open_registry, lab, monke
 @pytest.mark.parametrize("asked_for", ["token", "manifest"])
 def test_nothing_is_led_away_from_tls(machine, proxy, lab, monkeypatch, asked_for):
     # The other server is on loopback too, under a name that is taken to be elsewhere.
-    monkeypatch.setattr("stackbuild.targets.registry.client.is_loopback", "127.0.0.1".__eq__)
+    monkeypatch.setattr("stackbuild.targets.registry.connection.is_loopback", "127.0.0.1".__eq__)
     with Server() as other:
         url = f"http://{other.host}/".replace("127.0.0.1", "localhost")
         answers = {

@@ -22,7 +22,7 @@ from stackbuild.build.reuse import LayerSources, ReusedLayers
 from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock
-from stackbuild.net.disk_space import announce_build
+from stackbuild.net.disk_space import warn_if_build_may_not_fit
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.store.store import Store
@@ -96,7 +96,9 @@ class PackageInstaller:
         own = [plan for plan in plans if plan not in reused]
         built |= {x: hit for x in own if (hit := get(_key(x, None)) or get(_key(x, python)))}
         if needed := {file for x in own if x not in built for file in (*x.files, *x.beneath)}:
-            announce_build(needed, self.downloads, self.store.home, self.reporter)
+            home, size = self.store.home, sum(file.size for file in needed)
+            download = self.downloads.announce(needed, (home, size))
+            warn_if_build_may_not_fit(download, home, size, self.reporter)
             # The package readers are slow to import, and an unchanged build needs none.
             from stackbuild.build.packages.packer import Packer
 

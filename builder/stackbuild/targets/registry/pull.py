@@ -16,8 +16,12 @@ from stackbuild.net.errors import FetchError
 from stackbuild.net.transfer import Transfer, lock_partial, missing_bytes
 from stackbuild.store.naming import IncomingImage
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.blob_locations import find_repositories, record_blobs
-from stackbuild.targets.registry.layers import STREAMS, labelled_layers
+from stackbuild.targets.registry.blobs import (
+    STREAMS,
+    find_repositories,
+    labelled_layers,
+    record_blobs,
+)
 from stackbuild.targets.registry.reference import DEFAULT_TAG, Reference
 from stackbuild.targets.registry.repository import Repository
 

@@ -15,9 +15,13 @@ from stackbuild.model.manifest import read_manifest
 from stackbuild.recipe.catalogue import catalogue
 from stackbuild.store.blobs import DamagedStoreError, hex_of
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.blob_locations import find_repositories, record_blobs
+from stackbuild.targets.registry.blobs import (
+    STREAMS,
+    find_repositories,
+    labelled_layers,
+    record_blobs,
+)
 from stackbuild.targets.registry.connection import Connection
-from stackbuild.targets.registry.layers import STREAMS, labelled_layers
 from stackbuild.targets.registry.reference import Reference
 from stackbuild.targets.registry.repository import Repository
 

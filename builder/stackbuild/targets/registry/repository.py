@@ -17,8 +17,7 @@ from stackbuild.net.errors import (
     TransientError,
     bad_address_error,
 )
-from stackbuild.targets.registry.client import read_body
-from stackbuild.targets.registry.connection import Connection
+from stackbuild.targets.registry.connection import Connection, read_body
 
 _ACCEPT = {"Accept": ", ".join((*MANIFEST_TYPES, *INDEX_TYPES))}
 
