@@ -51,7 +51,7 @@ def test_install_work_update_and_remove(wsl, windows, recipe):
     assert updated.returncode == 0, updated
     done, replaced, staying = updated.json["notes"]
     assert (done, staying) == ("This distro is now lab.", "Your pip installs stay: hello")
-    assert "replace what pip had installed of: tabulate." in replaced
+    assert "replace your pip installs of: tabulate." in replaced
     assert inside("python -c 'import tabulate; print(tabulate.__file__)'").startswith("/opt/stack/")
     kept = inside("cat 论文.txt; python -c 'import tabulate, hello; print(hello.__file__)'")
     assert kept.startswith(f"mine\n{HOME}/.local/lib/")
