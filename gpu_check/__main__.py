@@ -17,7 +17,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.model.check import Check
 
 _PATH = click.Path(path_type=Path)
-_START = b'{\n  "finished":'
+_REPORT_START = b'{\n  "finished":'
 
 
 @click.command()
@@ -46,7 +46,7 @@ def main(
     store: Path, output: Path, python: tuple[Path, ...], binaries: tuple[Path, ...], seconds: int
 ) -> None:
     """Check the passthrough, the probes and the audit on this machine's GPU."""
-    if output.is_file() and not output.read_bytes().startswith(_START):
+    if output.is_file() and not output.read_bytes().startswith(_REPORT_START):
         raise click.BadParameter(f"{output} exists and is not an earlier report.", param_hint="-o")
     try:
         pythons = find_pythons(python)
@@ -81,7 +81,7 @@ def main(
 
 
 def _machine() -> dict[str, object]:
-    """Returns what `doctor` says of this machine, and what else would explain a failure."""
+    """Returns `doctor`'s report on this machine, and other facts that could explain a failure."""
     doctor = run([*STACKBUILD, "doctor", "--json"], 60)
     variables = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "STACKBUILD_DRIVER_ROOT")
     return {

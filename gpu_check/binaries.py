@@ -13,7 +13,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.workers import CORES
 from stackbuild.doctor.environment.interpreter import Interpreter
 from stackbuild.model.check import Check
-from stackbuild.verify.audit.fatbin import Targets
+from stackbuild.verify.audit.fatbin import Targets, sort_architectures
 from stackbuild.verify.audit.tree import file_tree
 from stackbuild.verify.audit.verdict import gpu_libraries
 
@@ -48,8 +48,8 @@ def _usual_folders(pythons: Sequence[Interpreter]) -> list[Path]:
     return [*own, *beside, _TOOLKIT / "lib64"]
 
 
-def _libraries(places: Sequence[Path]) -> list[Path]:
-    paths = (path for place in dict.fromkeys(places) for path in (place, *sorted(place.rglob("*"))))
+def _libraries(roots: Sequence[Path]) -> list[Path]:
+    paths = (path for root in dict.fromkeys(roots) for path in (root, *sorted(root.rglob("*"))))
     files = (path.resolve() for path in paths if _LIBRARY.fullmatch(path.name) and path.is_file())
     return list(dict.fromkeys(files))
 
@@ -74,14 +74,11 @@ def _compare(cuobjdump: str, file: Path, deadline: float) -> Check | None:
         ptx=frozenset(target for kind, target in entries if kind == "ptx"),
     )
     if ours != theirs:
-        detail = f"{file}\naudit finds {_described(ours)}\ncuobjdump finds {_described(theirs)}"
+        detail = f"{file}\naudit finds {_describe(ours)}\ncuobjdump finds {_describe(theirs)}"
         return Check(name, "failed", detail)
-    return Check(name, "passed", f"both find {_described(ours)}") if ours else None
+    return Check(name, "passed", f"both find {_describe(ours)}") if ours else None
 
 
-def _described(targets: Targets) -> str:
-    sass, ptx = (
-        " ".join(sorted(names, key=lambda name: (int(name.rstrip("af")), name))) or "none"
-        for names in (targets.sass, targets.ptx)
-    )
+def _describe(targets: Targets) -> str:
+    sass, ptx = (" ".join(sort_architectures(a)) or "none" for a in (targets.sass, targets.ptx))
     return f"SASS {sass} and PTX {ptx}"

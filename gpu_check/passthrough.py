@@ -36,10 +36,10 @@ def _on_host() -> Check:
     result = run([*PYTHON, "-c", _KERNEL], _SECONDS)
     if "libcuda.so.1: cannot open" in result.stderr:
         return Check("host: kernel", "skipped", "the host's loader does not find libcuda.so.1")
-    return _judged("host: kernel", result)
+    return _check_from("host: kernel", result)
 
 
-def _judged(name: str, result: Captured) -> Check:
+def _check_from(name: str, result: Captured) -> Check:
     if result.exit_code == 0:
         return Check(name, "passed", result.stdout.strip())
     return Check(name, "failed", failure(result))
@@ -78,7 +78,7 @@ class _Sandbox:
             elif result.exit_code == 127 and not shutil.which(command[0]):
                 yield Check(name, "skipped", f"this machine has no {command[0]}")
             else:
-                yield _judged(name, result)
+                yield _check_from(name, result)
 
     def _start(self) -> Check:
         """Checks that the sandbox starts, and that `--gpus none` passes no GPU in."""

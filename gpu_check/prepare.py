@@ -105,7 +105,7 @@ def _write_kit(kit: Path, scratch: Path) -> None:
 
 
 def _minimal_lock() -> Lock:
-    """Returns a catalogue lock, less the framework and all that Python starts without."""
+    """Returns a catalogue lock, reduced to what Python needs in order to start."""
     lock = read_lock(_LOCK)
     return replace(
         lock,
@@ -134,7 +134,7 @@ def _install_libraries(python: str, scratch: Path, site: Path) -> None:
 
 def _write_layer(root: Path, sink: Sink) -> None:
     writer = LayerWriter(sink, lambda byte_count: None)
-    for path, name in _kept(root):
+    for path, name in _needed_files(root):
         if path.is_symlink():
             writer.symlink(name, str(path.readlink()))
         elif path.is_dir():
@@ -144,7 +144,7 @@ def _write_layer(root: Path, sink: Sink) -> None:
     writer.close()
 
 
-def _kept(root: Path) -> Iterator[tuple[Path, str]]:
+def _needed_files(root: Path) -> Iterator[tuple[Path, str]]:
     """Yields each file that the kit needs, and its path inside the stack."""
     for path in sorted(root.rglob("*")):
         if not _UNUSED.search(name := f"/{path.relative_to(root)}"):

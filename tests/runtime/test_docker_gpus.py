@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from stackbuild.targets.docker.gpus import explained, ways_to_ask
+from stackbuild.targets.docker.gpus import explain_refusal, gpu_requests
 from support.running import runtime_or_skip
 
 
@@ -112,18 +112,18 @@ def test_none_overrides_the_variable_that_would_pass_every_gpu(run, created):
 
 def test_cdi_comes_first_where_the_engine_has_found_the_gpus_that_way():
     def drivers(engine):
-        return [way.device_requests[0]["Driver"] for way in ways_to_ask(engine, "all")]
+        return [way.device_requests[0]["Driver"] for way in gpu_requests(engine, "all")]
 
     capable = {"CDISpecDirs": ["/etc/cdi"]}
     found = capable | {"DiscoveredDevices": [{"Source": "cdi", "ID": "nvidia.com/gpu=0"}]}
     assert [drivers({}), drivers(capable), drivers(found)] == [[""], ["", "cdi"], ["cdi", ""]]
-    assert ways_to_ask(found, "0,1")[0].device_requests == [
+    assert gpu_requests(found, "0,1")[0].device_requests == [
         {"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=0", "nvidia.com/gpu=1"]}
     ]
 
 
 def test_an_engine_in_wsl2_gets_all_gpus_and_cuda_does_the_choosing():
-    (way,) = ways_to_ask({"KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}, "1")
+    (way,) = gpu_requests({"KernelVersion": "5.15.167.4-microsoft-standard-WSL2"}, "1")
     assert (way.device_requests[0]["Count"], way.env["CUDA_VISIBLE_DEVICES"]) == (-1, "1")
 
 
@@ -139,4 +139,4 @@ def test_an_engine_in_wsl2_gets_all_gpus_and_cuda_does_the_choosing():
     ],
 )
 def test_an_engines_refusal_becomes_a_cause_and_a_remedy(refusal, advice):
-    assert advice in explained(refusal).problem
+    assert advice in explain_refusal(refusal).problem

@@ -55,10 +55,10 @@ def replace_probe(source, scratch, monkeypatch):
     monkeypatch.setattr(probe_data, "PROBES", probes)
 
 
-def audit_of(sass="75 80", ptx="80"):
+def judge_by(sass="75 80", ptx="80"):
     targets = Targets(frozenset(sass.split()), frozenset(ptx.split()))
     library = GpuLibrary("kernels.so", targets, "TensorFlow", targets)
-    return lambda: Audit(1, [], [], {}, [library], "8.1", cpu_only=False)
+    return Audit(1, [], [], {}, [library], "8.1", cpu_only=False).judge
 
 
 def named(checks, status):

@@ -153,7 +153,7 @@ def test_a_damaged_framework_is_unknown_however_good_the_rest(audited):
     code = library(gpu=fatbin("80"))
     found = audited({TORCH: code[:-100], CUDNN: code})
     assert (runs(found, "8.6"), found.unreadable) == ("unknown", {TORCH: "it is cut short"})
-    assert found.read == 1
+    assert found.binary_count == 1
 
 
 def test_a_cpu_build_is_one_even_beside_cuda(audited):
@@ -283,7 +283,7 @@ def test_build_fails_on_a_missing_library_and_only_warns_of_the_gpu(assemble, st
     torch = wheel("torch", files={TORCH: library(gpu=fatbin("60 70", "70"))})
 
     found = audit_image(store, assemble(torch, cuda="11.1"), reporter)
-    summary.warn_of_own_gpu(found, reporter)
+    summary.warn_about_host_gpu(found, reporter)
     check = summary.audit_check(found)
     assert check.status == "passed"
     assert "runs natively on Pascal (6.0) to Turing (7.5)" in check.detail
@@ -374,4 +374,4 @@ def test_a_wrong_target_is_explained(cli, tmp_path, target, code):
 def test_a_real_stack_lacks_nothing(real_stack):
     found = audit_image(real_stack.store, real_stack.image, Reporter())
     assert (found.missing, found.unreadable, found.cpu_only) == ([], {}, True)
-    assert found.read > 500
+    assert found.binary_count > 500

@@ -13,7 +13,7 @@ from stackbuild.verify.probes import runner
 from stackbuild.verify.probes.gpu import CHECKS
 from stackbuild.verify.smoke import StackProber, smoke_test
 from support.driver import CARDS, VERSION, Card, stand_in_driver
-from support.probes import CUDA_11_2, FRAMEWORK, audit_of, cuda_libraries, named, replace_probe
+from support.probes import CUDA_11_2, FRAMEWORK, cuda_libraries, judge_by, named, replace_probe
 from support.running import derived_image, runtime_or_skip
 from support.tools import needs
 
@@ -49,17 +49,17 @@ def warnings():
 
 @pytest.fixture
 def run(runtime, real_stack, warnings, tmp_path, monkeypatch):
-    def run(probe, *, cards=CARDS[:1], status=0, audit=None, lock=(), whole=False, **options):
+    def run(probe, *, cards=CARDS[:1], status=0, judge=None, lock=(), whole=False, **options):
         driver = stand_in_driver(tmp_path / "host", cards=cards, status=status)
         for name, value in driver.env.items():
             monkeypatch.setenv(name, value)
         replace_probe(probe, tmp_path, monkeypatch)
         locked = replace(real_stack.lock, **CUDA_11_2 | dict(lock))
-        gpu, audit = GpuOptions(**options), audit or audit_of()
+        gpu, judge = GpuOptions(**options), judge or judge_by()
         if whole:
-            checks = smoke_test(runtime, locked, gpu, audit, warnings)
+            checks = smoke_test(runtime, locked, gpu, judge, warnings)
         else:
-            prober = StackProber(runtime, locked, gpu.gpus, audit, warnings)
+            prober = StackProber(runtime, locked, gpu.gpus, judge, warnings)
             checks = runner.gpu_checks(prober, strict=gpu.for_this_machine)
         return {check.name: check for check in checks}
 
@@ -191,8 +191,8 @@ def test_jit_is_announced_and_given_more_time(run, warnings, monkeypatch):
 @pytest.mark.parametrize(("for_this_machine", "status"), [(True, "failed"), (False, "skipped")])
 def test_a_gpu_without_kernels_is_never_tried(run, warnings, for_this_machine, status):
     old = {"framework": "torch", "version": "1.9.1", "cuda": "10.2", "cudnn": "7"}
-    audit = audit_of("70 75", "")
-    checks = run("", cards=CARDS[1:2], audit=audit, lock=old, for_this_machine=for_this_machine)
+    judge = judge_by("70 75", "")
+    checks = run("", cards=CARDS[1:2], judge=judge, lock=old, for_this_machine=for_this_machine)
     assert checks["gpu"].status == status
     assert "RTX 3060 cannot run this stack" in checks["gpu"].detail
     assert "offers:\n  - PyTorch 1.9.1 with CUDA 11.1" in checks["gpu"].detail

@@ -10,7 +10,7 @@ from stackbuild.model import places
 from stackbuild.model.check import GpuOptions
 from stackbuild.verify import smoke
 from stackbuild.verify.probes.gpu import CHECKS
-from support.probes import CUDA_11_2, FRAMEWORK, audit_of, cuda_libraries, named, replace_probe
+from support.probes import CUDA_11_2, FRAMEWORK, cuda_libraries, judge_by, named, replace_probe
 from support.running import derived_image, runtime_or_skip
 
 pytestmark = pytest.mark.real
@@ -25,7 +25,7 @@ training = _by(lambda inputs, targets, weights, rate, steps: weights * float("na
 
 
 def smoke_test(runtime, lock):
-    return smoke.smoke_test(runtime, lock, GpuOptions(), audit_of(), Reporter())
+    return smoke.smoke_test(runtime, lock, GpuOptions(), judge_by(), Reporter())
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.files import is_file
 from stackbuild.compat.gpus import Gpu, find_gpu
 from stackbuild.verify.audit.report import Audit, audit_image, audit_path
-from stackbuild.verify.audit.summary import own_gpu
+from stackbuild.verify.audit.summary import host_gpu
 
 
 def audit_target(
@@ -21,7 +21,7 @@ def audit_target(
         found = audit_path(Path(target), workspace.reporter)
     else:
         found = _audit_stack(workspace, target)
-    return found, own_gpu(found) if gpu_name is None else gpu
+    return found, host_gpu(found) if gpu_name is None else gpu
 
 
 def _is_path(workspace: Workspace, target: str) -> bool:

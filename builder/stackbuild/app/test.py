@@ -13,8 +13,9 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.check import Check, GpuOptions
 from stackbuild.model.image import Image
 from stackbuild.rootfs.unpack import repair_root
-from stackbuild.verify.audit.report import audit_image, unread
-from stackbuild.verify.audit.summary import audit_check, warn_of_own_gpu
+from stackbuild.verify.audit.report import audit_image
+from stackbuild.verify.audit.summary import audit_check, warn_about_host_gpu
+from stackbuild.verify.audit.verdict import Verdict, judge_lock
 from stackbuild.verify.junit import junit_report
 from stackbuild.verify.smoke import smoke_test
 
@@ -31,9 +32,13 @@ def test_stack(
         opened = open_stack(workspace, stack, runtime)
     image, lock = opened.image, opened.lock()
     repair_root(store, image, reporter)
-    # A distro whose image the store lacks has no layers to audit.
-    audit = partial(audit_image, store, image, reporter) if image.layers else partial(unread, lock)
-    return image.name, smoke_test(opened, lock, gpu, audit, reporter)
+
+    def judge(capability: str) -> Verdict:
+        if not image.layers:  # The store lacks this distro's image.
+            return judge_lock(lock, capability)
+        return audit_image(store, image, reporter).judge(capability)
+
+    return image.name, smoke_test(opened, lock, gpu, judge, reporter)
 
 
 def test_environment(
@@ -65,13 +70,14 @@ def test_new_image(
         checks, tested = [Check(_WHOLE_TEST, "skipped", f"{error.message}\n{error.hint}")], False
     else:
         gpu = GpuOptions(for_this_machine=False)
-        checks, tested = smoke_test(opened, opened.lock(), gpu, audit, reporter), True
+        checks = smoke_test(opened, opened.lock(), gpu, lambda c: audit().judge(c), reporter)
+        tested = True
     # The audit comes second, because the files that the test unpacked are quicker to read.
     with reporter.stage("audit"):
         found = audit()
     # If the driver answered, the smoke test has judged the GPU and given any warning.
     if not any(check.kind == "gpu-driver" and check.status == "passed" for check in checks):
-        warn_of_own_gpu(found, reporter)
+        warn_about_host_gpu(found, reporter)
     return [audit_check(found), *checks], tested
 
 

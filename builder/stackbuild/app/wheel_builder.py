@@ -28,6 +28,6 @@ def _open_runner(
         from stackbuild.targets.wsl.wheel_runner import open_wsl_runner
 
         return open_wsl_runner(system, workspace.store, workspace.reporter)
-    from stackbuild.targets.docker.wheel_runner import open_docker
+    from stackbuild.targets.docker.wheel_runner import open_docker_runner
 
-    return open_docker(system, workspace.store, workspace.reporter)
+    return open_docker_runner(system, workspace.store, workspace.reporter)

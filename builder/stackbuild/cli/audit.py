@@ -1,6 +1,6 @@
 """Defines the `audit` command."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -10,6 +10,7 @@ from stackbuild.cli.options import json_option
 from stackbuild.cli.output import print_json, print_table
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.compat.gpus import Gpu
+from stackbuild.verify.audit.fatbin import sort_architectures
 from stackbuild.verify.audit.report import Audit
 from stackbuild.verify.audit.summary import needed_by, verdict_sentence
 
@@ -39,7 +40,7 @@ def audit(target: str, gpu_name: str | None, as_json: bool) -> int:
 
 
 def _print_audit(found: Audit, gpu: Gpu | None) -> None:
-    if not (found.read or found.unreadable):
+    if not (found.binary_count or found.unreadable):
         click.echo("It holds no Linux libraries, and the audit reads no others.")
         return
     deciding = [(each, each.deciding) for each in found.libraries if each.deciding]
@@ -50,7 +51,7 @@ def _print_audit(found: Audit, gpu: Gpu | None) -> None:
                 (
                     Path(each.path).name,
                     each.part,
-                    *(" ".join(_sorted(a)) for a in (code.sass, code.ptx)),
+                    *(" ".join(sort_architectures(a)) for a in (code.sass, code.ptx)),
                 )
                 for each, code in deciding
             ],
@@ -68,7 +69,9 @@ def _print_audit(found: Audit, gpu: Gpu | None) -> None:
         click.echo(f"optional    {each.name}, for {each.optional_for}: {needed_by(each)}")
     for each in found.missing:
         click.echo(f"{click.style('missing', fg='red')}     {each.name}: {needed_by(each)}")
-    click.echo(f"Binaries read: {found.read}. Libraries missing: {len(found.missing) or 'none'}.")
+    click.echo(
+        f"Binaries read: {found.binary_count}. Libraries missing: {len(found.missing) or 'none'}."
+    )
     if found.missing and not found.is_image:
         click.echo("Other wheels or the system may supply them: neither was searched.")
     if found.cpu_only:
@@ -101,18 +104,14 @@ def _document(found: Audit, gpu: Gpu | None) -> dict[str, object]:
         "libraries": [
             {
                 "path": library.path,
-                "sass": _sorted(library.targets.sass),
-                "ptx": _sorted(library.targets.ptx),
+                "sass": sort_architectures(library.targets.sass),
+                "ptx": sort_architectures(library.targets.ptx),
                 "part": library.part,
                 "decides": library.deciding is not None,
             }
             for library in found.libraries
         ],
     }
-
-
-def _sorted(architectures: Iterable[str]) -> list[str]:
-    return sorted(architectures, key=lambda name: (int(name.rstrip("af")), name))
 
 
 COMMANDS = (audit,)

@@ -1,1 +1,1 @@
-"""Prove that a stack works."""
+"""Checks that a stack works, by auditing its binaries and by running a smoke test."""

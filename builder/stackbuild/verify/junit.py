@@ -1,4 +1,4 @@
-"""Checks as JUnit XML, which CI servers show as tests."""
+"""Writes checks as JUnit XML, which CI servers show as tests."""
 
 import re
 from collections import Counter
@@ -13,21 +13,23 @@ _ELEMENTS = {"passed": "system-out", "failed": "failure", "skipped": "skipped"}
 
 
 def junit_report(stack: str, checks: Sequence[Check]) -> bytes:
-    stack, counts = _legal(stack), Counter(check.status for check in checks)
+    stack, counts = _escape_controls(stack), Counter(check.status for check in checks)
     totals = {"tests": str(len(checks)), "failures": str(counts["failed"]), "errors": "0"}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(
         root, "testsuite", totals, name=stack, skipped=str(counts["skipped"])
     )
     for check in checks:
-        case = ElementTree.SubElement(suite, "testcase", classname=stack, name=_legal(check.name))
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=stack, name=_escape_controls(check.name)
+        )
         outcome = ElementTree.SubElement(case, _ELEMENTS[check.status])
-        outcome.text = _legal(check.detail)
+        outcome.text = _escape_controls(check.detail)
         if check.status != "passed":
             outcome.set("message", outcome.text.partition("\n")[0])
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
-def _legal(text: str) -> str:
+def _escape_controls(text: str) -> str:
     return _FORBIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -1,4 +1,4 @@
-"""Runs the smoke test of `probes/runner.py` from the host, with the audit to judge GPUs."""
+"""Runs the smoke test of `probes/runner.py` from the host."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass
@@ -19,17 +19,19 @@ from stackbuild.runtime.gpus import NONE
 from stackbuild.runtime.protocol import Mount, RunRequest, Runtime
 from stackbuild.runtime.sharing import MOUNT_ROOT
 from stackbuild.verify import probe_data
-from stackbuild.verify.audit.report import Audit
+from stackbuild.verify.audit.verdict import Verdict
 from stackbuild.verify.probes import runner
 from stackbuild.verify.probes.driver import GpuInfo
 from stackbuild.verify.probes.harness import python_arguments
 
+Judge = Callable[[str], Verdict]
+"""Judges a compute capability. It may take seconds, so it is called only if there is a GPU."""
+
 
 def smoke_test(
-    runtime: Runtime, lock: Lock, gpu: GpuOptions, audit: Callable[[], Audit], reporter: Reporter
+    runtime: Runtime, lock: Lock, gpu: GpuOptions, judge: Judge, reporter: Reporter
 ) -> list[Check]:
-    """Tests a stack. `audit` takes seconds, so it is called only if there is a GPU to judge."""
-    prober = StackProber(runtime, lock, gpu.gpus, audit, reporter)
+    prober = StackProber(runtime, lock, gpu.gpus, judge, reporter)
     release_memory()  # The framework is about to need it.
     with reporter.stage("test"):
         return to_checks(
@@ -43,19 +45,18 @@ def to_checks(outcomes: Iterable[runner.Outcome]) -> list[Check]:
 
 @dataclass
 class HostProber(runner.Prober):
-    """A prober that can read the build's binaries and consult the compatibility facts."""
+    """A prober that judges GPUs and gives advice with stackbuild's own code."""
 
     version: str
     cuda: str | None
     """None for a CPU build, and for a CUDA build that does not state its version."""
     cudnn: str | None
     gpus: str
-    audit: Callable[[], Audit]
+    judge: Judge
     reporter: Reporter
 
     def gpu_support(self, device: GpuInfo) -> runner.GpuSupport:
-        verdict = self.audit().verdict(Gpu(device.name, device.capability))
-        return probe_data.support_for(verdict, self.cuda)
+        return probe_data.support_for(self.judge(device.capability), self.cuda)
 
     def suggest_alternatives(self, device: GpuInfo) -> str:
         spec = f"{self.expected['framework']}=={self.version.partition('+')[0]}"
@@ -85,14 +86,9 @@ class StackProber(HostProber):
     """Runs the probes inside a stack, and compares what they find with its lock."""
 
     def __init__(
-        self,
-        runtime: Runtime,
-        lock: Lock,
-        gpus: str,
-        audit: Callable[[], Audit],
-        reporter: Reporter,
+        self, runtime: Runtime, lock: Lock, gpus: str, judge: Judge, reporter: Reporter
     ) -> None:
-        super().__init__(lock.version, lock.cuda, lock.cudnn, gpus, audit, reporter)
+        super().__init__(lock.version, lock.cuda, lock.cudnn, gpus, judge, reporter)
         self.expected = probe_data.expectations(lock)
         self._runtime = runtime
 

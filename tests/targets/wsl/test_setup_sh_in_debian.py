@@ -8,7 +8,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.targets.docker import dockerfile
-from stackbuild.targets.docker.build import _import_base
+from stackbuild.targets.docker.build import import_base
 from stackbuild.targets.wsl import setup_scripts as scripts
 from support.packages import wheel
 
@@ -39,7 +39,7 @@ def test_it_passes_twice_and_needs_root_only_the_first_time(client, real_stack, 
     scripts.render(lock, folder, **where)
 
     container = client.containers.create(
-        _import_base(client.api, real_stack.store, real_stack.image.layers[0]),
+        import_base(client.api, real_stack.store, real_stack.image.layers[0]),
         ["/bin/bash", "-ec", TWICE],
         environment={"DEBIAN": next(iter(load_mirrors().debian), "")},
         volumes={str(folder): {"bind": "/my files", "mode": "ro"}},

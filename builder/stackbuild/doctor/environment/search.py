@@ -16,7 +16,7 @@ from stackbuild.doctor.environment.install import Install
 from stackbuild.doctor.environment.interpreter import Interpreter
 from stackbuild.doctor.environment.pe import linked_dlls
 from stackbuild.verify.audit.elf import Binary, read_binary
-from stackbuild.verify.audit.loader import expanded
+from stackbuild.verify.audit.loader import expand_search_path
 from stackbuild.verify.audit.rules import framework_of, is_listed, optional_for
 from stackbuild.verify.audit.tree import Tree
 
@@ -77,8 +77,12 @@ def read_needs(install: Install, python: Interpreter) -> Needs:
 def _needs_of_library(path: Path, loader: Needs) -> Needs:
     """Returns the needs of a Linux library. It inherits an RPATH only if it has no RUNPATH."""
     binary, place = _elf(path) or Binary(), path.as_posix()
-    before = [] if binary.runpath else [*map(Path, expanded(binary.rpath, place)), *loader.before]
-    after = [*map(Path, expanded(binary.runpath, place)), *loader.after]
+    before = (
+        []
+        if binary.runpath
+        else [*map(Path, expand_search_path(binary.rpath, place)), *loader.before]
+    )
+    after = [*map(Path, expand_search_path(binary.runpath, place)), *loader.after]
     return Needs([*filter(_is_required_cuda, binary.needed)], before, after, Tree())
 
 
@@ -91,12 +95,14 @@ def _wheel_folders(python: Interpreter) -> list[Path]:
 def _on_linux(install: Install, python: Interpreter, files: Sequence[Path]) -> Needs:
     read = ((file.resolve(), _elf(file)) for file in files)
     binaries = {file.as_posix(): binary for file, binary in read if binary}
-    before = [f for p, b in binaries.items() if not b.runpath for f in expanded(b.rpath, p)]
-    after = [f for p, b in binaries.items() for f in expanded(b.runpath, p)]
+    before = [
+        f for p, b in binaries.items() if not b.runpath for f in expand_search_path(b.rpath, p)
+    ]
+    after = [f for p, b in binaries.items() for f in expand_search_path(b.runpath, p)]
     # Conda's Python has its `lib` as an RPATH, which serves any library that has no RUNPATH.
     program = python.executable.resolve()
     if not after and (own := _elf(program)) and not own.runpath:
-        before += expanded(own.rpath, program.as_posix())
+        before += expand_search_path(own.rpath, program.as_posix())
     linked = [
         name for binary in binaries.values() for name in binary.needed if _is_required_cuda(name)
     ]

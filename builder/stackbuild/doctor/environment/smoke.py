@@ -35,8 +35,7 @@ from stackbuild.runtime.gpus import (
 from stackbuild.runtime.protocol import Captured
 from stackbuild.runtime.signals import shell_exit_code
 from stackbuild.verify import probe_data
-from stackbuild.verify.audit.report import Audit
-from stackbuild.verify.audit.verdict import gpu_libraries
+from stackbuild.verify.audit.verdict import Verdict, gpu_libraries, judge_binaries
 from stackbuild.verify.probes import runner
 from stackbuild.verify.probes.harness import Expected, python_arguments
 from stackbuild.verify.smoke import HostProber, to_checks
@@ -90,9 +89,9 @@ class EnvironmentProber(HostProber):
     def __init__(
         self, install: Install, packages: EnvPackages, gpus: str, reporter: Reporter
     ) -> None:
-        framework, audit = install.framework, partial(_audit, install, packages.python)
+        framework, judge = install.framework, partial(_judge, install, packages.python)
         version = install.version or "unknown"
-        super().__init__(version, install.cuda, install.cudnn, gpus, audit, reporter)
+        super().__init__(version, install.cuda, install.cudnn, gpus, judge, reporter)
         self._install = install
         self._python = packages.python
         self.expected = {
@@ -143,10 +142,10 @@ def _rival_distributions(install: Install) -> tuple[list[str], str]:
     return rivals or names, str(install.folder.parent)
 
 
-def _audit(install: Install, python: Interpreter) -> Audit:
-    """Reads the GPU code in the framework's own binaries, which is possible only on Linux."""
+def _judge(install: Install, python: Interpreter, capability: str) -> Verdict:
+    """Judges a GPU by the framework's own binaries, which is possible only on Linux."""
     libraries = gpu_libraries(read_needs(install, python).binaries)
-    return Audit(len(libraries), (), (), {}, libraries, install.cudnn, cpu_only=False)
+    return judge_binaries(libraries, install.cudnn, capability)
 
 
 def _run_probe(

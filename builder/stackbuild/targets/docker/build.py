@@ -1,4 +1,4 @@
-"""Build a stack's Dockerfile in the Docker engine, and bring the result into the store."""
+"""Builds a stack's Dockerfile in the Docker engine, and imports the result into the store."""
 
 import json
 import posixpath
@@ -25,7 +25,7 @@ from stackbuild.store.blobs import hex_of
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.reader import import_docker_save
 from stackbuild.targets.docker import engine
-from stackbuild.targets.docker.dockerfile import CERTIFICATES, build_arguments, render
+from stackbuild.targets.docker.dockerfile import CERTIFICATES, build_arguments, local_wheels, render
 from stackbuild.targets.rendering import INPUTS, write_files
 
 BASE_REPOSITORY = "stackbuild-base"
@@ -60,9 +60,9 @@ def build_with_docker(
         render(lock, context, mirrors=mirrors, index=index, wheels_folder=wheels_folder)
         Path(context, CERTIFICATES, "host.crt").write_bytes(trusted_authorities())
         if recipe:
-            _carry(lock, recipe, context)
+            _embed_recipe(lock, recipe, context)
         with reporter.stage("base"):
-            base = _import_base(api, store, assembler.base_layer(lock))
+            base = import_base(api, store, assembler.base_layer(lock))
         tag = engine.tag_for(api, name, reporter)
         proxy = load_proxy()
         with reporter.stage("docker build"):
@@ -87,10 +87,10 @@ def build_with_docker(
 def network_arguments(
     lock: Lock, mirrors: Mirrors, index: str | None, proxy: Proxy
 ) -> dict[str, str]:
-    """Lets the build reach what stackbuild reaches. Docker gives every step the proxy's."""
+    """Returns the build arguments for this machine's mirrors and proxy."""
     arguments = build_arguments(lock, mirrors, index)
     if lock.wheels:
-        # Only the step that holds each wheel to the lock's hash trusts these.
+        # Only the step that checks each wheel against the lock's hash trusts these.
         indexes = (arguments.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"))
         addresses = (urlsplit(redact(url)) for url in indexes)
         arguments["HTTP_INDEX_HOSTS"] = " ".join(a.netloc for a in addresses if a.scheme == "http")
@@ -102,18 +102,18 @@ def network_arguments(
 
 
 def follow_build(events: Iterable[dict[str, Any]], reporter: Reporter) -> None:
-    """Report each step that does work, and raise with the last output of one that fails."""
+    """Reports each RUN and COPY step, and raises with the last output of a step that fails."""
     step = output = ""
     for event in events:
         text = event.get("stream", "")
         if started := _STEP.fullmatch(text):
-            step, output = _shortened(text), ""
+            step, output = _shorten(text), ""
             if started[1] in ("RUN", "COPY"):
                 reporter.note(step)
         elif not text.startswith(_BOOKKEEPING):
             output += text
             if len(output) > _TAIL_CHARACTERS:
-                # From the start of a line, since redact() needs the start of a URL.
+                # Cut at the start of a line, since redact() needs the start of a URL.
                 output = output[-_TAIL_CHARACTERS:].partition("\n")[2]
         if "error" in event:
             # The engine's own message repeats the whole command before the exit code.
@@ -123,13 +123,13 @@ def follow_build(events: Iterable[dict[str, Any]], reporter: Reporter) -> None:
             raise StackbuildError(
                 "docker-build-failed",
                 "\n".join([f"Docker's build failed. {step}", *tail]),
-                "Mend the cause and build again: Docker keeps the steps that succeeded.",
+                "Fix the cause and build again: Docker keeps the steps that succeeded.",
             )
 
 
-def _carry(lock: Lock, recipe: str, context: Path) -> None:
-    """End as an assembled image does: with the local wheels, then the lock beside the recipe."""
-    wheels = [f"{INPUTS}/{wheel.filename}" for wheel in lock.wheels if wheel.source == "local"]
+def _embed_recipe(lock: Lock, recipe: str, context: Path) -> None:
+    """Appends steps that copy the local wheels, the recipe and the lock, as the assembler does."""
+    wheels = [f"{INPUTS}/{wheel.filename}" for wheel in local_wheels(lock)]
     own = [f"{INPUTS}/{posixpath.basename(path)}" for path in (places.RECIPE, places.LOCK)]
     write_files(context, {own[0]: recipe.encode()})
     with (context / "Dockerfile").open("a", encoding="utf-8", newline="\n") as dockerfile:
@@ -138,13 +138,13 @@ def _carry(lock: Lock, recipe: str, context: Path) -> None:
                 dockerfile.write(f"COPY {' '.join(files)} {folder}/\n")
 
 
-def _shortened(step: str) -> str:
+def _shorten(step: str) -> str:
     line = " ".join(redact(step).split())
     return line if len(line) <= 100 else f"{line[:97]}..."
 
 
-def _import_base(api: docker.APIClient, store: Store, layer: Layer) -> str:
-    """The locked Debian base needs no registry. It keeps its tag, so Docker's cache stays warm."""
+def import_base(api: docker.APIClient, store: Store, layer: Layer) -> str:
+    """Imports the locked Debian base, and returns its tag, which stays for Docker's cache."""
     version = hex_of(layer.diff_id)[:12]
     tag = f"{BASE_REPOSITORY}:{version}"
     if engine.inspect(api, tag) is None:

@@ -1,9 +1,10 @@
-"""One Docker container: its files, its streams and its end."""
+"""Creates a Docker container, and handles its files, streams and removal."""
 
 import io
 import os
 import posixpath
 import socket
+import sys
 import tarfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -12,11 +13,14 @@ from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
+from docker.types import LogConfig
 
-# The engine swallows the keys that detach, and its default starts with Ctrl-P: the last command.
+# The engine swallows the keys that detach, and its default, Ctrl-P, is a shell's history key.
 _UNLIKELY_KEYS = "ctrl-^,ctrl-_,ctrl-^"
 
 Write = Callable[[bytes], object]
+EngineInfo = Mapping[str, Any]
+"""The output of `docker info`."""
 
 
 class Container:
@@ -35,7 +39,7 @@ class Container:
             content = archive.extractfile(member) if member.isfile() else None
             return content.read() if content else b""
 
-    def link(self, folder: str, links: Mapping[str, str]) -> None:
+    def make_links(self, folder: str, links: Mapping[str, str]) -> None:
         """Makes symbolic links in `folder`, which must be a volume."""
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -53,14 +57,14 @@ class Container:
             self._input = api.attach_socket(self.id, params=params)
         self._output = api.attach(self.id, stream=True, demux=True)
         self._connections.callback(self._output.close)
-        # The wait must be in place before the container can vanish, and the SDK's own blocks.
-        self._ending = api.post(
+        # The wait must be in place before the container can vanish, and the SDK's wait blocks.
+        self._exit_reply = api.post(
             f"{api.base_url}/v{api.api_version}/containers/{self.id}/wait",
             params={"condition": "removed"},
             stream=True,
         )
-        self._connections.enter_context(self._ending)
-        self._ending.raise_for_status()
+        self._connections.enter_context(self._exit_reply)
+        self._exit_reply.raise_for_status()
         api.start(self.id)
 
     def feed_stdin(self) -> None:
@@ -76,7 +80,7 @@ class Container:
             yield stdout or b"", stderr or b""
 
     def exit_code(self) -> int:
-        return int(self._ending.json()["StatusCode"])
+        return int(self._exit_reply.json()["StatusCode"])
 
     def finish(self, write_stdout: Write, write_stderr: Write) -> int:
         for stdout, stderr in self.output():
@@ -95,6 +99,33 @@ class Container:
         self.detach()  # The engine cannot remove a container whose output is waiting to be read.
         with suppress(APIError):  # Usually the engine has removed it already.
             self._api.remove_container(self.id, v=True, force=True)
+
+
+def container_account(engine: EngineInfo) -> tuple[int, int, list[int]]:
+    """Returns the user, group and extra groups that make new files belong to the host's user."""
+    if sys.platform == "linux":
+        # These engines map the container's root to the user.
+        rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
+        if not rootless and engine.get("OperatingSystem") != "Docker Desktop":
+            return os.getuid(), os.getgid(), os.getgroups()
+    return 0, 0, []
+
+
+def create_container(
+    api: APIClient, engine: EngineInfo, image: str, host: dict[str, Any], **options: Any
+) -> Container:
+    """Creates a read-only container that runs as the user. `host` adds to its host config."""
+    uid, gid, _ = container_account(engine)
+    # SELinux would otherwise keep the container out of the user's folder.
+    host = {**host, "security_opt": [*host.get("security_opt", ()), "label=disable"]}
+    config = api.create_host_config(
+        **host,
+        read_only=True,  # A file written outside the mounts would be lost, so the write must fail.
+        auto_remove=True,  # The container goes even if stackbuild is killed.
+        log_config=LogConfig(type="none"),
+    )
+    created = api.create_container(image, user=f"{uid}:{gid}", host_config=config, **options)
+    return Container(api, created["Id"])
 
 
 def writer(descriptor: int) -> Write:

@@ -1,4 +1,4 @@
-"""A devcontainer.json that builds the rendered Dockerfile."""
+"""Writes a devcontainer.json that builds the rendered Dockerfile."""
 
 import json
 from pathlib import Path
@@ -10,14 +10,16 @@ from stackbuild.model.lock import Lock
 PATH = Path(".devcontainer", "devcontainer.json")
 
 _HEADER = "// Written by `stackbuild render`. Delete this line to keep it from being replaced."
-# The second place where editors look. They would prefer ours to a file there.
-_BESIDE = ".devcontainer.json"
+# Editors look here second, so our file would hide one that the user keeps here.
+_ALTERNATIVE = ".devcontainer.json"
 
 
 def render(lock: Lock, folder: Path) -> Path | None:
-    """The file, or None if `folder` has one of the user's own."""
+    """Writes the file and returns its path, or returns None if the user has their own."""
     path = folder / PATH
-    if (folder / _BESIDE).exists() or (path.exists() and _HEADER.encode() not in path.read_bytes()):
+    if (folder / _ALTERNATIVE).exists() or (
+        path.exists() and _HEADER.encode() not in path.read_bytes()
+    ):
         return None
     write_atomically(path, f"{_HEADER}\n{json.dumps(_settings(lock), indent=2)}\n".encode())
     return path

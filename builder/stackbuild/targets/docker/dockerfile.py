@@ -1,4 +1,4 @@
-"""A lock as a Dockerfile, and the folder of inputs that it copies."""
+"""Renders a lock as a Dockerfile and the folder of inputs that it copies."""
 
 import posixpath
 from pathlib import Path
@@ -11,7 +11,6 @@ from stackbuild.build.stack_files import stack_files
 from stackbuild.model import places
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.mirrors import Mirrors
-from stackbuild.targets.docker.package_lists import conda_list, requirements
 from stackbuild.targets.docker.quoting import env_instruction, quoted, run_instruction
 from stackbuild.targets.rendering import INPUTS, fill_template, is_user_owned, write_files
 
@@ -26,28 +25,35 @@ The build trusts them, and the image does not keep them.
 def render(
     lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None, wheels_folder: Path
 ) -> list[Path]:
-    """Write the build context into `folder`, whose other files stay as they are."""
+    """Writes the build context into `folder`, whose other files stay as they are."""
+    # The lists name no host. The Dockerfile puts the mirror's address in front of conda's paths.
+    conda = (f"{file.path}#sha256:{file.sha256}\n" for file in lock.conda)
+    wheels = (f"{w.name}=={w.version} --hash=sha256:{w.sha256}\n" for w in lock.wheels)
     contents: dict[str, bytes | Path] = {
         "Dockerfile": _dockerfile(lock, build_arguments(lock, mirrors, index)).encode(),
-        f"{INPUTS}/conda.txt": conda_list(lock).encode(),
-        f"{INPUTS}/requirements.txt": requirements(lock).encode(),
+        f"{INPUTS}/conda.txt": "".join(conda).encode(),
+        f"{INPUTS}/requirements.txt": "".join(wheels).encode(),
         f"{CERTIFICATES}/README.txt": _CERTIFICATES_README.encode(),
     }
     for path, content in stack_files(lock).items():
         contents[f"{INPUTS}/{posixpath.basename(path)}"] = content
-    for wheel in _local_wheels(lock):
-        contents[f"{INPUTS}/{wheel.filename}"] = _checked_wheel(wheel, wheels_folder)
-    _refuse_to_replace(folder / "Dockerfile")
+    for wheel in local_wheels(lock):
+        contents[f"{INPUTS}/{wheel.filename}"] = _verified_wheel(wheel, wheels_folder)
+    if is_user_owned(folder / "Dockerfile"):
+        raise InputError(
+            "foreign-dockerfile",
+            f"{folder / 'Dockerfile'} is your own, and rendering would replace it.",
+            "Move it away, or choose another folder.",
+        )
     return write_files(folder, contents)
 
 
 def build_arguments(lock: Lock, mirrors: Mirrors, index: str | None) -> dict[str, str]:
-    """The Dockerfile's arguments for this machine, credentials and all."""
+    """Returns the Dockerfile's arguments for this machine, including any credentials."""
+    security = mirrors.debian_security if _has_security_updates(lock) else ()
     arguments = {
         "DEBIAN_MIRROR": next(iter(mirrors.debian), ""),
-        "DEBIAN_SECURITY_MIRROR": next(
-            iter(mirrors.debian_security if _has_security_updates(lock) else ()), ""
-        ),
+        "DEBIAN_SECURITY_MIRROR": next(iter(security), ""),
         "CONDA_MIRROR": mirrors.conda[0],
         "PIP_INDEX_URL": mirrors.pypi[0],
     }
@@ -79,18 +85,18 @@ def _dockerfile(lock: Lock, arguments: dict[str, str]) -> str:
         addresses={name: quoted(name, address) for name, address in addresses.items()},
         required=[name for name, address in addresses.items() if not address],
         security=_has_security_updates(lock),
-        local_wheels=[wheel.filename for wheel in _local_wheels(lock)],
+        local_wheels=[wheel.filename for wheel in local_wheels(lock)],
         settings=[path for path in stack_files(lock) if path != places.LOCK],
         env=env_instruction(image_env(lock)),
         steps=[run_instruction(step) for step in lock.run],
     )
 
 
-def _local_wheels(lock: Lock) -> list[LockedFile]:
+def local_wheels(lock: Lock) -> list[LockedFile]:
     return [wheel for wheel in lock.wheels if wheel.source == "local"]
 
 
-def _checked_wheel(wheel: LockedFile, wheels_folder: Path) -> Path:
+def _verified_wheel(wheel: LockedFile, wheels_folder: Path) -> Path:
     path = wheels_folder / wheel.filename
     if not path.is_file() or sha256_of(path) != wheel.sha256:
         raise InputError(
@@ -99,12 +105,3 @@ def _checked_wheel(wheel: LockedFile, wheels_folder: Path) -> Path:
             "Restore it from version control, or run `stackbuild lock`.",
         )
     return path
-
-
-def _refuse_to_replace(dockerfile: Path) -> None:
-    if is_user_owned(dockerfile):
-        raise InputError(
-            "foreign-dockerfile",
-            f"{dockerfile} is your own, and rendering would replace it.",
-            "Move it away, or choose another folder.",
-        )

@@ -1,4 +1,4 @@
-"""Reach the Docker engine, and put a stored image into it."""
+"""Connects to the Docker engine, and loads stored images into it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -16,15 +16,15 @@ from stackbuild.model.image import Image
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.writer import archive_chunks
 
-_GREETING_SECONDS = 20
+_CONNECT_SECONDS = 20
 _RUN_SETTINGS = ("Cmd", "Entrypoint", "Env", "Labels", "User", "WorkingDir")
 _FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 
 
 def connect() -> docker.DockerClient:
-    """A client whose calls have no time limit: unpacking a large image is silent for minutes."""
+    """Returns a client with no time limit, because loading a large image is silent for minutes."""
     try:
-        client = docker.from_env(timeout=_GREETING_SECONDS)
+        client = docker.from_env(timeout=_CONNECT_SECONDS)
         system = client.version()["Os"]
     except _FAILURES as error:
         cause = _root_cause(error)
@@ -47,7 +47,7 @@ def connect() -> docker.DockerClient:
 
 @contextmanager
 def session(purpose: str) -> Iterator[docker.APIClient]:
-    """The engine's API, with its failures worded as `Docker could not {purpose}`."""
+    """Yields the engine's API, and reports its failures as `Docker could not {purpose}`."""
     with closing(connect()) as client:
         try:
             yield client.api
@@ -61,10 +61,10 @@ def session(purpose: str) -> Iterator[docker.APIClient]:
 
 
 def load(store: Store, image: Image, reporter: Reporter) -> str:
-    """The engine's tag for `image`, which is sent unless the engine has it."""
+    """Sends `image` to the engine unless it is there already, and returns its tag."""
     with session(f"load {image.name}") as api:
         tag = tag_for(api, image.name, reporter)
-        if not _holds(inspect(api, tag), image):
+        if not _is_same_image(inspect(api, tag), image):
             with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
                 check_events(
                     api.load_image(track_progress(archive_chunks(store, image, tag), advance))
@@ -72,21 +72,21 @@ def load(store: Store, image: Image, reporter: Reporter) -> str:
     return tag
 
 
-def id_of(image: Image, tag: str) -> str:
+def find_image_id(image: Image, tag: str) -> str:
     """Returns the engine's ID of `image`, which has just been loaded as `tag`.
 
     Every user and store on the machine shares the tags, so one may soon name another image.
     """
     with session(f"find {image.name}") as api:
         details = inspect(api, tag)
-    if not (details and _holds(details, image)):
+    if not (details and _is_same_image(details, image)):
         message = f"Docker's {tag} was replaced or removed while {image.name} was being loaded."
         raise StackbuildError("docker-failed", message, "Run the command again.")
     return str(details["Id"])
 
 
 def tag_for(api: docker.APIClient, name: str, reporter: Reporter) -> str:
-    """`NAME:latest`, unless that would take the tag from an image that is not a stack."""
+    """Returns `NAME:latest`, unless that would take the tag from an image that is not a stack."""
     holder = inspect(api, f"{name}:latest")
     if holder is None or _is_stack(holder):
         return f"{name}:latest"
@@ -95,7 +95,7 @@ def tag_for(api: docker.APIClient, name: str, reporter: Reporter) -> str:
 
 
 def check_events(events: Iterable[dict[str, Any]]) -> None:
-    """The engine answers 200 before it starts, so a failure is only a line of its reply."""
+    """Raises on any failure in a streamed reply, whose HTTP status is 200 even then."""
     for event in events:
         # The containerd store even prints a failure to unpack as ordinary output.
         printed = event.get("stream", "")
@@ -115,8 +115,8 @@ def _is_stack(details: dict[str, Any]) -> bool:
     return any(f"{places.PREFIX}/bin" in variable for variable in variables)
 
 
-def _holds(details: dict[str, Any] | None, image: Image) -> bool:
-    """By content, as an ID is the config's digest in one store and the manifest's in the other."""
+def _is_same_image(details: dict[str, Any] | None, image: Image) -> bool:
+    """Compares by content, because Docker's two image stores derive IDs differently."""
     if details is None:
         return False
     theirs, ours = details.get("Config") or {}, image.config.get("config", {})
@@ -126,7 +126,7 @@ def _holds(details: dict[str, Any] | None, image: Image) -> bool:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """The socket's own error, which three libraries have each wrapped."""
+    """Returns the socket's own error, which three libraries have each wrapped."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return error

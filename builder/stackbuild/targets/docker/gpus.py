@@ -1,10 +1,10 @@
-"""How a Docker engine is asked for GPUs, and what its refusals mean."""
+"""Builds Docker's GPU requests, and explains the engine's errors when it refuses one."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from stackbuild.runtime.gpus import ALL, NoGpuError
+from stackbuild.targets.docker.container import EngineInfo
 
 _CDI_KIND = "nvidia.com/gpu"
 _NO_TOOLKIT = (
@@ -16,7 +16,7 @@ _NO_DRIVER = (
     "Docker finds no working NVIDIA driver.",
     "Install the driver, restart, and check that `nvidia-smi` lists the GPU.",
 )
-# The first whose words are in the engine's message.
+# The first key that occurs in the engine's message gives the cause and the remedy.
 _REFUSALS = {
     "could not select device driver": _NO_TOOLKIT,
     "failed to discover gpu vendor from cdi": _NO_TOOLKIT,
@@ -59,13 +59,13 @@ class GpuRequest:
 NO_GPUS = GpuRequest([], {"NVIDIA_VISIBLE_DEVICES": "void"})
 
 
-def shares_one_device(engine: Mapping[str, Any]) -> bool:
-    """An engine in WSL2 passes all GPUs or none."""
+def shares_one_device(engine: EngineInfo) -> bool:
+    """Tells whether the engine runs in WSL2, where it passes all GPUs or none."""
     return "microsoft" in engine.get("KernelVersion", "").lower()
 
 
-def ways_to_ask(engine: Mapping[str, Any], gpus: str) -> list[GpuRequest]:
-    """Likeliest first. `engine` is what `docker info` says."""
+def gpu_requests(engine: EngineInfo, gpus: str) -> list[GpuRequest]:
+    """Returns the requests to try, the most likely first."""
     env = {}
     if gpus != ALL and shares_one_device(engine):
         gpus, env = ALL, {"CUDA_VISIBLE_DEVICES": gpus}
@@ -80,7 +80,7 @@ def ways_to_ask(engine: Mapping[str, Any], gpus: str) -> list[GpuRequest]:
     return [by_hook, by_cdi] if engine.get("CDISpecDirs") else [by_hook]
 
 
-def explained(refusal: str) -> NoGpuError:
+def explain_refusal(refusal: str) -> NoGpuError:
     for words, (cause, remedy) in _REFUSALS.items():
         if words in refusal.lower():
             return NoGpuError(cause, remedy)

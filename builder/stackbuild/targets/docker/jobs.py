@@ -1,4 +1,4 @@
-"""Background jobs under Docker: returning when the command ends, and keeping the jobs' folders."""
+"""Lets background jobs outlive a command under Docker, and keeps their folders from `prune`."""
 
 import secrets
 import subprocess
@@ -21,7 +21,7 @@ _CODE_DIGITS = 3
 
 
 class Supervisor:
-    """Our end of supervise.py, for one command."""
+    """The host's side of the exchange with supervise.py, for one command."""
 
     def __init__(self, *, tty: bool) -> None:
         self._tty = tty
@@ -33,7 +33,10 @@ class Supervisor:
 
     def finish(self, container: Container, write_stdout: Write, write_stderr: Write) -> int:
         """Copies the command's output and returns its exit code, without waiting for its jobs."""
-        stdout, stderr = Output(self._marker, write_stdout), Output(self._marker, write_stderr)
+        stdout, stderr = (
+            MarkedStream(self._marker, write_stdout),
+            MarkedStream(self._marker, write_stderr),
+        )
         for out, err in container.output():
             # stdout may be binary, so it is searched only once the marker has been asked for.
             if self._tty or stderr.exit_code is not None:
@@ -51,7 +54,7 @@ class Supervisor:
         return container.exit_code()
 
 
-class Output:
+class MarkedStream:
     """Passes on a stream up to the marker, which may be split, and reads the code after it."""
 
     def __init__(self, marker: bytes, write: Write) -> None:
@@ -75,8 +78,10 @@ class Output:
 
 
 @contextmanager
-def holding(container: Container, holds: Sequence[Hold], supervisor: Supervisor) -> Iterator[None]:
-    """Has another process hold the folders, as the container may outlive this one."""
+def hold_folders(
+    container: Container, holds: Sequence[Hold], supervisor: Supervisor
+) -> Iterator[None]:
+    """Starts a process that holds the folders, because the container may outlive this process."""
     if not holds:
         yield
         return

@@ -5,14 +5,14 @@ import os
 import posixpath
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError
-from docker.types import LogConfig
 from docker.types import Mount as EngineMount
 
 from stackbuild.base.files import write_atomically
@@ -33,28 +33,32 @@ from stackbuild.runtime.launch import Launch, file_overrides, plan_launch
 from stackbuild.runtime.protocol import Captured, Mount, RunRequest, Runtime
 from stackbuild.runtime.signals import passing_signals
 from stackbuild.store.store import Store
-from stackbuild.targets.docker.container import Container, Write, writer
-from stackbuild.targets.docker.engine import id_of, load, session
+from stackbuild.targets.docker.container import (
+    Container,
+    EngineInfo,
+    Write,
+    container_account,
+    create_container,
+    writer,
+)
+from stackbuild.targets.docker.engine import find_image_id, load, session
 from stackbuild.targets.docker.gpus import (
     NO_GPUS,
     GpuRequest,
-    explained,
+    explain_refusal,
+    gpu_requests,
     shares_one_device,
-    ways_to_ask,
 )
-from stackbuild.targets.docker.jobs import SUPERVISOR, SUPERVISOR_INSIDE, Supervisor, holding
+from stackbuild.targets.docker.jobs import SUPERVISOR, SUPERVISOR_INSIDE, Supervisor, hold_folders
 
 _KILLED_BY_SIGPIPE = 128 + 13
 _SHELLS = ("bash", "dash", "fish", "sh", "zsh")
-
-Engine = Mapping[str, Any]
-"""What `docker info` says."""
 
 
 def open_docker(store: Store, image: Image, reporter: Reporter) -> "Docker":
     with store.in_use():
         tag = load(store, image, reporter)
-    return Docker(store, image, reporter, id_of(image, tag))
+    return Docker(store, image, reporter, find_image_id(image, tag))
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Docker(Runtime):
         stdin = in_foreground() or not os.isatty(0)
         supervisor, reader_left = Supervisor(tty=tty), threading.Event()
         with (
-            self._started(request, supervisor, stdin=stdin, tty=tty) as container,
+            self._start(request, supervisor, stdin=stdin, tty=tty) as container,
             ExitStack() as attached,
         ):
             attached.enter_context(passing_signals(lambda number: container.kill(number.name)))
@@ -82,25 +86,21 @@ class Docker(Runtime):
         return _KILLED_BY_SIGPIPE if reader_left.is_set() else exit_code
 
     def capture(self, request: RunRequest, timeout: float | None) -> Captured:
-        if timeout is not None:
-            with self._started(request) as container:
-                return _captured(container, timeout)
-        supervisor, stdout, stderr = Supervisor(tty=False), bytearray(), bytearray()
-        with self._started(request, supervisor) as container:
-            exit_code = supervisor.finish(container, stdout.extend, stderr.extend)
-        return Captured(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+        supervisor = Supervisor(tty=False) if timeout is None else None
+        with self._start(request, supervisor) as container:
+            return _capture(container, timeout, supervisor)
 
     def _capture_on_gpu(self, request: RunRequest, timeout: float) -> Captured:
         try:
-            with self._started(request, need_gpu=True) as container:
-                return _captured(container, timeout)
+            with self._start(request, need_gpu=True) as container:
+                return _capture(container, timeout)
         except NoGpuError as error:
             if machine_has_gpu():
                 raise
             raise NoGpuError("This machine shows no NVIDIA GPU.", error.message) from None
 
     @contextmanager
-    def _started(
+    def _start(
         self,
         request: RunRequest,
         supervisor: Supervisor | None = None,
@@ -109,7 +109,7 @@ class Docker(Runtime):
         tty: bool = False,
         need_gpu: bool = False,
     ) -> Iterator[Container]:
-        """Only starting a container shows whether the engine can pass a GPU to it."""
+        """Starts a container, trying each GPU request in turn, since only a start tests one."""
         launch = plan_launch(request, self.image, self.stack_home, self.settings)
         if tty:
             launch = replace(launch, command=(*_terminal_setup(request.command), *launch.command))
@@ -117,29 +117,40 @@ class Docker(Runtime):
             launch = replace(launch, command=(*supervisor.prefix, *launch.command))
         with session(f"run {self.image.name}") as api, ExitStack() as cleanup:
             engine = api.info()
-            launch = replace(launch, mounts=(*self._own_files(api, engine, launch), *launch.mounts))
-            ways = [] if request.gpus == NONE else ways_to_ask(engine, request.gpus)
+            files = self._file_mounts(api, engine, launch)
+            launch = replace(launch, mounts=(*files, *launch.mounts))
+            attempts = [] if request.gpus == NONE else gpu_requests(engine, request.gpus)
             if request.gpus not in (ALL, NONE) and shares_one_device(engine):
                 select_indexes(request.gpus, self._count_gpus())
             if request.gpus == NONE or (request.gpus == ALL and not need_gpu):
-                ways.append(NO_GPUS)
+                attempts.append(NO_GPUS)
             refusals = []
-            for way in ways:
-                container = self._create(api, engine, launch, way, stdin=stdin, tty=tty)
+            for gpus in attempts:
+                container = create_container(
+                    api,
+                    engine,
+                    self.image_id,
+                    _host_options(engine, launch, gpus),
+                    entrypoint=list(launch.command),
+                    working_dir=launch.workdir,
+                    environment=launch.env | gpus.env,
+                    stdin_open=stdin,
+                    tty=tty,
+                )
                 cleanup.callback(container.remove)
                 if launch.tmp and launch.tmp.links:
-                    container.link("/tmp", launch.tmp.links)
+                    container.make_links("/tmp", launch.tmp.links)
                 try:
                     container.start(stdin=stdin)
                     break
                 except APIError as error:
-                    if way is NO_GPUS:
+                    if gpus is NO_GPUS:
                         raise
                     container.remove()
-                    refusals.append(explained(str(error.explanation)))
+                    refusals.append(explain_refusal(str(error.explanation)))
             else:
                 raise refusals[0]
-            if way is NO_GPUS and refusals and machine_has_gpu():
+            if gpus is NO_GPUS and refusals and machine_has_gpu():
                 self.reporter.warn(refusals[0].warning)
             if not supervisor:
                 yield container
@@ -147,7 +158,7 @@ class Docker(Runtime):
             cleanup.pop_all()  # The engine removes the container when its last job ends.
             cleanup.callback(container.detach)
             try:
-                with holding(container, launch.holds, supervisor):
+                with hold_folders(container, launch.holds, supervisor):
                     yield container
             except BaseException:
                 container.kill("SIGPIPE")  # Nobody reads the output now, so the command ends.
@@ -158,7 +169,7 @@ class Docker(Runtime):
                     "them. Only output that they redirect to a file is kept."
                 )
 
-    def _own_files(self, api: APIClient, engine: Engine, launch: Launch) -> list[Mount]:
+    def _file_mounts(self, api: APIClient, engine: EngineInfo, launch: Launch) -> list[Mount]:
         """Returns mounts for our files, which cannot be copied into a read-only container."""
         uid, gid, _ = container_account(engine)
         created = api.create_container(self.image_id, entrypoint=["true"], network_disabled=True)
@@ -178,35 +189,12 @@ class Docker(Runtime):
         return mounts
 
     def _count_gpus(self) -> int:
-        with self._started(RunRequest(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
-            return count_listed_gpus(_captured(container, TRIAL_SECONDS).stdout)
-
-    def _create(
-        self,
-        api: APIClient,
-        engine: Engine,
-        launch: Launch,
-        gpus: GpuRequest,
-        *,
-        stdin: bool,
-        tty: bool,
-    ) -> Container:
-        uid, gid, _ = container_account(engine)
-        created = api.create_container(
-            self.image_id,
-            entrypoint=list(launch.command),
-            working_dir=launch.workdir,
-            environment=launch.env | gpus.env,
-            user=f"{uid}:{gid}",
-            stdin_open=stdin,
-            tty=tty,
-            host_config=_host_config(api, engine, launch, gpus),
-        )
-        return Container(api, created["Id"])
+        with self._start(RunRequest(("nvidia-smi", "-L"), gpus=ALL), need_gpu=True) as container:
+            return count_listed_gpus(_capture(container, TRIAL_SECONDS).stdout)
 
 
 def _terminal_setup(command: tuple[str, ...]) -> tuple[str, ...]:
-    """What to put before `command`, so that it starts in a terminal that is set up."""
+    """Returns a prefix for `command` that sets up the terminal first."""
     # The engine can set the size only after the start, when the command may have asked already.
     columns, rows = os.get_terminal_size(1)
     # Only a shell could resume what Ctrl-Z stops, and the user's own is out of reach.
@@ -228,38 +216,28 @@ def _until_reader_leaves(write: Write, container: Container, left: threading.Eve
     return guarded
 
 
-def _captured(container: Container, timeout: float) -> Captured:
+def _capture(
+    container: Container, timeout: float | None, supervisor: Supervisor | None = None
+) -> Captured:
     stdout, stderr, expired = bytearray(), bytearray(), threading.Event()
 
     def expire() -> None:
         expired.set()
         container.kill("SIGKILL")
 
-    timer = threading.Timer(timeout, expire)
-    timer.start()
+    finish = partial(supervisor.finish, container) if supervisor else container.finish
+    timer = threading.Timer(timeout or 0, expire)
+    if timeout is not None:
+        timer.start()
     try:
-        exit_code = container.finish(stdout.extend, stderr.extend)
+        exit_code = finish(stdout.extend, stderr.extend)
     finally:
         timer.cancel()
-    return Captured(
-        None if expired.is_set() else exit_code,
-        stdout.decode(errors="replace"),
-        stderr.decode(errors="replace"),
-    )
+    texts = (output.decode(errors="replace") for output in (stdout, stderr))
+    return Captured(None if expired.is_set() else exit_code, *texts)
 
 
-def container_account(engine: Engine) -> tuple[int, int, list[int]]:
-    """Who to be inside, so that new files belong to the user outside."""
-    if sys.platform == "linux":
-        # These engines map the container's root to the user.
-        rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
-        if not rootless and engine.get("OperatingSystem") != "Docker Desktop":
-            return os.getuid(), os.getgid(), os.getgroups()
-    return 0, 0, []
-
-
-def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuRequest) -> Any:
-    _, _, groups = container_account(engine)
+def _host_options(engine: EngineInfo, launch: Launch, gpus: GpuRequest) -> dict[str, Any]:
     mounts = [
         EngineMount(mount.target, str(mount.source), "bind", read_only=not mount.writable)
         for mount in launch.mounts
@@ -267,24 +245,13 @@ def _host_config(api: APIClient, engine: Engine, launch: Launch, gpus: GpuReques
     if launch.tmp:
         mounts.append(EngineMount("/tmp", None, "volume"))  # It is on disk, and goes with the run.
         mounts += [EngineMount(at, None, "tmpfs", read_only=True) for at in launch.tmp.read_only]
-    return api.create_host_config(
-        mounts=mounts,
-        # A file written anywhere else would be lost, so the write had better fail.
-        read_only=True,
-        group_add=groups,
-        device_requests=gpus.device_requests or None,
+    return {
+        "mounts": mounts,
+        "group_add": container_account(engine)[2],
+        "device_requests": gpus.device_requests or None,
         # Data loaders pass batches through /dev/shm. This is Linux's limit; Docker's is 64 MB.
-        shm_size=engine["MemTotal"] // 2,
+        "shm_size": engine["MemTotal"] // 2,
         # Proxies on loopback and company VPNs are often out of the bridge's reach.
-        network_mode="host" if sys.platform == "linux" else None,
-        # SELinux would otherwise keep the container out of the user's folder.
-        security_opt=["label=disable"],
-        # As process 1, the command would ignore the signals that it has no handler for.
-        init=True,
-        # So that the container goes even if stackbuild is killed.
-        auto_remove=True,
-        log_config=LogConfig(type="none"),
-    )
-
-
-_account = container_account
+        "network_mode": "host" if sys.platform == "linux" else None,
+        "init": True,  # As process 1, the command would ignore signals that it does not handle.
+    }

@@ -9,7 +9,7 @@ from typing import IO
 
 from docker import APIClient
 from docker.errors import APIError
-from docker.types import LogConfig, Mount
+from docker.types import Mount
 
 from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels.runner import WORK, system_layers
@@ -17,16 +17,15 @@ from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.splice import root_tar
 from stackbuild.store.store import Store
-from stackbuild.targets.docker.container import Container
+from stackbuild.targets.docker.container import create_container
 from stackbuild.targets.docker.engine import session
-from stackbuild.targets.docker.runtime import _account as container_account
 
 _REPOSITORY = "stackbuild-builder"
 _TIMED_OUT = 124
 
 
 @contextmanager
-def open_docker(
+def open_docker_runner(
     system: Callable[[], BuildSystem], store: Store, reporter: Reporter
 ) -> Iterator["DockerRunner"]:
     """Makes an image of the build system, and removes it afterwards."""
@@ -51,31 +50,21 @@ class DockerRunner:
         return WORK
 
     def run(self, arguments: Sequence[str], work: Path, log: IO[bytes], seconds: float) -> int:
-        uid, gid, _ = container_account(self.api.info())
         # The container keeps its own time limit, which still applies if stackbuild is killed.
         limit = ["/usr/bin/timeout", "--kill-after=5", str(seconds)]
-        created = self.api.create_container(
+        mounts = [Mount(str(WORK), str(work), "bind"), Mount("/tmp", str(work / "tmp"), "bind")]
+        isolation = {"network_mode": "none", "cap_drop": ["ALL"]}
+        container = create_container(
+            self.api,
+            self.api.info(),
             self.image,
+            {"mounts": mounts, "security_opt": ["no-new-privileges"], **isolation},
             entrypoint=[*limit, places.interpreter(self.python), *arguments],
             working_dir=str(WORK),
             environment={"PATH": places.PATH},
             use_config_proxy=False,  # Docker's own proxy settings can hold a password.
-            user=f"{uid}:{gid}",
             hostname="builder",
-            host_config=self.api.create_host_config(
-                mounts=[
-                    Mount(str(WORK), str(work), "bind"),
-                    Mount("/tmp", str(work / "tmp"), "bind"),
-                ],
-                network_mode="none",
-                read_only=True,
-                cap_drop=["ALL"],
-                security_opt=["no-new-privileges", "label=disable"],
-                auto_remove=True,
-                log_config=LogConfig(type="none"),
-            ),
         )
-        container = Container(self.api, created["Id"])
         try:
             container.start(stdin=False)
             exit_code = container.finish(log.write, log.write)

@@ -1,1 +1,1 @@
-"""The audit: what a stack's binaries ask for and which GPUs they serve, without running them."""
+"""Reads binaries without running them, to find missing libraries and supported GPUs."""

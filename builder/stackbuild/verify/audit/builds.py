@@ -1,4 +1,4 @@
-"""What a framework outside a stack was built with, as no lock says."""
+"""Works out what a framework was built with, where there is no lock to say so."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,7 @@ from dataclasses import replace
 from stackbuild.base.versions import in_ranges, major, version_key
 from stackbuild.compat.cuda import is_known_toolkit, sonames
 from stackbuild.compat.frameworks import Build, load_framework
-from stackbuild.verify.audit.loader import Request
+from stackbuild.verify.audit.loader import DlopenRequest
 from stackbuild.verify.audit.rules import framework_of, is_listed, optional_for
 from stackbuild.verify.audit.tree import Tree
 
@@ -17,32 +17,35 @@ _JAX_PLUGIN = re.compile(r"/xla_cuda(\d+)/version\.py$")
 _VALUE = r"""['"]?(?:: [\w\[\]]+)?\s*[=:,]\s*['"](\d{1,4}(?:\.\d{1,4}){0,2})"""
 
 
-def opened_by_name(tree: Tree) -> list[Request]:
-    return [*_composed(tree), *_mentioned(tree)]
+def dlopen_requests(tree: Tree) -> list[DlopenRequest]:
+    """Returns the libraries that the binaries and frameworks open by name."""
+    return [*_from_build_info(tree), *_from_strings(tree)]
 
 
-def is_cpu_build(tree: Tree, requests: Sequence[Request]) -> bool:
-    """A CPU build of a framework stays one, whatever CUDA libraries lie beside it."""
+def is_cpu_build(tree: Tree, requests: Sequence[DlopenRequest]) -> bool:
+    """Tells whether the framework was built for the CPU, whatever libraries lie beside it."""
     binaries = tree.binaries()
     deciding = {path: b for path, b in binaries.items() if framework_of(path)} or binaries
     asked = [name for binary in deciding.values() for name in binary.needed]
-    asked += [r.sonames[0] for r in requests if r.asker in deciding or r.asker not in binaries]
+    asked += [
+        r.sonames[0] for r in requests if r.requester in deciding or r.requester not in binaries
+    ]
     return bool(deciding) and not (
         any(binary.fatbins or binary.damage for binary in deciding.values())
         or any(is_listed(name, "opened") for name in asked)
     )
 
 
-def cudnn_of(tree: Tree, requests: Sequence[Request]) -> str | None:
-    """The major version that is asked for, or else the one that is there."""
+def cudnn_of(tree: Tree, requests: Sequence[DlopenRequest]) -> str | None:
+    """Returns the major version of the cuDNN that is needed, or else of the one that is there."""
     binaries = tree.binaries()
     asked = [name for binary in binaries.values() for name in binary.needed]
     asked += [request.sonames[0] for request in requests]
-    return _cudnn_among(asked) or _inside_torch(tree) or _cudnn_among(binaries)
+    return _cudnn_among(asked) or _static_cudnn(tree) or _cudnn_among(binaries)
 
 
-def _mentioned(tree: Tree) -> Iterator[Request]:
-    """A binary that names several versions of a library tries each in turn."""
+def _from_strings(tree: Tree) -> Iterator[DlopenRequest]:
+    """Yields the sonames in binaries' strings. Several versions of one are tried in turn."""
     for path, binary in tree.binaries().items():
         versions = defaultdict(list)
         for soname in sorted(binary.mentions, key=lambda n: (version_key(n), n), reverse=True):
@@ -50,11 +53,11 @@ def _mentioned(tree: Tree) -> Iterator[Request]:
                 versions[soname.partition(".so")[0]].append(soname)
         for names in versions.values():
             if not {binary.soname, *binary.needed}.intersection(names):
-                yield Request(tuple(names), path)
+                yield DlopenRequest(tuple(names), path)
 
 
-def _composed(tree: Tree) -> Iterator[Request]:
-    """TensorFlow and JAX put their sonames together at run time, so no string has them."""
+def _from_build_info(tree: Tree) -> Iterator[DlopenRequest]:
+    """Yields the sonames that TensorFlow and JAX compose at run time, which no string holds."""
     for path, text in tree.texts().items():
         if path.endswith("/build_info.py") and not _CPU_BUILD.search(text):
             framework, build = load_framework("tensorflow"), _tensorflow_build(text)
@@ -64,11 +67,11 @@ def _composed(tree: Tree) -> Iterator[Request]:
             continue
         if build and build.cuda:
             required = (name for name in sonames(build, build.cuda) if is_listed(name, "opened"))
-            yield from (Request((name,), framework.title) for name in required)
+            yield from (DlopenRequest((name,), framework.title) for name in required)
 
 
 def _tensorflow_build(text: str) -> Build | None:
-    """The libraries of the last official build for such a CUDA, with this one's own versions."""
+    """Returns the closest official build, with the CUDA and cuDNN that build_info.py gives."""
     cuda, cudnn = _version("cuda_version", text), _version("cudnn_version", text)
     if not (cuda and cudnn and is_known_toolkit(cuda)):
         return None
@@ -87,8 +90,8 @@ def _cudnn_among(names: Iterable[str]) -> str | None:
     return max((match[1] for match in found if match), key=int, default=None)
 
 
-def _inside_torch(tree: Tree) -> str | None:
-    """The cuDNN that old PyTorch has linked into its own library."""
+def _static_cudnn(tree: Tree) -> str | None:
+    """Returns the cuDNN version that old PyTorch links statically."""
     for path, text in tree.texts().items():
         if path.endswith("/torch/version.py"):
             for build in _builds_of("torch", _version("__version__", text)):
@@ -103,6 +106,6 @@ def _builds_of(framework: str, release: str | None) -> list[Build]:
 
 
 def _version(key: str, text: str) -> str | None:
-    """From `key = '1.2.3'`, or from a pair in a mapping."""
+    """Reads a version from `key = '1.2.3'`, or from a pair in a mapping."""
     found = re.search(rf"\b{key}(?:_number)?{_VALUE}", text)
     return found[1] if found else None

@@ -1,4 +1,4 @@
-"""What the audit needs of one ELF file, read by seeking and in bounded memory."""
+"""Reads an ELF file's dependencies and GPU code, by seeking and in bounded memory."""
 
 import os
 import re
@@ -12,18 +12,18 @@ from stackbuild.base.files import CHUNK
 from stackbuild.verify.audit.fatbin import Targets, fatbins
 
 MAGIC = b"\x7fELF\x02\x01"
-"""64-bit and little-endian, as is everything that CUDA runs beside."""
+"""The start of a 64-bit little-endian ELF file, the only kind that CUDA supports."""
 
-_HEADER = struct.Struct("<40xQ12xHH")  # where the sections' headers are, how many, their names
+_HEADER = struct.Struct("<40xQ12xHH")  # e_shoff, e_shnum, e_shstrndx
 _SECTION = struct.Struct("<II16xQQI20x")
 _TAG = struct.Struct("<qQ")
 _DYNAMIC, _NO_BITS = 6, 8
 _NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
-_MOST_TAGS = 4096
-_LONGEST_NAME = 1 << 16
+_MAX_TAGS = 4096
+_MAX_NAME = 1 << 16
 _GPU_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
 _NVIDIA_SONAME = re.compile(rb"lib(?:cu|nv|nccl)[\w-]{0,40}\.so(?:\.\d{1,4}){1,3}(?=\0)")
-_LONGEST_SONAME = 80
+_MAX_SONAME = 80
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _Section(NamedTuple):
 
 
 def read_binary(file: IO[bytes], *, strings: bool) -> Binary | None:
-    """None for a file of another kind. `strings` fills in `mentions`, which takes longer."""
+    """Returns None if the file is not ELF. `strings` fills in `mentions`, which takes longer."""
     file.seek(0)
     if file.read(len(MAGIC)) != MAGIC:
         return None
@@ -89,7 +89,7 @@ def _read(file: IO[bytes], strings: bool) -> Binary:
 
 
 def _sections(file: IO[bytes]) -> tuple[list[_Section], _Section]:
-    """All of them, and the one that holds their names."""
+    """Returns all sections, and the one that holds their names."""
     length = file.seek(0, os.SEEK_END)
     file.seek(0)
     start, count, names = _HEADER.unpack(file.read(_HEADER.size))
@@ -106,7 +106,7 @@ def _sections(file: IO[bytes]) -> tuple[list[_Section], _Section]:
 
 def _tags(file: IO[bytes], dynamic: _Section) -> Iterator[tuple[int, int]]:
     file.seek(dynamic.start)
-    for tag, value in _TAG.iter_unpack(file.read(min(dynamic.size, _MOST_TAGS * _TAG.size))):
+    for tag, value in _TAG.iter_unpack(file.read(min(dynamic.size, _MAX_TAGS * _TAG.size))):
         if not tag:
             return
         yield tag, value
@@ -116,7 +116,7 @@ def _string(file: IO[bytes], table: _Section, offset: int) -> str:
     if offset >= table.size or table.kind == _NO_BITS:
         raise ValueError("a name lies outside its table")
     file.seek(table.start + offset)
-    text = file.read(min(table.size - offset, _LONGEST_NAME)).partition(b"\0")[0]
+    text = file.read(min(table.size - offset, _MAX_NAME)).partition(b"\0")[0]
     return text.decode(errors="replace")
 
 
@@ -124,5 +124,5 @@ def _sonames(file: IO[bytes], section: _Section) -> Iterator[str]:
     end = section.start + section.size
     for start in range(section.start, end, CHUNK):
         file.seek(start)
-        chunk = file.read(min(CHUNK + _LONGEST_SONAME, end - start))
+        chunk = file.read(min(CHUNK + _MAX_SONAME, end - start))
         yield from (name.decode() for name in _NVIDIA_SONAME.findall(chunk))

@@ -1,7 +1,7 @@
-"""The architectures in nvcc's fat binaries. Headers are never compressed, so payloads go unread."""
+"""Reads the architectures in nvcc's fat binaries from their headers, which are never compressed."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -16,7 +16,7 @@ _SEARCH = 1 << 12
 
 @dataclass(frozen=True)
 class Targets:
-    """What some GPU code was compiled for, as `80` or `90a`."""
+    """The architectures that GPU code was compiled for, such as `80` or `90a`."""
 
     sass: frozenset[str] = frozenset()
     ptx: frozenset[str] = frozenset()
@@ -28,12 +28,16 @@ class Targets:
         return bool(self.sass or self.ptx)
 
 
+def sort_architectures(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (int(name.rstrip("af")), name))
+
+
 def fatbins(file: IO[bytes], start: int, end: int) -> Iterator[Targets]:
-    """Each fat binary between two offsets: as a rule, one for each source file."""
+    """Yields the targets of each fat binary between two offsets, usually one per source file."""
     while start + _CONTAINER.size <= end:
         file.seek(start)
         window = file.read(min(_SEARCH, end - start))
-        # The linker pads between them, by as much as each one's alignment asks.
+        # The linker pads between them, to meet each one's alignment.
         padding = window.find(_MAGIC)
         if padding < 0 or padding + _CONTAINER.size > len(window):
             start += _SEARCH - _CONTAINER.size

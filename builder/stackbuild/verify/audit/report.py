@@ -1,4 +1,4 @@
-"""Audit a built stack, or files that came from elsewhere."""
+"""Audits a built stack, a wheel, a folder or one library."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,12 +9,17 @@ from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import Generation, Gpu, generations
 from stackbuild.model import places
 from stackbuild.model.image import Image
-from stackbuild.model.lock import Lock
 from stackbuild.store.store import Store
-from stackbuild.verify.audit.builds import cudnn_of, is_cpu_build, opened_by_name
-from stackbuild.verify.audit.loader import Absent, Request, Surroundings, absent_libraries, expanded
+from stackbuild.verify.audit.builds import cudnn_of, dlopen_requests, is_cpu_build
+from stackbuild.verify.audit.loader import (
+    DlopenRequest,
+    LoaderPaths,
+    MissingLibrary,
+    expand_search_path,
+    missing_libraries,
+)
 from stackbuild.verify.audit.tree import Tree, file_tree, folder_tree, image_tree, wheel_tree
-from stackbuild.verify.audit.verdict import GpuLibrary, Verdict, gpu_libraries, judge
+from stackbuild.verify.audit.verdict import GpuLibrary, Verdict, gpu_libraries, judge_binaries
 from stackbuild.verify.probes.cuda import with_cudnn_parts
 
 _LOADER_FOLDERS = ("/lib/x86_64-linux-gnu", places.SYSTEM_LIBRARIES, "/lib", "/usr/lib")
@@ -22,28 +27,30 @@ _LOADER_FOLDERS = ("/lib/x86_64-linux-gnu", places.SYSTEM_LIBRARIES, "/lib", "/u
 
 @dataclass(frozen=True)
 class Audit:
-    read: int
-    """How many binaries were read, less the damaged ones."""
-    missing: Sequence[Absent]
-    optional: Sequence[Absent]
+    """The libraries that some binaries lack, and the GPU code that they hold."""
+
+    binary_count: int
+    """The number of undamaged binaries."""
+    missing: Sequence[MissingLibrary]
+    optional: Sequence[MissingLibrary]
     unreadable: Mapping[str, str]
     """Each damaged binary, and what is wrong with it."""
     libraries: Sequence[GpuLibrary]
     cudnn: str | None
     cpu_only: bool
     is_image: bool = False
-    """Otherwise the system around the files is unknown."""
+    """If false, the system around the files is unknown."""
 
     def verdict(self, gpu: Gpu | None) -> Verdict:
-        return self._on(gpu.capability) if gpu and gpu.capability else Verdict("unknown")
+        return self.judge(gpu.capability) if gpu and gpu.capability else Verdict("unknown")
 
     def generations(self) -> list[tuple[Generation, Verdict]]:
-        return [(each, self._on(each.capability)) for each in generations()]
+        return [(each, self.judge(each.capability)) for each in generations()]
 
-    def _on(self, capability: str) -> Verdict:
+    def judge(self, capability: str) -> Verdict:
         if self.cpu_only:
             return Verdict("no", "a CPU build")
-        return judge(self.libraries, self.cudnn, capability)
+        return judge_binaries(self.libraries, self.cudnn, capability)
 
 
 def audit_image(store: Store, image: Image, reporter: Reporter) -> Audit:
@@ -53,43 +60,41 @@ def audit_image(store: Store, image: Image, reporter: Reporter) -> Audit:
     settings = (text for path, text in tree.texts().items() if path.startswith("/etc/"))
     configured = (line.strip() for text in settings for line in text.splitlines())
     folders = (*image.env.get("LD_LIBRARY_PATH", "").split(":"), *configured, *_LOADER_FOLDERS)
-    around = Surroundings(
-        inherited=expanded(python[1].rpath, python[0]) if python and not python[1].runpath else (),
+    search = LoaderPaths(
+        inherited=expand_search_path(python[1].rpath, python[0])
+        if python and not python[1].runpath
+        else (),
         folders=tuple(folder for folder in folders if folder.startswith("/")),
         packages=f"{places.site_packages(lock.python)}/",
         has_system=True,
     )
     title = load_framework(lock.framework).title
-    requests = [Request((name,), title) for name in with_cudnn_parts([*lock.libraries])]
+    requests = [DlopenRequest((name,), title) for name in with_cudnn_parts([*lock.libraries])]
     # Debian's own libraries are apt's concern, unless one of these links them.
     paths = [path for path in tree.binaries() if path.startswith(f"{places.PREFIX}/")]
-    absent = absent_libraries(tree, paths, requests, around)
-    return replace(_audit(tree, absent, lock.cudnn, cpu_only=lock.cuda is None), is_image=True)
-
-
-def unread(lock: Lock) -> Audit:
-    """What is known of a stack whose binaries are out of reach."""
-    return Audit(0, (), (), {}, (), lock.cudnn, cpu_only=lock.cuda is None)
+    missing = missing_libraries(tree, paths, requests, search)
+    return replace(_audit(tree, missing, lock.cudnn, cpu_only=lock.cuda is None), is_image=True)
 
 
 def audit_path(path: Path, reporter: Reporter) -> Audit:
-    """A wheel, a folder or one library."""
     if path.is_dir():
         tree = folder_tree(path)
     else:
         tree = wheel_tree(path, reporter) if path.suffix.lower() == ".whl" else file_tree(path)
-    paths, requests = list(tree.binaries()), opened_by_name(tree)
-    around = Surroundings(inherited=_conda_folder(path), packages=tree.top)
-    absent = absent_libraries(tree, paths, requests, around)
-    return _audit(tree, absent, cudnn_of(tree, requests), cpu_only=is_cpu_build(tree, requests))
+    paths, requests = list(tree.binaries()), dlopen_requests(tree)
+    search = LoaderPaths(inherited=_conda_rpath(path), packages=tree.top)
+    missing = missing_libraries(tree, paths, requests, search)
+    return _audit(tree, missing, cudnn_of(tree, requests), cpu_only=is_cpu_build(tree, requests))
 
 
-def _audit(tree: Tree, absent: Sequence[Absent], cudnn: str | None, *, cpu_only: bool) -> Audit:
+def _audit(
+    tree: Tree, missing: Sequence[MissingLibrary], cudnn: str | None, *, cpu_only: bool
+) -> Audit:
     binaries = tree.binaries()
     return Audit(
-        read=sum(not binary.damage for binary in binaries.values()),
-        missing=[library for library in absent if not library.optional_for],
-        optional=[library for library in absent if library.optional_for],
+        binary_count=sum(not binary.damage for binary in binaries.values()),
+        missing=[library for library in missing if not library.optional_for],
+        optional=[library for library in missing if library.optional_for],
         unreadable={tree.shown(path): b.damage for path, b in binaries.items() if b.damage},
         libraries=gpu_libraries(tree),
         cudnn=cudnn,
@@ -97,8 +102,8 @@ def _audit(tree: Tree, absent: Sequence[Absent], cudnn: str | None, *, cpu_only:
     )
 
 
-def _conda_folder(path: Path) -> tuple[str, ...]:
-    """Conda's Python has its environment's `lib` as its RPATH."""
+def _conda_rpath(path: Path) -> tuple[str, ...]:
+    """Returns the RPATH of the conda Python that `path` belongs to, if there is one."""
     path = path.resolve()
     prefix = next((f for f in (path, *path.parents) if (f / "conda-meta").is_dir()), None)
     return (f"{prefix.as_posix()}/lib",) if prefix else ()

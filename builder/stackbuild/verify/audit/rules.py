@@ -1,4 +1,4 @@
-"""What facts/audit.toml says of a library."""
+"""Classifies libraries by the patterns in facts/audit.toml."""
 
 import re
 from collections.abc import Iterable
@@ -14,13 +14,13 @@ def is_listed(soname: str, among: Literal["driver", "system", "opened", "bundled
 
 
 def optional_for(path: str, kind: Literal["libraries", "plugins"]) -> str | None:
-    """What is lost without it, if a stack works without it."""
+    """Returns the feature that an optional file provides, or None if the file is required."""
     groups = table("audit")["optional"].items()
     return next((use for use, group in groups if _matches(path, group.get(kind, ()))), None)
 
 
 def nvidia_part(path: str) -> str | None:
-    """`cuDNN` or `cuBLAS`, for the files that every use of them needs."""
+    """Returns `cuDNN` or `cuBLAS` if every use of that library needs this file."""
     return _title(path, "nvidia")
 
 
@@ -41,6 +41,6 @@ def _matches(path: str, patterns: Iterable[str]) -> bool:
 
 @cache
 def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    # A pattern with no slash is held to the file's own name.
+    # A pattern with no slash must match the file's own name.
     choices = (("" if "/" in p else "(?!.*/)") + translate(p) for p in patterns)
     return re.compile(f"/(?:{'|'.join(choices) or '(?!)'})")

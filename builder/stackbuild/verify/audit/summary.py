@@ -1,4 +1,4 @@
-"""Puts an audit into sentences, and into one check of a build's test."""
+"""Describes an audit in sentences, and as one check of a build's test."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -8,10 +8,10 @@ from stackbuild.compat.gpus import Gpu
 from stackbuild.compat.kernels import BEST_FIRST
 from stackbuild.model.check import Check
 from stackbuild.runtime import detect
-from stackbuild.verify.audit.loader import Absent
+from stackbuild.verify.audit.loader import MissingLibrary
 from stackbuild.verify.audit.report import Audit
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 _VERDICTS = {
     "native": "{gpu} runs it natively.",
     "jit": "{gpu} runs it after a slow first start: the driver must compile the PTX of {limit}.",
@@ -23,21 +23,21 @@ _VERDICTS = {
 def audit_check(audit: Audit) -> Check:
     """Returns the audit as a check, which fails if a library is missing."""
     lines = [f"{each.name} is missing: {needed_by(each)}" for each in audit.missing]
-    lines = lines or [f"{audit.read} binaries find every library that they need"]
+    lines = lines or [f"{audit.binary_count} binaries find every library that they need"]
     lines += (f"{path} could not be read: {why}" for path, why in audit.unreadable.items())
     lines += _supported_generations(audit)
     return Check("audit", "failed" if audit.missing else "passed", "\n".join(lines))
 
 
-def own_gpu(audit: Audit) -> Gpu | None:
+def host_gpu(audit: Audit) -> Gpu | None:
     """Returns this machine's worst-supported GPU, or None for a CPU build."""
     gpus = () if audit.cpu_only else detect.detect_host().gpus
     return max(gpus, key=lambda gpu: BEST_FIRST.index(audit.verdict(gpu).runs), default=None)
 
 
-def warn_of_own_gpu(audit: Audit, reporter: Reporter) -> None:
+def warn_about_host_gpu(audit: Audit, reporter: Reporter) -> None:
     """Warns if this machine's GPU does not suit a stack, which may be meant for another machine."""
-    gpu = own_gpu(audit)
+    gpu = host_gpu(audit)
     if gpu and audit.verdict(gpu).runs in ("jit", "no"):
         reporter.warn(f"This machine's {verdict_sentence(audit, gpu)}")
 
@@ -50,9 +50,9 @@ def verdict_sentence(audit: Audit, gpu: Gpu) -> str:
     return _VERDICTS[verdict.runs].format(gpu=gpu.name, limit=verdict.limited_by)
 
 
-def needed_by(library: Absent) -> str:
+def needed_by(library: MissingLibrary) -> str:
     """Returns a phrase that names the first few binaries that need the library."""
-    named, others = library.asked_by[:_MOST_NAMED], library.asked_by[_MOST_NAMED:]
+    named, others = library.asked_by[:_MAX_NAMED], library.asked_by[_MAX_NAMED:]
     return f"asked for by {', '.join(named)}" + (f" and {len(others)} more" if others else "")
 
 

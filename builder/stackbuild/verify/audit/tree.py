@@ -1,4 +1,4 @@
-"""The shared libraries of an image, a wheel or a folder, and the links that lead to them."""
+"""Collects the shared libraries and symbolic links of an image, a wheel or a folder."""
 
 import os
 import posixpath
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
 
 from stackbuild.archives.malformed import ARCHIVE_ERRORS
 from stackbuild.archives.streams import chunks_of, stream_of
@@ -26,26 +27,25 @@ _TEXT = re.compile(
     r"^/etc/ld\.so\.conf(\.d/.*\.conf)?$"
     r"|/(python/platform/build_info|torch/version|xla_cuda\d+/version)\.py$"
 )
-_MOST_LINKS = 40  # As in Linux.
+_MAX_LINKS = 40  # As in Linux.
 _IN_MEMORY = 16 * CHUNK
 
 
-@dataclass(frozen=True)
-class Link:
+class SymlinkTarget(NamedTuple):
     target: str
 
 
-Entry = Binary | Link | str
+TreeEntry = Binary | SymlinkTarget | str
 """A `str` is the text of the loader's configuration, or of a framework's notes on its build."""
 
 
 @dataclass
 class Tree:
-    """Paths are absolute, and links never lead out of the tree."""
+    """The files that the audit reads, by absolute path. Links never lead out of the tree."""
 
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, TreeEntry] = field(default_factory=dict)
     top: str = ""
-    """The start of every path, where it would only be noise in a report."""
+    """The prefix that reports leave out of every path."""
 
     def binaries(self) -> dict[str, Binary]:
         return {path: e for path, e in sorted(self.entries.items()) if isinstance(e, Binary)}
@@ -57,11 +57,11 @@ class Tree:
         return path.removeprefix(self.top)
 
     def open(self, path: str) -> tuple[str, Binary] | None:
-        """The binary that a path leads to, and its own path."""
+        """Follows links, and returns the real path and the binary, or None if there is none."""
         real, left, links = "/", path.split("/")[::-1], 0
-        while left and links <= _MOST_LINKS:
+        while left and links <= _MAX_LINKS:
             step = posixpath.normpath(posixpath.join(real, left.pop()))
-            if isinstance(link := self.entries.get(step), Link):
+            if isinstance(link := self.entries.get(step), SymlinkTarget):
                 real = "/" if link.target.startswith("/") else real
                 left += link.target.split("/")[::-1]
                 links += 1
@@ -85,7 +85,7 @@ class HostTree(Tree):
 
 
 def image_tree(store: Store, image: Image, reporter: Reporter) -> Tree:
-    """From the unpacked root if a runtime has made one, as seeking beats decompressing."""
+    """Reads an image's unpacked root if there is one, which is faster than reading its layers."""
     root = store.root_path(image.layers)
     if is_intact(root):
         return Tree(dict(_walk(str(root), "", strings=False)))
@@ -117,7 +117,7 @@ def wheel_tree(path: Path, reporter: Reporter) -> Tree:
             members = [m for m in wheel.infolist() if _is_wanted(f"/{m.filename}")]
             with reporter.task(path.name, sum(m.file_size for m in members)) as advance:
                 for member in members:
-                    name = _absolute(member.filename)
+                    name = posixpath.normpath(f"/{member.filename.lstrip('/')}")
                     with wheel.open(member) as stream:
                         if entry := _read_stream(name, chunks_of(stream), strings=True):
                             tree.entries[name] = entry
@@ -129,11 +129,11 @@ def wheel_tree(path: Path, reporter: Reporter) -> Tree:
     return tree
 
 
-def _walk(folder: str, name: str, *, strings: bool) -> Iterator[tuple[str, Entry]]:
+def _walk(folder: str, name: str, *, strings: bool) -> Iterator[tuple[str, TreeEntry]]:
     for file in list(os.scandir(folder)):
         path = f"{name}/{file.name}"
         if file.is_symlink():
-            yield path, Link(os.readlink(file.path))  # noqa: PTH115
+            yield path, SymlinkTarget(os.readlink(file.path))  # noqa: PTH115
         elif file.is_dir():
             yield from _walk(file.path, path, strings=strings)
         elif not file.is_file():
@@ -145,9 +145,9 @@ def _walk(folder: str, name: str, *, strings: bool) -> Iterator[tuple[str, Entry
             yield path, binary
 
 
-def _read_member(path: str, member: tarfile.TarInfo, content: Iterator[bytes]) -> Entry | None:
+def _read_member(path: str, member: tarfile.TarInfo, content: Iterator[bytes]) -> TreeEntry | None:
     if member.issym():
-        return Link(member.linkname)
+        return SymlinkTarget(member.linkname)
     if member.isfile() and _is_wanted(path):
         return _read_stream(path, chunks_of(stream_of(content)), strings=False)
     return None
@@ -178,7 +178,3 @@ def _read_stream(path: str, chunks: Iterable[bytes], *, strings: bool) -> Binary
 
 def _is_wanted(path: str) -> bool:
     return bool(_BINARY.search(path) or _TEXT.search(path))
-
-
-def _absolute(name: str) -> str:
-    return posixpath.normpath(f"/{name.lstrip('/')}")

@@ -1,4 +1,4 @@
-"""Which GPU code matters, and what it means for a GPU."""
+"""Picks the GPU code that a framework depends on, and judges whether a GPU can run it."""
 
 import posixpath
 from collections import defaultdict
@@ -35,7 +35,7 @@ class GpuLibrary:
     part: str | None
     """The framework, `cuDNN` or `cuBLAS`."""
     deciding: Targets | None
-    """What a GPU must be able to run. None if the file has no say."""
+    """What a GPU must be able to run, or None if the file does not affect the verdict."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Verdict:
 
 
 def gpu_libraries(tree: Tree) -> list[GpuLibrary]:
-    """Every binary with GPU code, and any damaged one that should have had some."""
+    """Returns every binary with GPU code, and any damaged one that should have some."""
     binaries = tree.binaries()
     titles = {path: nvidia_part(path) or framework_of(path) for path in binaries}
     code = {path: b for path, b in binaries.items() if b.fatbins or (b.damage and titles[path])}
@@ -55,14 +55,16 @@ def gpu_libraries(tree: Tree) -> list[GpuLibrary]:
             groups[title][path] = binary
     # With no framework, as in an extension's wheel, its own code is all that there is to judge.
     others = {path: b for path, b in code.items() if not optional_for(path, "plugins")}
-    deciding = dict(pair for group in groups.values() or [others] for pair in _deciding(group))
+    deciding = dict(
+        pair for group in groups.values() or [others] for pair in _deciding_files(group)
+    )
     return [
-        GpuLibrary(tree.shown(path), _everything(b.fatbins), titles[path], deciding.get(path))
+        GpuLibrary(tree.shown(path), _all_targets(b.fatbins), titles[path], deciding.get(path))
         for path, b in code.items()
     ]
 
 
-def judge(libraries: Sequence[GpuLibrary], cudnn: str | None, capability: str) -> Verdict:
+def judge_binaries(libraries: Sequence[GpuLibrary], cudnn: str | None, capability: str) -> Verdict:
     verdicts = [
         Verdict(runs_on(code.sass, code.ptx, capability), _name(library))
         # The framework is named first, as no other CUDA or cuDNN would help then.
@@ -94,40 +96,44 @@ def _worst(verdicts: list[Verdict], cudnn: str | None, capability: str) -> Verdi
     return next((v for v in verdicts if v.runs == runs != "native"), Verdict(runs))
 
 
-def _deciding(group: Mapping[str, Binary]) -> Iterator[tuple[str, Targets]]:
-    """The files of one part, less its add-ons and those for a few architectures."""
+def _deciding_files(group: Mapping[str, Binary]) -> Iterator[tuple[str, Targets]]:
+    """Yields a part's main files, leaving out add-ons and files for only a few architectures."""
     counts = {path: sum(binary.fatbins.values()) for path, binary in group.items()}
     # NVIDIA's libraries have separate kernels for each generation, and pick among them.
     targets = {
-        path: (_everything if nvidia_part(path) else _usual)(binary.fatbins)
+        path: (_all_targets if nvidia_part(path) else _main_targets)(binary.fatbins)
         for path, binary in group.items()
     }
     least = _MINOR_SHARE * max(counts.values(), default=0)
     main = [path for path in group if nvidia_part(path) or counts[path] >= least]
-    widest = max((_breadth(targets[path]) for path in main), default=0)
+    widest = max((_generation_count(targets[path]) for path in main), default=0)
     for path, binary in group.items():
-        if binary.damage or (path in main and 2 * _breadth(targets[path]) > widest):
+        if binary.damage or (path in main and 2 * _generation_count(targets[path]) > widest):
             yield path, targets[path]
 
 
-def _usual(fatbins: Mapping[Targets, int]) -> Targets:
-    """What the library's own source files were compiled for, since they all share one setting.
+def _main_targets(fatbins: Mapping[Targets, int]) -> Targets:
+    """Returns the targets of the library's own source files, which all share one setting.
 
-    The others are kernels for one generation, which can be many, or come from a static library.
+    Other fat binaries are kernels for one generation, however many, or come from a static library.
     """
 
     def weight(targets: Targets) -> tuple[bool, int, int]:
         general = any(name.isdecimal() for name in targets.sass | targets.ptx)
-        return general, fatbins[targets] * _breadth(targets), len(targets.sass) + len(targets.ptx)
+        return (
+            general,
+            fatbins[targets] * _generation_count(targets),
+            len(targets.sass) + len(targets.ptx),
+        )
 
     return max(fatbins, key=weight, default=Targets())
 
 
-def _everything(fatbins: Mapping[Targets, int]) -> Targets:
+def _all_targets(fatbins: Mapping[Targets, int]) -> Targets:
     return reduce(or_, fatbins, Targets())
 
 
-def _breadth(targets: Targets) -> int:
+def _generation_count(targets: Targets) -> int:
     return len({major(capability_of(name)) for name in targets.sass | targets.ptx})
 
 

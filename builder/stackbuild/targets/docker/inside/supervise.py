@@ -16,9 +16,9 @@ PR_SET_CHILD_SUBREAPER = 36
 # Helpers such as multiprocessing's resource tracker end just after the command, and are not jobs.
 GRACE_SECONDS = 0.5
 # A terminal sends these to the command's children too.
-FOR_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+GROUP_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 AWAITED = (
-    *FOR_THE_GROUP,
+    *GROUP_SIGNALS,
     *(signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
     *(signal.SIGCHLD, signal.SIGPIPE, signal.SIGURG),
 )
@@ -29,17 +29,17 @@ def main(marker: str, *command: str) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     child = os.fork()
     if not child:
-        become(*command)
-    code = exit_code_of(child)
+        exec_command(*command)
+    code = wait_for_command(child)
     deadline = time.monotonic() + GRACE_SECONDS
     while has_children() and time.monotonic() < deadline:
         signal.sigtimedwait([signal.SIGCHLD], 0.1)
     if has_children():
-        stay_for_jobs(bytes.fromhex(marker) + b"%03d" % code)
+        wait_for_jobs(bytes.fromhex(marker) + b"%03d" % code)
     return code
 
 
-def become(*command: str) -> None:
+def exec_command(*command: str) -> None:
     """Replaces this process with the command, in a group of its own that has the terminal."""
     os.setpgid(0, 0)
     if os.isatty(0):
@@ -53,8 +53,8 @@ def become(*command: str) -> None:
     os.execve(command[0], command, {name: value for name, _, value in entries})
 
 
-def exit_code_of(child: int) -> int:
-    """Passes signals on until the command ends."""
+def wait_for_command(child: int) -> int:
+    """Forwards signals until the command ends, and returns its exit code."""
     while True:
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == child:
@@ -65,10 +65,10 @@ def exit_code_of(child: int) -> int:
             send(child, signal.SIGKILL)
         elif number != signal.SIGCHLD:
             is_leader = os.getpgid(child) == child
-            send(-child if is_leader and number in FOR_THE_GROUP else child, number)
+            send(-child if is_leader and number in GROUP_SIGNALS else child, number)
 
 
-def stay_for_jobs(ending: bytes) -> None:
+def wait_for_jobs(ending: bytes) -> None:
     os.write(2, ending)
     while has_children():
         number = signal.sigwait(AWAITED)

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stackbuild.targets.docker.jobs import Output
+from stackbuild.targets.docker.jobs import MarkedStream
 
 MARKER = b"\xff0123456789abcdef"
 noise = st.lists(st.sampled_from([b"\xff", b"\xff01", b"text"])).map(b"".join)
@@ -12,7 +12,7 @@ noise = st.lists(st.sampled_from([b"\xff", b"\xff01", b"text"])).map(b"".join)
 @given(noise, noise, st.integers(1, 40))
 def test_the_output_is_exact_however_the_stream_is_split(before, after, size):
     written, stream = bytearray(), before + MARKER + b"130" + after
-    output = Output(MARKER, written.extend)
+    output = MarkedStream(MARKER, written.extend)
     for start in range(0, len(stream), size):
         if output.exit_code is None:
             output.write(stream[start : start + size])
@@ -22,7 +22,7 @@ def test_the_output_is_exact_however_the_stream_is_split(before, after, size):
 @given(noise)
 def test_a_stream_with_no_marker_passes_whole(stream):
     written = bytearray()
-    output = Output(MARKER, written.extend)
+    output = MarkedStream(MARKER, written.extend)
     output.write(stream)
     output.flush()
     assert (written, output.exit_code) == (stream, None)

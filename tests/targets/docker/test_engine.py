@@ -6,7 +6,7 @@ from docker.errors import DockerException
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.targets.archive.writer import archive_chunks
-from stackbuild.targets.docker.engine import check_events, connect, id_of, load
+from stackbuild.targets.docker.engine import check_events, connect, find_image_id, load
 from stackbuild.targets.docker.runtime import open_docker
 from support.tools import posix_only
 
@@ -46,7 +46,7 @@ def test_an_open_runtime_keeps_its_image_when_the_tag_moves(client, name, store,
     started = client.images.get(runtime.image_id)
     assert started.attrs["RootFS"]["Layers"] == ours.config["rootfs"]["diff_ids"]
     with pytest.raises(StackbuildError, match="was replaced"):
-        id_of(ours, tag)
+        find_image_id(ours, tag)
 
 
 def test_a_tag_that_is_not_a_stacks_is_left_alone(client, name, store, tiny_image):
