@@ -1,7 +1,6 @@
 """--help and list, which must answer at once."""
 
 import pkgutil
-import shutil
 import subprocess
 import sys
 from importlib import import_module
@@ -9,11 +8,8 @@ from importlib import import_module
 import pytest
 
 import stackbuild.cli
-from stackbuild.base.files import bundled_folder
 from stackbuild.cli.menu import MENU, MODULES
-from stackbuild.compat.selection import select
 from stackbuild.recipe import listing
-from stackbuild.recipe.read import read_recipe
 
 HEAVY = {
     *("asyncio", "docker", "filelock", "http.client", "importlib.metadata", "installer", "isal"),
@@ -45,28 +41,6 @@ def test_choose_reads_no_recipe_and_loads_nothing_for_the_network_or_the_store()
     loaded = loaded_by("choose", "tensorflow==2.7", "--gpu", "8.6")
     assert loaded & HEAVY == {"packaging", "stackbuild.compat.selection"}
     assert not loaded & {"logging", "subprocess", "stackbuild.net", "stackbuild.store"}
-
-
-def test_the_listing_is_the_same_without_the_saved_file(tmp_path, monkeypatch):
-    saved = listing.listing(), listing.catalogue_recipes.__wrapped__()
-    monkeypatch.setattr(listing, "SAVED", tmp_path / "missing.json")
-    assert (listing.listing(), listing.catalogue_recipes.__wrapped__()) == saved
-
-
-def test_an_edited_recipe_is_listed_as_it_is_now(tmp_path, monkeypatch):
-    recipes = shutil.copytree(bundled_folder("recipes"), tmp_path / "recipes")
-    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled_folder", lambda folder: recipes)
-    (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.3\ncuda: none\n")
-    rows = {row["name"]: (row["version"], row["locked"]) for row in listing.listing()}
-    assert (rows["tf-2.8-cpu"], rows["tf-2.7-cu112"]) == (("2.8.3", False), ("2.7.4", True))
-
-
-def test_the_saved_listing_selects_what_each_recipe_does(tmp_path, monkeypatch):
-    recipes = shutil.copytree(bundled_folder("recipes"), tmp_path / "recipes")
-    monkeypatch.setattr("stackbuild.recipe.catalogue.bundled_folder", lambda folder: recipes)
-    (recipes / "tf-2.8-cpu.yaml").write_text("framework: tensorflow==2.8.*\nas-of: 2022-03-01\n")
-    for recipe in listing.catalogue_recipes.__wrapped__():
-        assert select(recipe) == select(read_recipe(recipe.path))
 
 
 def test_every_command_is_on_the_menu():

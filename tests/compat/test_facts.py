@@ -31,7 +31,7 @@ def test_builds_are_complete(framework):
         assert build.cuda_from in ("itself", "conda-forge", "wheels")
         assert build.cuda is None or build.cuda in table("cuda")["toolkits"]
         assert (build.cuda is None) == (build.cudnn is None)
-        assert build.source != "index" or framework.index_setting
+        assert build.source != "index" or framework.has_own_index
 
 
 def test_every_known_break_applies_to_some_release(framework):

@@ -21,7 +21,7 @@ from stackbuild.model.stack import Stack
 def suggest_for_failing(best: Candidate, query: Query) -> Iterator[str]:
     """Suggests another release, another driver or the CPU, for a build that does not run."""
     chosen, host, release = best.chosen, query.host, best.chosen.option.release
-    yield from map(describe, nearest_candidates(release, query))
+    yield from map(describe_candidate, nearest_candidates(release, query))
     has_kernels = runs_on_host(chosen, Host(host.gpus)) != "no"
     if has_kernels and (floor := host_floor(chosen, host)):
         ends = [drivers.last_branch(own) for gpu in host.gpus if (own := gpu.capabilities[-1])]
@@ -63,10 +63,12 @@ def suggest_for_working(
     if not best.on_public_index:
         better = (x for x in others if x.on_public_index and _is_better(x, best, query.python))
         if other := next(better, None):
-            yield f"{describe(other)} To get it, ask for {other.chosen.requirement}."
+            yield f"{describe_candidate(other)} To get it, ask for {other.chosen.requirement}."
     elif best.chosen.option.cuda:
         nearest = nearest_candidates(release, query)
-        yield from (f"{describe(c)} It needs no index." for c in nearest if not c.on_public_index)
+        yield from (
+            f"{describe_candidate(c)} It needs no index." for c in nearest if not c.on_public_index
+        )
     else:
         with_cuda = [o for o in options_of(query.spec.framework, [release], as_of) if o.cuda]
         found = rank(replace(query, host=Host()), with_cuda)
@@ -75,16 +77,15 @@ def suggest_for_working(
 
 
 def _is_better(other: Candidate, best: Candidate, python: str | None) -> bool:
-    if other.runs not in (best.runs, "native") or (
-        python and not versions_match(python, other.chosen.python)
-    ):
+    lacks_python = python and not versions_match(python, other.chosen.python)
+    if lacks_python or other.runs not in (best.runs, "native"):
         return False
     versions = [version_key(candidate.chosen.option.release.version) for candidate in (other, best)]
     has_the_python = bool(python) and other.chosen.python != best.chosen.python
     return has_the_python or versions[0] > versions[1] or other.runs != best.runs
 
 
-def describe(found: Candidate) -> str:
+def describe_candidate(found: Candidate) -> str:
     how = {"native": "runs natively", "jit": "runs through JIT", "unknown": "is not ruled out"}
     return f"{found.chosen}, {how[found.runs]}."
 
@@ -131,9 +132,8 @@ def _without_index(stack: Stack, catalogue: Sequence[Recipe]) -> Iterator[Candid
         # A CUDA build also runs on the CPU.
         usable = like if stack.cuda else like or options
         for python in (stack.python, None):  # With None, it is the Python of a catalogue entry.
-            yield from (
-                x for x in rank(Query(spec, host, python, catalogue), usable) if x.runs != "no"
-            )
+            found = rank(Query(spec, host, python, catalogue), usable)
+            yield from (candidate for candidate in found if candidate.runs != "no")
 
 
 def _newest_gpu(framework: Framework, stack: Stack) -> Gpu:

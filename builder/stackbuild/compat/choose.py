@@ -13,13 +13,7 @@ from stackbuild.compat.kernels import Runs
 from stackbuild.compat.ranking import Candidate, Query, rank
 from stackbuild.compat.reasons import explain_choice
 from stackbuild.compat.selection import Option, has_cuda, no_cuda_error, options_of, requested_cuda
-from stackbuild.compat.spec import (
-    OldReleaseError,
-    ReleaseLookup,
-    matching_releases,
-    parse_spec,
-    with_newer_release,
-)
+from stackbuild.compat.spec import OldReleaseError, ReleaseLookup, matching_releases, parse_spec
 from stackbuild.compat.verdict import runs_on_host
 from stackbuild.model.recipe import NO_CUDA, Recipe
 
@@ -66,7 +60,7 @@ def choose(
     if python is not None and not _PYTHON.fullmatch(python):
         message = f"{python[:40]!r} is not a version of Python."
         raise InputError("bad-python", message, "Write it like 3.8.")
-    asked = with_newer_release(parse_spec(spec), look_up)
+    asked = parse_spec(spec, look_up)
     cuda = requested_cuda(asked, cuda)
     host = replace(host, gpus=tuple(dict.fromkeys(host.gpus)))
     if cuda == NO_CUDA:
@@ -80,7 +74,7 @@ def choose(
         every = options_of(asked.framework, matching_releases(asked, as_of), as_of)
     except OldReleaseError as old:
         nearest = alternatives.nearest_candidates(asked.framework.releases[0], query)
-        name, others = asked.framework.name, tuple(map(alternatives.describe, nearest))
+        name, others = asked.framework.name, tuple(map(alternatives.describe_candidate, nearest))
         return Choice(name, old.version, None, None, None, "no", (old.message,), others, asked.text)
 
     options = [option for option in every if has_cuda(option, cuda)]

@@ -100,6 +100,7 @@ def newest_toolkit(driver: Driver) -> str | None:
 
 @cache
 def gpu_floor(capability: str) -> Floor | None:
+    """Returns the first driver that supports a GPU."""
     rows = table("drivers")["first"].items()
     return next(
         (Floor(first, first) for spans, first in rows if in_ranges(capability, spans)), None
@@ -114,6 +115,7 @@ def last_branch(capability: str) -> str | None:
 
 
 def has_dropped(driver: Driver, capability: str | None) -> bool:
+    """Tells whether the driver is too new to support a GPU."""
     if not (last := capability and last_branch(capability)):
         return False
     following = next(b for b in table("drivers")["linux_branches"] if b > int(last))

@@ -101,12 +101,11 @@ class Framework:
     """The `cuda:` that one of its names or extras stands for."""
     extras: Sequence[str] = ()
     """The extras that only install CUDA, which a stack has anyway."""
-    index_setting: str | None = None
-    """The environment variable that holds the root of its own wheel index."""
+    has_own_index: bool = False
     elsewhere: Sequence[str] = ()
     """PyPI names that install its files on other systems, or for other makers' GPUs."""
     last_windows_gpu: str | None = None
-    """The last series with a CUDA build for Windows itself, or `none`. None if all have one."""
+    """The last series with a CUDA build for native Windows, or `none`. None if all have one."""
 
     def builds_of(self, release: Release) -> list[Build]:
         if release.own_builds:

@@ -15,6 +15,8 @@ BEST_FIRST: tuple[Runs, ...] = ("native", "jit", "unknown", "no")
 
 @dataclass(frozen=True)
 class Kernels:
+    """The architectures that a binary has machine code (SASS) and PTX for."""
+
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
 
@@ -32,9 +34,9 @@ def runs_on(sass: Collection[str], ptx: Collection[str], capability: str) -> Run
     if not sass and not ptx:
         return "unknown"
     gpu = version_key(capability)
-    if any(_serves(architecture, gpu, portable=False) for architecture in sass):
+    if any(_supports(architecture, gpu, portable=False) for architecture in sass):
         return "native"
-    if any(_serves(architecture, gpu, portable=True) for architecture in ptx):
+    if any(_supports(architecture, gpu, portable=True) for architecture in ptx):
         return "jit"
     return "no"
 
@@ -79,9 +81,8 @@ def find_mismatch(
     for kernels in binaries:
         if runs_on(kernels.sass, kernels.ptx, capability) == "no":
             built = [capability_of(name) for name in (*kernels.sass, *kernels.ptx)]
-            reason = (
-                f"the CUDA {cuda} build has no kernels for {gpu}, only for {join_sorted(built)}"
-            )
+            only = join_sorted(built)
+            reason = f"the CUDA {cuda} build has no kernels for {gpu}, only for {only}"
             return Mismatch(version_key(capability) >= max(map(version_key, built)), reason)
     if not cudnn or cudnn_allows(cudnn, capability):
         return None
@@ -126,7 +127,7 @@ def capability_of(architecture: str) -> str:
     return f"{digits[:-1]}.{digits[-1]}"
 
 
-def _serves(architecture: str, gpu: tuple[int, ...], *, portable: bool) -> bool:
+def _supports(architecture: str, gpu: tuple[int, ...], *, portable: bool) -> bool:
     target = version_key(capability_of(architecture))
     if architecture.endswith("a"):
         return gpu == target

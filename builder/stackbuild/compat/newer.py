@@ -131,7 +131,7 @@ def _can_be_pinned(cuda: str, cudnn: str, *wheels: Requirement | None) -> bool:
 
 def _on_index(spec: Spec, like: Build) -> tuple[Build, ...]:
     """Returns the builds assumed to be on the framework's index: the CPU's, and any tagged one."""
-    if not spec.framework.index_setting:
+    if not spec.framework.has_own_index:
         return ()
     cpu = Build(like.releases, "index", like.package, "the releases before it", python=like.python)
     if not spec.tagged or spec.cuda == NO_CUDA or like.cudnn is None:

@@ -87,8 +87,8 @@ def _candidate(query: Query, option: Option) -> Candidate:
     capabilities = [capability for gpu in host.gpus for capability in gpu.capabilities]
     known = [capability for capability in capabilities if capability]
     cudnns = option.cudnns
-    serving = (cudnn for cudnn in cudnns if all(cudnn_allows(cudnn, own) for own in known))
-    cudnn = next(chain(serving, cudnns), None)
+    usable = (cudnn for cudnn in cudnns if all(cudnn_allows(cudnn, own) for own in known))
+    cudnn = next(chain(usable, cudnns), None)
     nearest = (
         min(option.pythons, key=lambda own: python_distance(python, own))
         if python
@@ -101,8 +101,7 @@ def _candidate(query: Query, option: Option) -> Candidate:
         # Entries are named after their series, so most can be skipped without selecting.
         if minor(option.release.version) in recipe.name.split("-"):
             entry = select(recipe)
-            if (entry.option, entry.cudnn) == (option, cudnn) and (
-                not python or entry.python == nearest
-            ):
+            has_the_python = not python or entry.python == nearest
+            if has_the_python and (entry.option, entry.cudnn) == (option, cudnn):
                 return Candidate(replace(chosen, python=entry.python), runs, misses, recipe.name)
     return Candidate(chosen, runs, misses, None)

@@ -11,7 +11,13 @@ from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import find_mismatch
 from stackbuild.compat.ranking import Candidate
 from stackbuild.compat.selection import Selection, options_of
-from stackbuild.compat.verdict import facts_verdict, host_floor, kernels_of, parts_on, runs_on_host
+from stackbuild.compat.verdict import (
+    facts_verdict,
+    host_floor,
+    kernels_of,
+    part_verdicts,
+    runs_on_host,
+)
 
 
 def explain_choice(
@@ -96,7 +102,7 @@ def _about_driver(chosen: Selection, host: Host) -> Iterator[str]:
     elif driver is None:
         yield f"It needs {host.describe_driver(floor)}."
     elif not driver.meets(floor):
-        needs = _what_needs_more(chosen, host)
+        needs = _what_needs_the_driver(chosen, host)
         yield f"Driver {driver.version} is too old: {needs} needs {floor.on(driver)} or later."
     elif any(drivers.has_dropped(driver, gpu.capabilities[-1]) for gpu in host.gpus):
         yield f"Driver {driver.version} is too new."
@@ -126,7 +132,7 @@ def _about_old_gpu(gpu: Gpu, driver: drivers.Driver | None) -> Iterator[str]:
         yield f"WSL2 needs a newer GPU, Pascal or later, so the {gpu.name} works on Linux only."
 
 
-def _what_needs_more(chosen: Selection, host: Host) -> str:
+def _what_needs_the_driver(chosen: Selection, host: Host) -> str:
     cuda, floor = chosen.option.cuda or "", host_floor(chosen, host)
     if floor == drivers.native_floor(cuda):
         return f"CUDA {cuda}"
@@ -140,17 +146,16 @@ def _about_kernels(chosen: Selection, gpu_name: str, capability: str) -> str:
     gpu = Gpu(gpu_name, capability)
     if reason := _mismatch(chosen, gpu):
         return as_sentence(reason)
-    parts, name = parts_on(chosen, capability), f"the {gpu}"
-    if parts.runs == "unknown":
+    runs, name = facts_verdict(chosen, capability), f"the {gpu}"
+    if runs == "unknown":
         return (
             f"CUDA {chosen.option.cuda} does not rule out {name}, but which GPUs this build has "
             "kernels for is unknown. `stackbuild audit` reads that from the built stack."
         )
-    if parts.runs == "native":
+    if runs == "native":
         return f"The build, CUDA and cuDNN all have native kernels for {name}."
-    titles = ("the build", f"CUDA {chosen.option.cuda}", f"cuDNN {chosen.cudnn}")
-    verdicts = (parts.own, parts.cuda, parts.cudnn)
-    *others, last = (title for title, runs in zip(titles, verdicts, strict=True) if runs == "jit")
+    parts = part_verdicts(chosen, capability)
+    *others, last = (part for part in parts if parts[part] == "jit")
     slow = f"{', '.join(others)} or {last}" if others else last
     return (
         f"There are no native kernels for {name} in {slow}. The driver compiles them from PTX "
@@ -170,9 +175,7 @@ def _about_rejected(
 ) -> Iterator[str]:
     """Explains why the newest release, or its default CUDA or cuDNN, was not chosen."""
     release, option = chosen.option.release, chosen.option
-    newest = max(
-        (c.chosen for c in candidates), key=lambda c: version_key(c.option.release.version)
-    )
+    newest = max(candidates, key=lambda c: version_key(c.chosen.option.release.version)).chosen
     usual = _default_build(newest, candidates)
     if newest.option.release != release and (why := find_obstacle(usual, host)):
         yield f"{newest.title} is newer, but {why}."

@@ -8,13 +8,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.versions import join_sorted, major, minor, version_key, versions_match
 from stackbuild.compat.cuda import cuda_choices, cudnn_choices, is_known_toolkit, missing_sonames
 from stackbuild.compat.frameworks import Build, Framework, Release, default_python
-from stackbuild.compat.spec import (
-    ReleaseLookup,
-    Spec,
-    matching_releases,
-    parse_spec,
-    with_newer_release,
-)
+from stackbuild.compat.spec import ReleaseLookup, Spec, matching_releases, parse_spec
 from stackbuild.compat.torch_index import is_on_public_index, own_index
 from stackbuild.model.recipe import NO_CUDA, Recipe
 
@@ -91,38 +85,33 @@ class Selection:
 
 def select(recipe: Recipe, look_up: ReleaseLookup | None = None) -> Selection:
     """Returns the build that a recipe asks for, or raises an error that lists what is available."""
-    spec = with_newer_release(parse_spec(recipe.framework), look_up)
+    spec = parse_spec(recipe.framework, look_up)
     cuda = requested_cuda(spec, recipe.cuda)
     every = options_of(spec.framework, matching_releases(spec, recipe.as_of), recipe.as_of)
 
     on_cuda = [option for option in every if has_cuda(option, cuda)]
     if not on_cuda:
         raise no_cuda_error(spec.framework, every, cuda)
-    options = on_cuda
-    if python := recipe.python:
-        options = [o for o in on_cuda if any(versions_match(python, own) for own in o.pythons)]
-        if not options:
-            raise _no_python(spec.framework, on_cuda, python)
-    if cudnn := recipe.cudnn:
-        on_python, options = (
-            options,
-            [o for o in options if any(versions_match(cudnn, c) for c in o.cudnns)],
-        )
-        if not options:
-            raise _no_cudnn(spec.framework, on_python, cudnn)
+    python, cudnn = recipe.python, recipe.cudnn
+    on_python = [option for option in on_cuda if not python or _matching(python, option.pythons)]
+    if python and not on_python:
+        raise _no_python(spec.framework, on_cuda, python)
+    options = [option for option in on_python if not cudnn or _matching(cudnn, option.cudnns)]
+    if cudnn and not options:
+        raise _no_cudnn(spec.framework, on_python, cudnn)
 
     option = _best(options, spec, recipe, cuda)
-    pythons = [own for own in option.pythons if not python or versions_match(python, own)]
-    return Selection(
-        framework=spec.framework,
-        option=option,
-        python=default_python(pythons, option.release.day),
-        cudnn=next((own for own in option.cudnns if not cudnn or versions_match(cudnn, own)), None),
-        index=recipe.index or own_index(option.build),
-    )
+    python = default_python(_matching(python, option.pythons), option.release.day)
+    cudnn = next(iter(_matching(cudnn, option.cudnns)), None)
+    return Selection(spec.framework, option, python, cudnn, recipe.index or own_index(option.build))
+
+
+def _matching(wanted: str | None, versions: Iterable[str]) -> list[str]:
+    return [version for version in versions if not wanted or versions_match(wanted, version)]
 
 
 def requested_cuda(spec: Spec, cuda: str | None) -> str | None:
+    """Combines the CUDA that a spec implies with the recipe's, and refuses a conflict."""
     if spec.cuda and cuda and not versions_match(spec.cuda, cuda):
         means = "a CPU build" if spec.cuda == NO_CUDA else f"CUDA {spec.cuda}"
         raise InputError(
@@ -165,7 +154,7 @@ def no_cuda_error(framework: Framework, options: Sequence[Option], cuda: str | N
 
     message = f"{subject} is not available for CUDA {cuda}."
     build = next(option.build for option in options if option.cuda)
-    if build.cuda_from != "itself" and _one_minor(options) and is_known_toolkit(minor(cuda)):
+    if build.cuda_from != "itself" and _is_one_series(options) and is_known_toolkit(minor(cuda)):
         if missing := missing_sonames(build, minor(cuda)):
             message = (
                 f"{subject} cannot run on CUDA {cuda}, which lacks {', '.join(missing)}: "
@@ -189,13 +178,13 @@ def _no_python(framework: Framework, options: Sequence[Option], python: str) -> 
         release.version
         for release in framework.releases
         for build in framework.builds_of(release)
-        if any(versions_match(python, own) for own in build.pythons(release))
+        if _matching(python, build.pythons(release))
     ]
     if others and not {option.release.version for option in options} & set(others):
         hint += f" Python {python} goes with {framework.title} {others[0]} to {others[-1]}."
     return InputError(
         "incompatible-python",
-        f"{_subject(framework, options)}{_on(options)} is not available for Python {python}. "
+        f"{_subject(framework, options)}{_platform(options)} is not available for Python {python}. "
         f"It works with Python {join_sorted(pythons)}.",
         hint,
     )
@@ -206,7 +195,7 @@ def _no_cudnn(framework: Framework, options: Sequence[Option], cudnn: str) -> In
     if build.cudnn is None:
         message = f"cudnn is {cudnn}, but a CPU stack has no cuDNN."
         return InputError("incompatible-cudnn", message, "Leave cudnn out.")
-    if not _one_minor(options):
+    if not _is_one_series(options):
         why = ""
     elif build.cuda_from == "itself":
         why = ": it bundles its own"
@@ -219,7 +208,7 @@ def _no_cudnn(framework: Framework, options: Sequence[Option], cudnn: str) -> In
     cudnns = [own for option in options for own in option.cudnns]
     return InputError(
         "incompatible-cudnn",
-        f"{_subject(framework, options)}{_on(options)} cannot use cuDNN {cudnn}{why}. "
+        f"{_subject(framework, options)}{_platform(options)} cannot use cuDNN {cudnn}{why}. "
         f"It works with cuDNN {join_sorted(cudnns)}.",
         "Set cudnn to one of those, or leave it out to have it chosen.",
     )
@@ -229,15 +218,15 @@ def _subject(framework: Framework, options: Sequence[Option]) -> str:
     newest, oldest = options[0].release.version, options[-1].release.version
     if newest == oldest:
         return f"{framework.title} {newest}"
-    if _one_minor(options):
+    if _is_one_series(options):
         return f"{framework.title} {minor(newest)}"
     return f"{framework.title} {minor(oldest)} to {minor(newest)}"
 
 
-def _on(options: Sequence[Option]) -> str:
+def _platform(options: Sequence[Option]) -> str:
     cuda, *others = {option.cuda for option in options}
     return "" if others else f" on CUDA {cuda}" if cuda else " on the CPU"
 
 
-def _one_minor(options: Sequence[Option]) -> bool:
+def _is_one_series(options: Sequence[Option]) -> bool:
     return minor(options[0].release.version) == minor(options[-1].release.version)

@@ -43,7 +43,27 @@ class Spec:
     """True if it ends in a tag such as `+cu111`, which names a wheel on the framework's index."""
 
 
-def parse_spec(text: str) -> Spec:
+ReleaseLookup = Callable[[Spec], Release | None]
+"""Finds the newest release that matches a spec in the package index."""
+
+
+class NewerReleaseError(InputError):
+    """The release may exist, but is newer than the facts."""
+
+
+class OldReleaseError(InputError):
+    def __init__(self, spec: Spec, version: str) -> None:
+        framework, oldest = spec.framework, spec.framework.releases[0].version
+        super().__init__(
+            "old-release",
+            f"{spec.text} is older than {oldest}, the first supported release. {framework.too_old}",
+            f"Ask for {framework.title} {oldest} or later.",
+        )
+        self.version = version
+
+
+def parse_spec(text: str, look_up: ReleaseLookup | None = None) -> Spec:
+    """Parses a spec. With `look_up`, it may name a release that is newer than the facts."""
     text = " ".join(text.split())
     found = _SPEC.fullmatch(text.lower()) if len(text) <= _LONGEST else None
     if not found:
@@ -61,7 +81,8 @@ def parse_spec(text: str) -> Spec:
             )
     implied = [framework.implies[word] for word in (name, *extras) if word in framework.implies]
     cuda = _cuda_of(found["tag"]) if found["tag"] else next(iter(implied), None)
-    return Spec(text, framework, _versions(found["versions"], text), cuda, bool(found["tag"]))
+    spec = Spec(text, framework, _versions(found["versions"], text), cuda, bool(found["tag"]))
+    return _with_newer_release(spec, look_up) if look_up else spec
 
 
 def _framework(name: str) -> Framework:
@@ -93,29 +114,10 @@ def _cuda_of(tag: str) -> str:
     return NO_CUDA if tag == "cpu" else f"{tag[2:-1]}.{tag[-1]}"
 
 
-ReleaseLookup = Callable[[Spec], Release | None]
-"""Finds the newest release that matches a spec in the package index."""
-
-
-class NewerReleaseError(InputError):
-    """The release may exist, but is newer than the facts."""
-
-
-class OldReleaseError(InputError):
-    def __init__(self, spec: Spec, version: str) -> None:
-        framework, oldest = spec.framework, spec.framework.releases[0].version
-        super().__init__(
-            "old-release",
-            f"{spec.text} is older than {oldest}, the first supported release. {framework.too_old}",
-            f"Ask for {framework.title} {oldest} or later.",
-        )
-        self.version = version
-
-
-def with_newer_release(spec: Spec, look_up: ReleaseLookup | None) -> Spec:
+def _with_newer_release(spec: Spec, look_up: ReleaseLookup) -> Spec:
     """Adds the requested release to the spec's framework, if it is newer than the facts."""
     framework = spec.framework
-    if not look_up or any(Version(known.version) in spec.versions for known in framework.releases):
+    if any(Version(known.version) in spec.versions for known in framework.releases):
         return spec
     if not isinstance(_no_such_release(spec), NewerReleaseError):
         return spec

@@ -1,6 +1,5 @@
 """Decides from the facts whether a build runs on a machine's GPUs and driver."""
 
-from dataclasses import dataclass
 from functools import cache
 
 from stackbuild.base.versions import version_key
@@ -12,25 +11,13 @@ from stackbuild.compat.kernels import Kernels, Runs, library_runs, listed_kernel
 from stackbuild.compat.selection import Selection
 
 
-@dataclass(frozen=True)
-class PartVerdicts:
-    """How each part of a stack runs on one GPU, given a suitable driver."""
-
-    own: Runs
-    cuda: Runs
-    cudnn: Runs
-
-    @property
-    def runs(self) -> Runs:
-        return worst((self.own, self.cuda, self.cudnn))
-
-
 def facts_verdict(chosen: Selection, capability: str) -> Runs:
     """Returns the verdict regardless of the driver, which an audit of the stack should match."""
-    return parts_on(chosen, capability).runs if chosen.option.cuda else "native"
+    return worst(part_verdicts(chosen, capability).values())
 
 
 def verdict(chosen: Selection, capability: str | None, driver: Driver | None) -> Runs:
+    """Returns how the build runs on one GPU. With no driver, it assumes the oldest usable one."""
     if chosen.option.cuda is None:
         return "native"
     runs = facts_verdict(chosen, capability) if capability else "unknown"
@@ -55,20 +42,17 @@ def driver_floor(chosen: Selection, capability: str | None) -> Floor | None:
     return floor.raised_to(first) if floor and first else floor
 
 
-def parts_on(chosen: Selection, capability: str) -> PartVerdicts:
-    cuda, cudnn = chosen.option.cuda, chosen.cudnn
-    assert cuda
-    assert cudnn
-    kernels = kernels_of(chosen)
+def part_verdicts(chosen: Selection, capability: str) -> dict[str, Runs]:
+    """Returns how the build, CUDA and cuDNN each run on a GPU, given a suitable driver."""
+    if not ((cuda := chosen.option.cuda) and (cudnn := chosen.cudnn)):
+        return {"the build": "native"}
     with_cudnn = library_runs("cudnn", cudnn, capability)
-    # Only the major version of a bundled cuDNN is known, but it is as new as its toolkit.
-    if with_cudnn == "jit" and "." not in cudnn:
-        with_cudnn = "native"
-    return PartVerdicts(
-        own=_own_runs(kernels, capability),
-        cuda=library_runs("cuda", cuda, capability),
-        cudnn=with_cudnn,
-    )
+    return {
+        "the build": _own_runs(kernels_of(chosen), capability),
+        f"CUDA {cuda}": library_runs("cuda", cuda, capability),
+        # Only the major version of a bundled cuDNN is known, but it is as new as its toolkit.
+        f"cuDNN {cudnn}": "native" if with_cudnn == "jit" and "." not in cudnn else with_cudnn,
+    }
 
 
 def kernels_of(chosen: Selection) -> Kernels:

@@ -6,11 +6,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from stackbuild.base.errors import FREE_SPACE
 from stackbuild.base.files import nearest_existing
@@ -31,9 +31,9 @@ SECONDS = 5.0
 _GRACE_SECONDS = 1.0  # So that a program's own timeout comes first, and ends it.
 _STACK_BYTES = 10**10  # tf-2.7-cu112, with its downloads and its unpacked copy.
 _WINDOWS_DRIVE = Path("/mnt/c")
-T = TypeVar("T")
-
 _POLL_SECONDS = 0.5  # Windows delivers no Ctrl-C during a wait.
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -72,29 +72,25 @@ def read_saved_machine(path: Path) -> Machine:
 
 
 def examine_machine(settings: Settings) -> Machine:
-    limit = SECONDS + _GRACE_SECONDS
-
     def silent(name: str) -> Readiness:
-        return Readiness(name, None, f"It gave no answer in {limit:g} s.")
+        return Readiness(name, None, f"It gave no answer in {SECONDS + _GRACE_SECONDS:g} s.")
 
-    gpus = _Query(lambda: detect.query_gpus(SECONDS), limit, detect.timeout_reading(SECONDS))
-    table = _Query(lambda: detect.query_table(SECONDS), limit, None)
-    disks = _Query[list[Disk]](lambda: _disks(settings), limit, [])
-    runtimes: list[_Query[Readiness | None]] = [
-        _Query(lambda: readiness.wsl_readiness(SECONDS), limit, silent("wsl")),
-        _Query(lambda: readiness.sandbox_readiness(settings, SECONDS), limit, silent("sandbox")),
-        _Query(readiness.docker_readiness, limit, silent("docker")),
+    gpus = _start(lambda: detect.query_gpus(SECONDS), detect.timeout_reading(SECONDS))
+    smi_table = _start(lambda: detect.query_table(SECONDS), None)
+    disks: Callable[[], list[Disk]] = _start(lambda: _disks(settings), [])
+    runtimes: list[Callable[[], Readiness | None]] = [
+        _start(lambda: readiness.wsl_readiness(SECONDS), silent("wsl")),
+        _start(lambda: readiness.sandbox_readiness(settings, SECONDS), silent("sandbox")),
+        _start(readiness.docker_readiness, silent("docker")),
     ]
-    report, header = gpus.answer(), table.answer()
+    report, header = gpus(), smi_table()
     host = report.host
     if host.driver and (sys.platform == "win32" or readiness.is_in_wsl()):
         host = replace(host, driver=replace(host.driver, windows=True))
     machine = _from_report(SmiReport(host, header.cuda if header else None, report.fault))
-    answers = [answer for query in runtimes if (answer := query.answer())]
-    findings = [*machine.findings, *_check_runtimes(answers, host), *_check_disks(disks.answer())]
-    return replace(
-        machine, findings=findings, system=_system(), runtimes=answers, disks=disks.answer()
-    )
+    answers = [answer for query in runtimes if (answer := query())]
+    findings = [*machine.findings, *_check_runtimes(answers, host), *_check_disks(disks())]
+    return replace(machine, findings=findings, system=_system(), runtimes=answers, disks=disks())
 
 
 def _from_report(report: SmiReport) -> Machine:
@@ -189,12 +185,10 @@ def _check_driver(host: Host) -> Iterator[Finding]:
                 f"The last drivers for capability {capability} are those of branch {last}.",
                 f"Install a driver of branch {last}, and restart.",
             )
-    if set(too_old) != set(host.gpus):
-        yield from _too_old(driver, host)
-
-
-def _too_old(driver: drivers.Driver, host: Host) -> Iterator[Finding]:
-    """Reports a driver that is too old for every CUDA stack, and not merely for some."""
+    if set(too_old) == set(host.gpus):
+        return
+    # The machine is at fault only if its driver is too old for every CUDA stack.
+    oldest = table("cuda")["conda-forge"]["cuda"][0]
     if driver.windows and not driver.meets(floor := drivers.wsl2_floor()):
         yield Finding(
             "driver-too-old",
@@ -202,9 +196,7 @@ def _too_old(driver: drivers.Driver, host: Host) -> Iterator[Finding]:
             f"It is {driver.version}, and WSL2 needs {floor.windows} or later.",
             "Update NVIDIA's driver in Windows. Never install one inside a distro.",
         )
-        return
-    oldest = table("cuda")["conda-forge"]["cuda"][0]
-    if (least := drivers.native_floor(oldest)) and not driver.meets(least):
+    elif (least := drivers.native_floor(oldest)) and not driver.meets(least):
         yield Finding(
             "driver-too-old",
             "The driver is too old for every CUDA stack in the catalogue.",
@@ -213,26 +205,23 @@ def _too_old(driver: drivers.Driver, host: Host) -> Iterator[Finding]:
         )
 
 
-class _Query(Generic[T]):
-    """Runs a query on a daemon thread, and gives `otherwise` if it does not finish in time.
+def _start(query: Callable[[], T], on_timeout: T) -> Callable[[], T]:
+    """Starts a query, and returns a function that waits for its answer until the timeout.
 
-    A process that is stuck in a GPU driver can be neither killed nor waited for.
+    The thread is a daemon, as a process stuck in a GPU driver can be neither killed nor waited for.
     """
+    deadline, result = time.monotonic() + SECONDS + _GRACE_SECONDS, Future[T]()
 
-    def __init__(self, ask: Callable[[], T], seconds: float, otherwise: T) -> None:
-        self._deadline = time.monotonic() + seconds
-        self._otherwise = otherwise
-        self._result: Future[T] = Future()
-        self._thread = threading.Thread(target=self._run, args=(ask,), daemon=True)
-        self._thread.start()
-
-    def answer(self) -> T:
-        while self._thread.is_alive() and (left := self._deadline - time.monotonic()) > 0:
-            self._thread.join(min(left, _POLL_SECONDS))
-        return self._result.result() if self._result.done() else self._otherwise
-
-    def _run(self, ask: Callable[[], T]) -> None:
+    def run() -> None:
         try:
-            self._result.set_result(ask())
+            result.set_result(query())
         except Exception as error:
-            self._result.set_exception(error)
+            result.set_exception(error)
+
+    def answer() -> T:
+        while not result.done() and (left := deadline - time.monotonic()) > 0:
+            wait([result], min(left, _POLL_SECONDS))
+        return result.result() if result.done() else on_timeout
+
+    threading.Thread(target=run, daemon=True).start()
+    return answer

@@ -47,7 +47,7 @@ class Document:
             raise InputError(
                 "bad-recipe", f"{path} is a lock, not a recipe.", "Name the recipe beside it."
             )
-        root = compose(path)
+        root = parse_yaml(path)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(
                 "bad-recipe",
@@ -120,7 +120,7 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
-def compose(path: Path) -> yaml.Node | None:
+def parse_yaml(path: Path) -> yaml.Node | None:
     hint = "Indent with spaces, put a space after each colon, and close brackets and quotes."
     try:
         node: yaml.Node | None = yaml.compose(read_text(path, limit=SIZE_LIMIT), _Loader)

@@ -19,6 +19,8 @@ _FILES = ("installing", "driver", "containers", "builds", "dependencies", "libra
 
 @dataclass(frozen=True, kw_only=True)
 class Pattern:
+    """The conditions under which a rule or a harmless message matches."""
+
     name: str
     sample: str
     signs: Sequence[str] = ()

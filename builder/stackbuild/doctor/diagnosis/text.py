@@ -55,6 +55,7 @@ def squeeze(text: str) -> bytes:
 
 
 def clean(text: str) -> str:
+    """Strips escape codes, loggers' prefixes and quoted source code."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     text = _ESCAPES.sub("", text)
     text, spelt = _SPELT_COLOURS.subn("", text)

@@ -9,7 +9,7 @@ from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Kernels, find_mismatch, listed_kernels
 from stackbuild.compat.reasons import as_sentence
-from stackbuild.doctor.environment.install import EnvPackages, Install, is_of
+from stackbuild.doctor.environment.install import EnvPackages, Install, is_distribution_of
 from stackbuild.model.finding import Finding
 from stackbuild.verify.audit.tree import Tree
 from stackbuild.verify.audit.verdict import gpu_libraries
@@ -82,7 +82,7 @@ def _shadowed_conda(install: Install, packages: EnvPackages) -> _Shadow | None:
 
 
 def _shadowed_pip(install: Install, packages: EnvPackages) -> _Shadow | None:
-    copies = [p for p in packages.every if is_of(install.framework, p.name)]
+    copies = [p for p in packages.every if is_distribution_of(install.framework, p.name)]
     inside = [p for p in copies if p.folder.is_relative_to(packages.python.prefix)]
     if inside and not install.folder.is_relative_to(packages.python.prefix):
         return _Shadow(
@@ -127,8 +127,8 @@ def _cuda_build(install: Install, packages: EnvPackages) -> str:
     framework, release = install.framework, install.release
     build = next((b for b in framework.cuda_builds(release) if b.source == "pypi"), None)
     # PyPI has PyTorch's CUDA builds only for Linux.
-    if not build or (packages.python.windows and framework.index_setting):
-        index = ", from its own wheel index" if framework.index_setting else ""
+    if not build or (packages.python.windows and framework.has_own_index):
+        index = ", from its own wheel index" if framework.has_own_index else ""
         return f"Replace it with a CUDA build of {framework.title}{index}."
     wanted = packages.pip("install", f"{build.with_extras}=={release}", *build.requires)
     return (
@@ -139,11 +139,10 @@ def _cuda_build(install: Install, packages: EnvPackages) -> str:
 def check_gpus(install: Install, binaries: Tree, host: Host) -> Iterator[Finding]:
     if not (cuda := install.cuda):
         return
+    kernels = _kernels(install, binaries)
     for gpu in dict.fromkeys(host.gpus):
-        if not gpu.capability:
-            continue
-        kernels = _kernels(install, binaries)
-        if found := find_mismatch(kernels, cuda, install.cudnn, gpu.capability, "this GPU"):
+        own = gpu.capability
+        if found := own and find_mismatch(kernels, cuda, install.cudnn, own, "this GPU"):
             age, other = ("new", "a later") if found.gpu_is_newer else ("old", "an earlier")
             yield Finding(
                 "gpu-too-new" if found.gpu_is_newer else "gpu-too-old",

@@ -124,7 +124,11 @@ def read_install(framework: Framework, packages: EnvPackages) -> Install:
         f for pattern in _BUILD_INFO.get(framework.name, ()) for f in folder.parent.glob(pattern)
     )
     info = "\n".join(file.read_text("utf-8", "replace") for file in files)
-    owners = [p for p in packages.every if p.folder == folder.parent and is_of(framework, p.name)]
+    owners = [
+        p
+        for p in packages.every
+        if p.folder == folder.parent and is_distribution_of(framework, p.name)
+    ]
     stated = _VERSION.search(info)
     version = stated[1] if stated else owners[0].version if owners else None
 
@@ -146,7 +150,7 @@ def read_install(framework: Framework, packages: EnvPackages) -> Install:
     return Install(framework, folder, version, owners, True, cuda, cudnn, build)
 
 
-def is_of(framework: Framework, distribution: str) -> bool:
+def is_distribution_of(framework: Framework, distribution: str) -> bool:
     return distribution in (*framework.distributions, *framework.elsewhere)
 
 

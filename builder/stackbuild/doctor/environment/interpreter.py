@@ -67,13 +67,6 @@ class ImportResult:
     """The last part of its output."""
 
 
-@dataclass(frozen=True)
-class _Run:
-    answer: dict[str, Any] | None
-    ending: str | None
-    output: str
-
-
 def find_interpreter(given: Path, modules: Sequence[str]) -> Interpreter:
     """Describes a Python, given its path, its environment's folder, or a name on PATH."""
     paths = (given, *(given / name for name in _IN_A_FOLDER), shutil.which(str(given)))
@@ -81,10 +74,10 @@ def find_interpreter(given: Path, modules: Sequence[str]) -> Interpreter:
         raise _not_python(f"{given} is neither a Python nor a folder that has one.")
     # Not resolved, as a virtual environment's Python is a link to another.
     program = Path(found).absolute()
-    run = _probe(program, ["describe", *modules], _START_SECONDS)
-    if not (facts := run.answer):
-        printed = " ".join(run.output.strip().rpartition("\n")[2].split())[:200] or "nothing"
-        ending = run.ending or "gave no answer"
+    facts, ending, output = _probe(program, ["describe", *modules], _START_SECONDS)
+    if not facts:
+        printed = " ".join(output.strip().rpartition("\n")[2].split())[:200] or "nothing"
+        ending = ending or "gave no answer"
         raise _not_python(
             f"{program} is not a working Python 3.6 or later: it {ending}. It printed: {printed}"
         )
@@ -100,13 +93,13 @@ def find_interpreter(given: Path, modules: Sequence[str]) -> Interpreter:
 
 
 def try_import(python: Interpreter, module: str) -> ImportResult:
-    run = _probe(python.executable, ["import", module, str(IMPORT_SECONDS * 0.8)], IMPORT_SECONDS)
-    return ImportResult(
-        run.answer is not None, (run.answer or {}).get("gpus"), run.ending, run.output
-    )
+    arguments = ["import", module, str(IMPORT_SECONDS * 0.8)]
+    answer, ending, output = _probe(python.executable, arguments, IMPORT_SECONDS)
+    return ImportResult(answer is not None, (answer or {}).get("gpus"), ending, output)
 
 
-def _probe(program: Path, arguments: Sequence[str], seconds: float) -> _Run:
+def _probe(program: Path, arguments: list[str], seconds: float) -> tuple[Any, str | None, str]:
+    """Runs probe.py, and returns its answer, how it failed, and its output."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         answer = Path(name, "answer.json")
         # A file, since a pipe stays open for as long as any child of the import lives.
@@ -129,7 +122,7 @@ def _probe(program: Path, arguments: Sequence[str], seconds: float) -> _Run:
             output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_BYTES))
             text = output.read(_KEPT_BYTES).decode(errors="replace").replace("\r\n", "\n")
         written = answer.read_bytes() if answer.exists() else b""
-        return _Run(json.loads(written) if written else None, ending, text)
+        return json.loads(written) if written else None, ending, text
 
 
 def probe_variables(program: Path, scratch: str) -> dict[str, str]:

@@ -13,14 +13,14 @@ from stackbuild.project.model import Project, merge_projects, omission, source_e
 from stackbuild.project.packages import matches_any, package_facts
 from stackbuild.project.reading.conda_specs import read_conda_spec
 from stackbuild.project.reading.pip_lines import read_pip_lines
-from stackbuild.recipe.document import Text, compose
+from stackbuild.recipe.document import Text, parse_yaml
 
 _LONGEST_SPEC = 500
 _UNREADABLE = "not a conda package"
 
 
 def read_environment(path: Path) -> Project:
-    keys = _mapping(compose(path))
+    keys = _mapping(parse_yaml(path))
     if not isinstance(keys.get("dependencies"), yaml.SequenceNode):
         raise InputError(
             "not-an-environment",
