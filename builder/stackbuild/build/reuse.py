@@ -127,13 +127,13 @@ def read_files(
     return found
 
 
+@dataclass(frozen=True)
 class LayerSources:
     """The images whose layers one build may reuse."""
 
-    def __init__(self, store: Store, images: Sequence[Image], reporter: Reporter) -> None:
-        self._store = store
-        self._images = images
-        self._reporter = reporter
+    store: Store
+    images: Sequence[Image]
+    reporter: Reporter
 
     def find(self, plans: Sequence[LayerPlan], python: str) -> ReusedLayers:
         """Returns a layer for each plan whose exact packages one of the images has."""
@@ -149,24 +149,24 @@ class LayerSources:
         """Reads a package's files that match, or returns None if no image has the package."""
         if not (layer := next((x for x in self._layers if file.sha256 in x.files), None)):
             return None
-        return read_files(self._store, layer.built, pattern, owner_name(file))
+        return read_files(self.store, layer.built, pattern, owner_name(file))
 
     @cached_property
     def _layers(self) -> list[ReusedLayer]:
         layers: list[ReusedLayer] = []
-        for image in self._images:
+        for image in self.images:
             try:
                 layers += list(self._read_layer_list(image))
             except _BAD_LIST:
-                self._reporter.warn(
+                self.reporter.warn(
                     f"The layers of {image.name} cannot be reused, as Docker or another release "
                     "of stackbuild built it. They are made from the packages."
                 )
         return layers
 
     def _read_layer_list(self, image: Image) -> Iterator[ReusedLayer]:
-        path = embedded_files(self._store, image).layer_list
-        layers = {x.diff_id: x for x in image.layers if self._store.blob_path(x.digest).exists()}
+        path = embedded_files(self.store, image).layer_list
+        layers = {x.diff_id: x for x in image.layers if self.store.blob_path(x.digest).exists()}
         for entry in _entries(read_text(path, limit=_SIZE_LIMIT) if path.exists() else ""):
             if layer := layers.get(entry["diff_id"]):
                 listing = dict(map(_parse_entry, entry["listing"].items()))

@@ -30,18 +30,18 @@ from stackbuild.runtime.sharing import (
 )
 
 USER_BASE = f"{HOME}/.local"
-JIT_CACHE = f"{MOUNT_ROOT}/cuda-cache"
+_JIT_CACHE = f"{MOUNT_ROOT}/cuda-cache"
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _PROXY_NAMES = (*_PROXIES, *map(str.upper, _PROXIES))
-_FROM_HOST = ("TERM", "COLORTERM", "NO_COLOR", *_PROXY_NAMES)
-_FOR_PIP = (
+_HOST_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", *_PROXY_NAMES)
+_PIP_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_PROXY"),
     *("PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES"),
 )
 GPU_VARIABLES = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As nvidia-smi counts. CUDA would put the fastest first.
-    "CUDA_CACHE_PATH": JIT_CACHE,
+    "CUDA_CACHE_PATH": _JIT_CACHE,
     "CUDA_CACHE_MAXSIZE": str(4 << 30),  # The maximum. A framework overflows the default.
 }
 GPU_SELECTION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -51,7 +51,8 @@ _EXEC = f"""[ ! -r {places.ACTIVATE} ] || . {places.ACTIVATE}
 command -v -- "$1" >/dev/null && exec "$@"
 printf 'stackbuild: %s: command not found in %s\\n' "$1" "$0" >&2
 exit 127"""
-BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _SYSTEM_BUNDLES = (places.CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
@@ -75,8 +76,8 @@ def plan_launch(request: RunRequest, image: Image, stack_home: Path, settings: S
     # Debian's prompt shows debian_chroot.
     env |= {"SHELL": "/bin/bash", "debian_chroot": image.name}
     # By default, pip, requests and conda's OpenSSL each trust a bundle of their own.
-    env |= dict.fromkeys(BUNDLE_VARIABLES, places.CA_BUNDLE)
-    env |= host_variables(_FROM_HOST) | pip_variables() | proxy_variables()
+    env |= dict.fromkeys(_BUNDLE_VARIABLES, places.CA_BUNDLE)
+    env |= host_variables(_HOST_VARIABLES) | pip_variables() | proxy_variables()
     env |= image.env
     workdir, mounts = "/tmp", []
     if request.cwd is not None:
@@ -88,7 +89,7 @@ def plan_launch(request: RunRequest, image: Image, stack_home: Path, settings: S
     mounts += request.mounts
     if request.gpus != NONE:
         jit, hold = hold_folder(lambda: _make_folder(CacheFolders(settings.cache).cuda_jit))
-        mounts.append(Mount(jit, JIT_CACHE, writable=True, hold=hold))
+        mounts.append(Mount(jit, _JIT_CACHE, writable=True, hold=hold))
         env = GPU_VARIABLES | env
     if request.gpus == ALL:  # Otherwise the user's indexes would count only the selected GPUs.
         env |= host_variables(GPU_SELECTION_VARIABLES)
@@ -110,7 +111,7 @@ def host_variables(names: tuple[str, ...]) -> dict[str, str]:
 
 
 def pip_variables() -> dict[str, str]:
-    variables = host_variables(_FOR_PIP)
+    variables = host_variables(_PIP_VARIABLES)
     with suppress(InputError):  # A broken pip.conf is no reason not to run.
         if index := configured_pip_index(os.environ, Path("/etc")):
             variables.setdefault("PIP_INDEX_URL", index)
@@ -189,7 +190,7 @@ def _with_entry(table: bytes, entry: str) -> bytes:
 
 
 def _host_bundles() -> list[bytes]:
-    paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
+    paths = [*filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
     with suppress(StackbuildError):  # A wrong setting is no reason not to run.
         paths += [found.value] if (found := load_certificates()) else []
     bundles = []

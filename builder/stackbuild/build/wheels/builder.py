@@ -50,7 +50,7 @@ class IsolatedBuilder:
         subdirectory: str = "",
     ) -> Path:
         if name in self.in_progress:
-            raise BuildFailedError(name, "its build tools need it in turn.")
+            raise BuildFailedError(name, "its own build tools depend on it.")
         with ExitStack() as cleanup:
             self.in_progress.add(name)
             cleanup.callback(self.in_progress.remove, name)
@@ -110,10 +110,10 @@ class HostRunner:
 
 
 def open_host(
-    package: str, python: str, refusals: Sequence[StackbuildError], reporter: Reporter
+    package: str, python: str, errors: Sequence[StackbuildError], reporter: Reporter
 ) -> HostRunner:
-    """Returns the host's runner if the user allows it. `refusals` say why no other one works."""
-    reasons = "".join(f"\n  {refusal.message}" for refusal in refusals)
+    """Returns the host's runner if the user allows it. `errors` say why no other one works."""
+    reasons = "".join(f"\n  {error.message}" for error in errors)
     problem = f"{package} must be built from source, and no sandbox can start here:{reasons}"
     allowed = _read_consent()
     if allowed is None:
@@ -125,7 +125,7 @@ def open_host(
         )
     if not allowed:
         ways = [
-            *(refusal.hint for refusal in refusals),
+            *(error.hint for error in errors),
             "Or use a release that has a wheel, or take the package from conda-forge (`conda:`).",
             "Or, if you trust the package, let its code run directly on this machine: answer "
             f"the question in a terminal, or set {describe_setting(_SETTING)} to true.",

@@ -12,7 +12,7 @@ from stackbuild import __version__
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.wheel_origin import SDIST, WheelOrigin
-from stackbuild.targets.sbom.metadata import DebianPackage, ImageMetadata
+from stackbuild.targets.sbom.metadata import ImageMetadata, InstalledDeb
 
 Json = dict[str, Any]
 
@@ -73,7 +73,7 @@ def licence_entries(stated: Sequence[str]) -> list[Json]:
     return entries
 
 
-def _deb(package: DebianPackage, file: LockedFile | None) -> Json:
+def _deb(package: InstalledDeb, file: LockedFile | None) -> Json:
     # Advisories name the source package, which scanners look for under `upstream`.
     qualifiers = {
         "arch": package.architecture,
@@ -104,7 +104,7 @@ def _wheel(file: LockedFile, licences: Sequence[str]) -> Json:
 
 def _library(
     kind: str,
-    package: DebianPackage | LockedFile,
+    package: InstalledDeb | LockedFile,
     qualifiers: dict[str, Any],
     file: LockedFile | None,
     licences: Sequence[str],

@@ -29,7 +29,7 @@ _MAX_LICENCE_NAME = 100
 
 
 @dataclass(frozen=True)
-class DebianPackage:
+class InstalledDeb:
     name: str
     version: str
     architecture: str
@@ -39,7 +39,7 @@ class DebianPackage:
 
 @dataclass(frozen=True)
 class ImageMetadata:
-    debian: tuple[DebianPackage, ...]
+    debian: tuple[InstalledDeb, ...]
     wheel_licences: dict[str, tuple[str, ...]]
     """The licences of each wheel, by normalised name."""
 
@@ -67,14 +67,14 @@ def _read_member(
     return b"".join(content) if member.isfile() else None
 
 
-def _debian_packages(texts: dict[str, str], links: dict[str, str]) -> Iterator[DebianPackage]:
+def _debian_packages(texts: dict[str, str], links: dict[str, str]) -> Iterator[InstalledDeb]:
     for entry in Deb822.iter_paragraphs(texts.get(_STATUS, ""), use_apt_pkg=False):
         is_present = not entry.get("Status", "").endswith(("config-files", "not-installed"))
         if is_present and all(key in entry for key in ("Package", "Version", "Architecture")):
             # Packages of one source often link to one folder, or to one file.
             folder = f"{_DOCS}/{entry['Package']}"
             file = f"{links.get(folder, folder)}/copyright"
-            yield DebianPackage(
+            yield InstalledDeb(
                 name=entry["Package"],
                 version=entry["Version"],
                 architecture=entry["Architecture"],
