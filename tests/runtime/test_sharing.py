@@ -6,7 +6,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.settings import Settings
 from stackbuild.model.image import Image
 from stackbuild.runtime.gpus import read_gpus
-from stackbuild.runtime.launch import plan_launch
+from stackbuild.runtime.launch import pip_variables, plan_launch
 from stackbuild.runtime.protocol import Mount, RunRequest
 from stackbuild.runtime.sharing import read_variables, read_volumes, split_volume
 from support.tools import posix_only
@@ -110,3 +110,11 @@ def test_gpus_are_read_whatever_their_case_and_order():
 def test_other_gpu_choices_are_bad_input(text):
     with pytest.raises(InputError, match="--gpus cannot be"):
         read_gpus(text)
+
+
+def test_a_broken_pip_conf_does_not_hide_the_mirror_setting(tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text("no section\n")
+    monkeypatch.delenv("PIP_INDEX_URL", raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("STACKBUILD_PYPI_MIRROR", "https://example.org/simple")
+    assert pip_variables()["PIP_INDEX_URL"] == "https://example.org/simple"

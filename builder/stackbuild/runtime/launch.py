@@ -115,6 +115,7 @@ def pip_variables() -> dict[str, str]:
     with suppress(InputError):  # A broken pip.conf is no reason not to run.
         if index := configured_pip_index(os.environ, Path("/etc")):
             variables.setdefault("PIP_INDEX_URL", index)
+    with suppress(InputError):
         if read_setting("pypi-mirror"):
             variables["PIP_INDEX_URL"] = load_mirrors().pypi[0]
     return variables
