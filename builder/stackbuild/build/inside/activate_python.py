@@ -3,6 +3,7 @@
 In a stack this is the module _stackbuild_env, which stackbuild.pth imports.
 """
 
+# ruff: noqa: PTH123 (importing pathlib would slow every start of Python)
 import os
 import sys
 
