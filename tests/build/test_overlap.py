@@ -107,3 +107,19 @@ def test_a_download_that_fails_during_the_packing_gives_its_own_error(site, mirr
 
     assert waits == [True]
     assert not list(site.store.unpacked.rglob("big"))
+
+
+@pytest.mark.parametrize("fault", [TypeError, KeyError, OSError])
+def test_a_fault_while_packing_the_right_bytes_is_not_hidden(
+    site, mirror, right, monkeypatch, fault
+):
+    def faulty(*arguments):
+        raise fault("a fault of the early reader")
+
+    package, _ = right
+    lock = lock_of(mirror, package)
+    started = threading.Event()
+    mirror.faults[mirror.path_of(package)].append(("hold", (0, lambda: started.wait(30))))
+    monkeypatch.setattr(packer, "bzip2_members", lambda *x: started.set() or faulty())
+    with pytest.raises((fault, StackbuildError), match="a fault of the early reader"):
+        site.assemble(lock)

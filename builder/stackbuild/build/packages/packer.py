@@ -10,6 +10,7 @@ from typing import IO, cast
 
 from stackbuild.archives.conda import bzip2_members, conda_members
 from stackbuild.archives.malformed import translate_archive_errors
+from stackbuild.archives.safety import UnsafeArchiveError
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import CORES, cancellable_pool, wait_for
@@ -20,7 +21,7 @@ from stackbuild.build.packages.plan import BuiltLayer, LayerPlan, owner_name
 from stackbuild.build.packages.wheel import add_wheel
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.downloads import Downloads
-from stackbuild.net.transfer import GrowingFile
+from stackbuild.net.transfer import EarlyReadError, GrowingFile
 from stackbuild.store.store import Store
 
 _CONNECTIONS = 6
@@ -65,19 +66,23 @@ class Packer:
         # This waits on the network, so it takes no slot. The connections bound the memory instead.
         if file not in list(self._futures)[:_CONNECTIONS]:
             return None
-        # Unchecked bytes may fail in any way. A true fault comes again with the checked file.
-        with suppress(Exception), self._reporter.task(f"packing {plan.label}", None) as advance:
-            arriving = GrowingFile(self._downloads.partial_path(file), self._futures[file], advance)
+        with self._reporter.task(f"packing {plan.label}", None) as advance:
+            growing = GrowingFile(self._downloads.partial_path(file), self._futures[file], advance)
 
             def fill(writer: LayerWriter) -> None:
                 writer.owner = owner_name(file)
                 writer.links_to_follow.update(plan.links_to_follow)
                 # Unchecked bytes get a tenth of the usual expansion limit, which suits CUDA.
-                members = partial(bzip2_members, cast(IO[bytes], arriving), file.size // 10)
-                add_conda_package(writer, file, members, self._python)
-                arriving.confirm()
+                members = partial(bzip2_members, cast(IO[bytes], growing), file.size // 10)
+                try:
+                    add_conda_package(writer, file, members, self._python)
+                finally:  # If the bytes were wrong, this replaces whatever error they caused.
+                    growing.confirm()
 
-            return self._write(fill, advance, plan.omit)
+            # The checked file, with the full limit, may succeed after these errors.
+            retried = suppress(EarlyReadError, UnsafeArchiveError)
+            with translate_archive_errors(file.filename), retried:
+                return self._write(fill, advance, plan.omit)
         return None
 
 
