@@ -331,3 +331,9 @@ def test_a_name_that_fits_several_gpus_is_refused_by_the_newest():
 
 def test_among_equals_the_catalogues_cuda_is_chosen():
     assert ask("onnxruntime 1.32", "4090").cuda == "13.0"
+
+
+def test_cudnn_is_not_said_to_be_pinned_for_a_gpu_that_cuda_itself_rules_out():
+    choice = ask("tensorflow 2.18", "titan")
+    assert choice.runs == "unknown"
+    assert "cuDNN is pinned" not in why(choice)

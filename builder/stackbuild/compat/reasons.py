@@ -182,7 +182,8 @@ def _about_rejected(
     usual = _default_build(chosen, candidates)
     if usual.option.cuda != option.cuda and (why := find_obstacle(usual, host)):
         yield f"It is CUDA {option.cuda} and not the usual {usual.option.cuda}, since {why}."
-    if option.cuda and (why := find_obstacle(replace(chosen, cudnn=option.cudnns[0]), host)):
+    why = option.cuda and find_obstacle(replace(chosen, cudnn=option.cudnns[0]), host)
+    if why and why != find_obstacle(chosen, host):
         yield f"cuDNN is pinned to {chosen.cudnn}, since {why}."
 
 
