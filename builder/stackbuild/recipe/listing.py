@@ -10,11 +10,13 @@ from contextlib import suppress
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stackbuild.base.files import write_atomically
-from stackbuild.model.recipe import Recipe
 from stackbuild.recipe.catalogue import catalogue
+
+if TYPE_CHECKING:
+    from stackbuild.model.recipe import Recipe
 
 SAVED = Path(__file__).with_name("listing.json")
 _FACTS = Path(__file__).parents[1] / "compat" / "facts"
@@ -36,8 +38,10 @@ def listing() -> list[Row]:
 
 
 @cache
-def catalogue_recipes() -> list[Recipe]:
+def catalogue_recipes() -> "list[Recipe]":
     """Returns the catalogue's recipes, with only the keys that select a build."""
+    from stackbuild.model.recipe import Recipe  # `list` does not need it.
+
     return [
         Recipe(row["name"], path, **row["keys"], as_of=row["day"] and date.fromordinal(row["day"]))
         for path, row in _rows().items()
