@@ -41,8 +41,14 @@ class LayerPart:
 def root_tar(store: Store, layers: Sequence[Layer], reporter: Reporter) -> Iterator[bytes]:
     """Returns the merged tree of `layers` as the chunks of a gzipped tar."""
     scans = scan_layers(store, layers, "the layers", reporter)
-    visible = map(frozenset, visible_positions([scan.entries for scan in scans]))
-    return splice(store, map(LayerPart, scans, visible), "Sending the layers", reporter)
+    parts = []
+    seen: set[str] = set()
+    for scan, visible in zip(scans, visible_positions([s.entries for s in scans]), strict=True):
+        # Layers share folders, and Docker refuses a tar that lists a path twice.
+        new = {scan.entries[n].path: n for n in visible if scan.entries[n].path not in seen}
+        seen.update(new)
+        parts.append(LayerPart(scan, frozenset(new.values())))
+    return splice(store, parts, "Sending the layers", reporter)
 
 
 def splice(
