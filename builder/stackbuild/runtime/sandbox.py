@@ -24,21 +24,20 @@ from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
 from stackbuild.rootfs.unpack import hold_root, repair_root
 from stackbuild.runtime.bubblewrap import add_mount_points, image_options
-from stackbuild.runtime.console import in_foreground
+from stackbuild.runtime.console import (
+    in_foreground,
+    passable_signals,
+    passing_signals,
+    shell_exit_code,
+)
 from stackbuild.runtime.driver import Passthrough, find_passthrough
 from stackbuild.runtime.gpus import ALL, NONE, NoGpuError, driver_root, machine_has_gpu
 from stackbuild.runtime.launch import Launch, file_overrides, plan_launch
 from stackbuild.runtime.protocol import Captured, RunRequest, Runtime
 from stackbuild.runtime.sharing import PrivateTmp
-from stackbuild.runtime.signals import passable_signals, passing_signals, shell_exit_code
 from stackbuild.store.store import Store
 
 _HOST_NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
-_FRESH_FOLDERS = {
-    "/proc": ("--proc",),
-    "/dev": ("--dev",),
-    "/sys": ("--ro-bind-try", "/sys"),
-}
 _SUBREAPER = Path(__file__).with_name("subreaper.py")
 
 
@@ -212,10 +211,10 @@ class Sandbox(Runtime):
     ) -> Iterator[str]:
         in_tmp = launch.tmp or PrivateTmp()
         links = {**driver.links, **in_tmp.links}
-        targets = [*_FRESH_FOLDERS, "/tmp", *files, *links, *(m.target for m in launch.mounts)]
+        targets = ["/proc", "/dev", "/sys", "/tmp", *files, *links]
+        targets += [mount.target for mount in launch.mounts]
         yield from image_options(self.root, {PurePosixPath(target) for target in targets})
-        for folder, option in _FRESH_FOLDERS.items():
-            yield from (*option, folder)
+        yield from ("--proc", "/proc", "--dev", "/dev", "--ro-bind-try", "/sys", "/sys")
         if launch.tmp:
             yield from ("--bind", str(tmp), "/tmp")
         for folder in in_tmp.read_only:

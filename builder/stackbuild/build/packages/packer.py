@@ -51,9 +51,8 @@ class Packer:
             yield
 
     def pack(self, plan: LayerPlan) -> BuiltLayer:
-        return self._pack_while_downloading(plan) or self._pack_after_download(plan)
-
-    def _pack_after_download(self, plan: LayerPlan) -> BuiltLayer:
+        if built := self._pack_while_downloading(plan):
+            return built
         paths = {file: wait_for(self._futures[file]) for file in (*plan.files, *plan.beneath)}
         with self._slots, self._reporter.task(f"packing {plan.label}", None) as advance:
             return self._write(partial(_fill, plan, paths, self._python), advance, plan.omit)

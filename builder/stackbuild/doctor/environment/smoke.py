@@ -20,6 +20,7 @@ from stackbuild.doctor.environment.install import EnvPackages, Install, read_ins
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
 from stackbuild.doctor.environment.search import read_needs
 from stackbuild.model.check import Check, GpuOptions
+from stackbuild.runtime.console import shell_exit_code
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -33,7 +34,6 @@ from stackbuild.runtime.gpus import (
     trial_problem,
 )
 from stackbuild.runtime.protocol import Captured
-from stackbuild.runtime.signals import shell_exit_code
 from stackbuild.verify import probe_data
 from stackbuild.verify.audit.verdict import Verdict, gpu_libraries, judge_binaries
 from stackbuild.verify.probes import runner

@@ -19,7 +19,13 @@ from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
-from stackbuild.runtime.console import following_size, in_foreground, is_interactive, raw_mode
+from stackbuild.runtime.console import (
+    following_size,
+    in_foreground,
+    is_interactive,
+    passing_signals,
+    raw_mode,
+)
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -31,7 +37,6 @@ from stackbuild.runtime.gpus import (
 )
 from stackbuild.runtime.launch import Launch, file_overrides, plan_launch
 from stackbuild.runtime.protocol import Captured, Mount, RunRequest, Runtime
-from stackbuild.runtime.signals import passing_signals
 from stackbuild.store.store import Store
 from stackbuild.targets.docker.container import (
     Container,

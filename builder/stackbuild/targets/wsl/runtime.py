@@ -29,7 +29,7 @@ from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import lock_from_json
 from stackbuild.runtime import launch
-from stackbuild.runtime.console import in_foreground
+from stackbuild.runtime.console import SIGNAL_NAMES, in_foreground, passing_signals, shell_exit_code
 from stackbuild.runtime.gpus import (
     ALL,
     NO_WSL_DRIVER,
@@ -40,7 +40,6 @@ from stackbuild.runtime.gpus import (
 )
 from stackbuild.runtime.protocol import Captured, MakeLayer, Mount, RunRequest, Runtime
 from stackbuild.runtime.sharing import HOME
-from stackbuild.runtime.signals import SIGNAL_NAMES, passing_signals, shell_exit_code
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl import exe, sharing
 from stackbuild.targets.wsl.failures import errors_as_no_wsl
