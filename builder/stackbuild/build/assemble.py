@@ -69,7 +69,6 @@ class Assembler:
         return self.store.save(name or lock.name, config, [layer for _, layer in layers])
 
     def base_layer(self, lock: Lock) -> Layer:
-        """Returns the Debian base alone, for Docker to build on."""
         installer = PackageInstaller(self.store, self.downloads, self.reporter, self.unpack)
         return installer.layers([LayerPlan("debian", lock.base)], lock.python)[0]
 

@@ -63,7 +63,6 @@ class BytecodeCompiler:
         return {plan: layer for plan in built if (layer := found.get(plan))}
 
     def _find_tools(self, built: BuiltLayers) -> tuple[Layer, Layer] | None:
-        """Returns the layers with libc and with Python, if both are there and can run."""
         base, prefix = (
             next((layer.layer for layer in built.values() if path in layer.listing), None)
             for path in (_LOADER, places.interpreter(self._python))

@@ -76,7 +76,6 @@ def _defaults(lock: Lock) -> dict[str, str]:
 
 
 def _dependency_order(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Yields each of the recipe's variables after those that it refers to."""
     waiting = {name: _keep_stack_folders(name, env[name]) for name in sorted(env)}
     needs = {name: referred_names(text) - {name} for name, text in waiting.items()}
     while waiting:
@@ -99,7 +98,7 @@ def _keep_stack_folders(name: str, text: str) -> str:
 
 
 def _is_search_path(name: str, text: str) -> bool:
-    """Tells whether the value adds entries to the variable's own colon-separated list."""
+    """Returns whether the value adds entries to the variable's own colon-separated list."""
     entries = text.split(":")
     is_list = name.endswith(("PATH", "_DIRS")) or name == "LD_PRELOAD"
     return name == "PATH" or (is_list and (f"${name}" in entries or f"${{{name}}}" in entries))

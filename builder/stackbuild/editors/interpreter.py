@@ -100,7 +100,6 @@ def _editor_search_path(environ: Mapping[str, str]) -> list[str]:
 
 
 def _editor_mounts(named: Sequence[str], settings: Settings) -> Iterator[Mount]:
-    """Yields mounts for the home and temporary folders, and for the paths that the editor names."""
     always = [Path.home(), Path(tempfile.gettempdir())]
     volumes = [f"{folder}:{folder}" for folder in always]
     for word in named:

@@ -160,7 +160,6 @@ def _probe_server(session: Path, token: str) -> Server | None:
 
 
 def open_browser(server: Server) -> None:
-    """Opens the server's page, unless this machine has no desktop."""
     if command := _browser_command(server):
         # In its own session, the browser neither writes to our stdout nor closes on Ctrl-C.
         quiet = subprocess.DEVNULL

@@ -57,7 +57,6 @@ def query_gpus(seconds: float) -> SmiReport:
 
 
 def query_table(seconds: float) -> SmiReport | None:
-    """Reads nvidia-smi's default table, or returns None if it is not installed."""
     program = _find_smi()
     return _run_smi(program, [()], seconds) if program else None
 

@@ -67,7 +67,6 @@ def read_gpus(text: str) -> str:
 
 
 def count_listed_gpus(listing: str) -> int:
-    """Counts the GPUs in the output of `nvidia-smi -L`."""
     return len(re.findall(r"^GPU \d+:", listing, re.MULTILINE))
 
 

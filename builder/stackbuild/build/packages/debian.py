@@ -47,8 +47,6 @@ _LINK = r"(/[\w./+-]+)\s+([\w.+-]+)\s+(/[\w./+-]+)"
 
 
 class UnpackedDeb:
-    """An unpacked package: its control files, and the paths that it installed."""
-
     def __init__(self, control: dict[str, bytes]) -> None:
         self.control = control
         self.fields = Deb822(control["control"])

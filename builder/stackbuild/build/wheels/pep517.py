@@ -161,7 +161,6 @@ def run_python(
 
 
 def _install_tools(tools: Sequence[Path], runner: Runner, work: Path) -> None:
-    """Installs the build tools where the virtual environment will be."""
     env, seen_as = work / "env", runner.path_of(work) / "env"
     is_windows = isinstance(seen_as, PureWindowsPath)
     site = env / ("Lib" if is_windows else f"lib/python{runner.python}") / "site-packages"
@@ -187,7 +186,6 @@ def _read_requires(answer: Path) -> list[str]:
 
 
 def _is_plain_file(path: Path) -> bool:
-    """Returns whether this is a regular file that is reached through no link."""
     return not path.is_symlink() and not path.parent.is_symlink() and is_file(path)
 
 

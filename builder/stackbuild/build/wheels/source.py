@@ -83,7 +83,6 @@ def open_source(path: Path, label: str, subdirectory: str, scratch: Path) -> Sou
 
 
 def _read_pyproject(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the [build-system] and [project] tables, which are empty if they are missing."""
     document = toml.loads(read_text(path, limit=_SIZE_LIMIT)) if is_file(path) else {}
     return document.get("build-system", {}), document.get("project", {})
 
