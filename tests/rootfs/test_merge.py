@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from stackbuild.archives.tar_writer import encode_member, tar_header
+from stackbuild.archives.tar_writer import LayerWriter, encode_member, tar_header
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.rootfs.scan import read_merged_files, scan_layers
@@ -68,3 +68,17 @@ def test_a_layer_is_joinable_only_if_it_ends_in_exactly_the_end_marker(store, si
     (scan,) = scan_layers(store, [layer], "it", Reporter())
     assert scan.is_joinable == (padding == 1024)
     assert in_tar(store, [layer]) == {"a": b"x" * size}
+
+
+def test_the_tar_lists_a_shared_folder_once_as_docker_requires(store):
+    def layer_with(path):
+        def write(sink):
+            writer = LayerWriter(sink, int)
+            writer.small_file(path, b"")
+            writer.close()
+
+        return store.add_layer(write)
+
+    content = b"".join(root_tar(store, [layer_with("/d/a"), layer_with("/d/b")], Reporter()))
+    with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+        assert tar.getnames() == ["d", "d/a", "d/b"]
