@@ -50,7 +50,7 @@ def test_too_much_is_refused(parser, text, problem, tmp_path):
 def test_aliases_in_an_environment_are_never_expanded(tmp_path):
     text = f"a0: &a0 six\n{LAUGHS}dependencies: [*a19, *a0, {{pip: *a19}}]"
     project = PARSERS["environment"].parse(text.encode(), tmp_path)
-    assert [need.name for need in project.needs] == ["six"]
+    assert [each.name for each in project.deps] == ["six"]
 
 
 @pytest.mark.parametrize(("suffix", "line"), [(".yaml", "extends: {}.yaml"), (".txt", "-r {}.txt")])

@@ -37,7 +37,7 @@ class Lab(Repository):
 
     def commit_package(self):
         """Adds what release.yml builds."""
-        for part in ("pyproject.toml", "README.md", "LICENSE", "builder"):
+        for part in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", "builder"):
             copy = shutil.copytree if (PROJECT / part).is_dir() else shutil.copy
             copy(PROJECT / part, self.folder / "files" / part)
 
