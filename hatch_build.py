@@ -13,11 +13,12 @@ class ListingHook(BuildHookInterface):
     def initialize(self, version, build_data):
         # An empty home and no variables, so that the builder's settings stay out of the wheel.
         env = {name: value for name, value in os.environ.items() if "STACKBUILD_" not in name}
+        # The current folder would not do as the import path, as PYTHONSAFEPATH may be set.
+        paths = filter(None, [str(Path(self.root, "builder")), env.get("PYTHONPATH")])
         with tempfile.TemporaryDirectory() as home:
             subprocess.run(
                 [sys.executable, "-B", "-m", "stackbuild.recipe.listing"],
-                cwd=Path(self.root, "builder"),
-                env=env | {"STACKBUILD_HOME": home},
+                env=env | {"STACKBUILD_HOME": home, "PYTHONPATH": os.pathsep.join(paths)},
                 check=True,
             )
         build_data["artifacts"].append("builder/stackbuild/recipe/listing.json")
