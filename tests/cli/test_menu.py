@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib import import_module
 
+import click
 import pytest
 
 import stackbuild.cli
@@ -43,11 +44,24 @@ def test_choose_reads_no_recipe_and_loads_nothing_for_the_network_or_the_store()
     assert not loaded & {"logging", "subprocess", "stackbuild.net", "stackbuild.store"}
 
 
+def commands_in(module):
+    defined = [x for x in vars(module).values() if isinstance(x, click.Command)]
+    nested = [inner for x in defined for inner in getattr(x, "commands", {}).values()]
+    return [x for x in defined if x not in nested]
+
+
+def test_every_command_takes_json_once_however_often_it_is_looked_up(capsys):
+    names = [[name] for rows in MENU.values() for name, _, _ in rows if name != "wsl"]
+    for words in [*names, ["wsl", "install"], ["wsl", "list"]] * 2:
+        assert stackbuild.cli.main([*words, "--help"]) == 0
+        assert capsys.readouterr().out.count("  --json ") == 1
+
+
 def test_every_command_is_on_the_menu():
     commands = {
         command.name: (module.name, command.hidden)
         for module in pkgutil.iter_modules(stackbuild.cli.__path__)
-        for command in getattr(import_module(f"stackbuild.cli.{module.name}"), "COMMANDS", ())
+        for command in commands_in(import_module(f"stackbuild.cli.{module.name}"))
     }
     shown = {name for rows in MENU.values() for name, _, _ in rows}
     assert commands == {name: (module, name not in shown) for name, module in MODULES.items()}

@@ -13,7 +13,6 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import load_settings
 from stackbuild.build.assemble import Assembler
 from stackbuild.cli import main
-from stackbuild.editors.kernel import kernel_key
 from stackbuild.editors.lab import lab_key
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.unpack import hold_root, unpack_root
@@ -110,7 +109,7 @@ def test_prune_frees_what_is_cheap_and_all_frees_the_rest(store, build, ask):
     lasting = put(
         home,
         *(
-            f"stacks/mine/kernels/{kernel_key(lock)}/file",
+            f"stacks/mine/kernels/{store.kernel_path('mine', lock).name}/file",
             f"sandboxes/{store.sandbox_path(lock.sandbox).name}/file",
         ),
         *("stacks/mine/home/thesis", f"stacks/gone/home/{SCRATCH}", "locks/mine.lock.json"),

@@ -2,54 +2,34 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
 from stackbuild.app.stacks import stored_name
 from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import StackbuildError
-from stackbuild.editors.kernel import kernel_key
 from stackbuild.editors.lab import lab_key
 from stackbuild.store.blobs import DamagedStoreError
 from stackbuild.store.naming import release_name
-from stackbuild.store.owners import owner_of
-from stackbuild.store.prune import (
-    Amount,
-    Pruned,
-    amounts,
-    collect_garbage,
-    find_reclaimable,
-    prune,
-    remove_image,
-)
+from stackbuild.store.prune import Pruned, collect_garbage, prune, remove_image
 from stackbuild.store.usage import Sizes, Usage, usage_of
 from stackbuild.targets.wsl.records import read_records
 
-_reclaimable = partial(find_reclaimable, kernel_key=kernel_key, lab_key=lab_key)
 
-
-def list_images(workspace: Workspace, sizes: Sizes) -> tuple[list[tuple[Usage, str | None]], int]:
-    """Returns each image's disk usage with its recipe's path, and the total for all images."""
-    store = workspace.store
+def list_images(workspace: Workspace, sizes: Sizes) -> tuple[list[Usage], int]:
+    """Returns each image's disk usage, and the total for all images."""
     _warn_of_damage(workspace)
-    usages, total = usage_of(store, store.images(), sizes)
-    owners = (owner_of(store, usage.image.name) for usage in usages)
-    return [
-        (x, owner.recipe if owner else None) for x, owner in zip(usages, owners, strict=True)
-    ], total
+    return usage_of(workspace.store, sizes)
 
 
-def reclaimable_space(workspace: Workspace, sizes: Sizes) -> tuple[list[Amount], list[Amount]]:
-    """Returns what `prune` would free, and what `prune --all` would free besides."""
-    found = _reclaimable(workspace.store)
-    cheap, expensive = ([x for x in found if x.is_expensive == wanted] for wanted in (False, True))
-    return amounts(cheap, sizes), amounts(expensive, sizes)
+def reclaimable_space(workspace: Workspace, sizes: Sizes) -> Pruned:
+    return prune(
+        workspace.store, lab_key(), sizes, workspace.reporter, everything=False, dry_run=True
+    )
 
 
 def prune_store(workspace: Workspace, *, everything: bool, dry_run: bool) -> Pruned:
-    """Deletes unpacked files and leftovers, and with `everything` the downloads too."""
     _warn_of_damage(workspace)
     store, reporter = workspace.store, workspace.reporter
-    return prune(store, _reclaimable, reporter, everything=everything, dry_run=dry_run)
+    return prune(store, lab_key(), Sizes(), reporter, everything=everything, dry_run=dry_run)
 
 
 def remove_images(workspace: Workspace, stacks: Sequence[str]) -> list[str]:
@@ -75,7 +55,6 @@ def remove_images(workspace: Workspace, stacks: Sequence[str]) -> list[str]:
 
 
 def _warn_of_damage(workspace: Workspace) -> None:
-    store = workspace.store
-    for name in sorted(set(store.names()) - {image.name for image in store.images()}):
+    for name in sorted(workspace.store.damaged_names()):
         hint = f"Build or pull it again, or `stackbuild rm {name}`."
         workspace.reporter.warn(f"{name} is damaged. {hint}")

@@ -46,7 +46,7 @@ def pull_stack(
     if missing := puller.check_room(remote):
         reporter.note(f"Downloading {format_size(missing)} of {format_size(remote.image.size)}")
         _warn_if_no_runtime(workspace)
-    earlier = next((image for image in store.images() if image.name == name), None)
+    earlier = store.readable(name)
     image = puller.pull(remote, name)
     reconcile_home(store, image, reporter)
     if earlier and earlier.digest != image.digest:

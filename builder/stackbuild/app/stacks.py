@@ -98,11 +98,7 @@ def _recipe_file(name: str, store: Store) -> Path | None:
     owner = owner_of(store, name)
     if owner and not owner.recipe:
         return None
-    if (
-        owner
-        and owner.received
-        and any(x.name == name for x in filter(owner.has_received, store.images()))
-    ):
+    if owner and owner.received and (image := store.readable(name)) and owner.has_received(image):
         return None
     if owner and owner.recipe_file:
         return owner.recipe_file

@@ -1,7 +1,6 @@
 """Smoke-tests a stack, or any other Python environment."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -22,11 +21,41 @@ from stackbuild.verify.smoke import smoke_test
 _WHOLE_TEST = "smoke test"
 
 
+def run_tests(
+    workspace: Workspace,
+    target: str | Path,
+    gpu: GpuOptions,
+    runtime: str | None,
+    frameworks: Sequence[str],
+    junit: Path | None,
+) -> tuple[str, list[Check]]:
+    """Tests a stack, or the Python environment at a Path, and returns its name and the checks.
+
+    However it ends, the `junit` file describes this run and never an earlier one.
+    """
+    name = str(target)
+    if junit:
+        check_replaceable(junit, "JUnit report")
+    write = partial(_write_junit, junit, name)
+    write([Check(_WHOLE_TEST, "failed", "The test did not finish.")])
+    try:
+        if isinstance(target, Path):
+            from stackbuild.doctor.environment.smoke import smoke_test_environment
+
+            checks = smoke_test_environment(target, frameworks, gpu, workspace.reporter)
+        else:
+            name, checks = _test_stack(workspace, target, runtime, gpu)
+    except StackbuildError as error:
+        write([Check(_WHOLE_TEST, "failed", f"{error.message}\n{error.hint}")])
+        raise
+    write(checks)
+    return name, checks
+
+
 @uses_store
-def test_stack(
+def _test_stack(
     workspace: Workspace, stack: str, runtime: str | None, gpu: GpuOptions
 ) -> tuple[str, list[Check]]:
-    """Smoke-tests a built stack, and returns its image's name and the checks."""
     store, reporter = workspace.store, workspace.reporter
     with reporter.stage("runtime"):
         opened = open_stack(workspace, stack, runtime)
@@ -39,15 +68,6 @@ def test_stack(
         return audit_image(store, image, reporter).judge(capability)
 
     return image.name, smoke_test(opened, lock, gpu, judge, reporter)
-
-
-def test_environment(
-    workspace: Workspace, python: Path, frameworks: Sequence[str], gpu: GpuOptions
-) -> list[Check]:
-    """Smoke-tests the frameworks of a Python environment that is not a stack."""
-    from stackbuild.doctor.environment.smoke import smoke_test_environment
-
-    return smoke_test_environment(python, frameworks, gpu, workspace.reporter)
 
 
 def test_new_image(
@@ -81,30 +101,12 @@ def test_new_image(
     return [audit_check(found), *checks], tested
 
 
-@contextmanager
-def junit_recording(name: str, path: Path | None) -> Iterator[list[Check]]:
-    """Yields a list for the checks, and writes them to `path` as JUnit XML.
-
-    However the block ends, the file describes this run and never an earlier one.
-    """
-
-    def write(checks: Sequence[Check]) -> None:
-        if path is None:
-            return
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(junit_report(name, checks))
-        except OSError as error:
-            message = f"Cannot write {path}: {error.strerror}."
-            raise InputError("unwritable", message, "Give --junit another path.") from None
-
-    if path:
-        check_replaceable(path, "JUnit report")
-    write([Check(_WHOLE_TEST, "failed", "The test did not finish.")])
-    checks: list[Check] = []
+def _write_junit(path: Path | None, name: str, checks: Sequence[Check]) -> None:
+    if path is None:
+        return
     try:
-        yield checks
-    except StackbuildError as error:
-        write([Check(_WHOLE_TEST, "failed", f"{error.message}\n{error.hint}")])
-        raise
-    write(checks)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(junit_report(name, checks))
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}."
+        raise InputError("unwritable", message, "Give --junit another path.") from None

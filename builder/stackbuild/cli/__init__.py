@@ -14,8 +14,6 @@ from stackbuild.cli.menu import Menu
 from stackbuild.cli.output import print_error
 from stackbuild.cli.streams import prepare_streams, restart_if_ascii
 
-__all__ = ["main"]
-
 _INTERRUPTED = 130
 
 
@@ -25,7 +23,7 @@ def _stackbuild() -> None:
     """Build locked, smoke-tested TensorFlow and PyTorch stacks with the right CUDA.
 
     STACK is a recipe's path, a name from `stackbuild list`, or a built image's name.
-    `stackbuild COMMAND --help` says more.
+    `stackbuild COMMAND --help` describes a command.
     """
 
 
@@ -50,7 +48,7 @@ def main(args: Sequence[str] | None = None) -> int:
         command = usage.ctx.command_path if usage.ctx else "stackbuild"
         error = InputError("usage", usage.format_message(), f"See `{command} --help`.")
     except OSError as failure:
-        error = _explained(failure)
+        error = _from_os_error(failure)
     except UnicodeEncodeError as failure:
         letters = ascii(failure.object[failure.start : failure.end])
         message = f"The text {letters} cannot be written in the encoding {failure.encoding}."
@@ -58,12 +56,12 @@ def main(args: Sequence[str] | None = None) -> int:
         error = InputError("bad-encoding", message, hint)
     except StackbuildError as failure:
         error = failure
-    with suppress(OSError):  # Its reader has gone, or its disk is full. The exit code still tells.
+    with suppress(OSError):  # If the stream is closed or full, the exit code must suffice.
         print_error(error, as_json="--json" in takewhile(lambda arg: arg != "--", args))
     return error.exit_code
 
 
-def _explained(failure: OSError) -> StackbuildError:
+def _from_os_error(failure: OSError) -> StackbuildError:
     if failure.errno in (errno.ENOSPC, errno.EDQUOT):
         return StackbuildError("disk-full", "The disk is full.", FREE_SPACE)
     message = f"{failure.filename}: {failure.strerror}." if failure.filename else f"{failure}."

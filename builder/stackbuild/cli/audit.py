@@ -1,20 +1,16 @@
 """Defines the `audit` command."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from stackbuild.app.audit import audit_target
-from stackbuild.cli.options import json_option
-from stackbuild.cli.output import print_json, print_table
+from stackbuild.cli.output import print_json, print_table, wants_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.compat.gpus import Gpu
 from stackbuild.verify.audit.fatbin import sort_architectures
 from stackbuild.verify.audit.report import Audit
 from stackbuild.verify.audit.summary import needed_by, verdict_sentence
-
-_CPU_BUILD = "This is a CPU build, which uses no GPU."
 
 
 @click.command()
@@ -23,16 +19,15 @@ _CPU_BUILD = "This is a CPU build, which uses no GPU."
     "--gpu",
     "gpu_name",
     metavar="NAME",
-    help="A name, a capability such as 8.6, or none. By default, this machine's GPU.",
+    help="A GPU name, a capability such as 8.6, or none. By default, this machine's GPU.",
 )
-@json_option
-def audit(target: str, gpu_name: str | None, as_json: bool) -> int:
-    """Read the binaries: which libraries are missing, and which GPUs run them.
+def audit(target: str, gpu_name: str | None) -> int:
+    """Read the binaries, to find missing libraries and supported GPUs.
 
     PATH is a wheel, a folder such as an environment, or one library. Nothing is run.
     """
     found, gpu = audit_target(open_workspace(), target, gpu_name)
-    if as_json:
+    if wants_json():
         print_json(_document(found, gpu))
     else:
         _print_audit(found, gpu)
@@ -43,26 +38,8 @@ def _print_audit(found: Audit, gpu: Gpu | None) -> None:
     if not (found.binary_count or found.unreadable):
         click.echo("It holds no Linux libraries, and the audit reads no others.")
         return
-    deciding = [(each, each.deciding) for each in found.libraries if each.deciding]
-    if deciding and not found.cpu_only:
-        _print_spaced(
-            ("library", "part of", "SASS", "PTX"),
-            [
-                (
-                    Path(each.path).name,
-                    each.part,
-                    *(" ".join(sort_architectures(a)) for a in (code.sass, code.ptx)),
-                )
-                for each, code in deciding
-            ],
-        )
-        _print_spaced(
-            ("generation", "capability", "such as", "runs", "limited by"),
-            [
-                (g.name, g.capability, g.example, v.runs, v.limited_by)
-                for g, v in found.generations()
-            ],
-        )
+    if not found.cpu_only:
+        _print_gpu_code(found)
     for path, why in found.unreadable.items():
         click.echo(f"{click.style('unreadable', fg='yellow')}  {path}: {why}")
     for each in found.optional:
@@ -75,18 +52,31 @@ def _print_audit(found: Audit, gpu: Gpu | None) -> None:
     if found.missing and not found.is_image:
         click.echo("Other wheels or the system may supply them: neither was searched.")
     if found.cpu_only:
-        click.echo(_CPU_BUILD + (f" It does not serve {gpu.name}." if gpu else ""))
+        unused = f" It does not serve {gpu.name}." if gpu else ""
+        click.echo(f"This is a CPU build, which uses no GPU.{unused}")
+    elif gpu:
+        click.echo(verdict_sentence(found, gpu))
     else:
-        click.echo(
-            verdict_sentence(found, gpu)
-            if gpu
-            else "There is no GPU to judge: name one with --gpu."
+        click.echo("There is no GPU to judge: name one with --gpu.")
+
+
+def _print_gpu_code(found: Audit) -> None:
+    rows = []
+    for library in found.libraries:
+        if code := library.deciding:
+            sass, ptx = (" ".join(sort_architectures(x)) for x in (code.sass, code.ptx))
+            rows.append((Path(library.path).name, library.part, sass, ptx))
+    if rows:
+        print_table(("library", "part of", "SASS", "PTX"), rows)
+        click.echo()
+        print_table(
+            ("generation", "capability", "such as", "runs", "limited by"),
+            [
+                (g.name, g.capability, g.example, v.runs, v.limited_by)
+                for g, v in found.generations()
+            ],
         )
-
-
-def _print_spaced(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
-    print_table(header, rows)
-    click.echo()
+        click.echo()
 
 
 def _document(found: Audit, gpu: Gpu | None) -> dict[str, object]:
@@ -112,6 +102,3 @@ def _document(found: Audit, gpu: Gpu | None) -> dict[str, object]:
             for library in found.libraries
         ],
     }
-
-
-COMMANDS = (audit,)

@@ -8,11 +8,10 @@ import click
 
 from stackbuild.app.build import BuildOptions
 from stackbuild.app.build import build as build_stack
-from stackbuild.base.units import format_size
 from stackbuild.build.image_config import LABEL_PREFIX
 from stackbuild.cli.checks import checks_json, exit_code, print_checks
-from stackbuild.cli.options import from_option, json_option
-from stackbuild.cli.output import print_json
+from stackbuild.cli.options import from_option
+from stackbuild.cli.output import describe_image, image_json, print_json, wants_json
 from stackbuild.cli.terminal import open_workspace
 
 
@@ -36,9 +35,9 @@ def _parse_labels(
     "--with",
     "builder",
     type=click.Choice(["docker"], case_sensitive=False),
-    help="Build the rendered Dockerfile in the Docker engine, as `run:` steps need.",
+    help="Build the rendered Dockerfile in the Docker engine, which `run:` steps need.",
 )
-@click.option("--no-test", is_flag=True, help="Leave out the audit and the smoke test.")
+@click.option("--no-test", is_flag=True, help="Skip the audit and the smoke test.")
 @click.option("--offline", is_flag=True, help="Use only files that are already downloaded.")
 @from_option
 @click.option(
@@ -49,7 +48,6 @@ def _parse_labels(
     callback=_parse_labels,
     help="Add a label to the image. May be repeated.",
 )
-@json_option
 def build(
     stack: str,
     builder: str | None,
@@ -57,7 +55,6 @@ def build(
     offline: bool,
     local_files: Sequence[Path],
     labels: dict[str, str],
-    as_json: bool,
 ) -> int:
     """Lock a stack if needed, build its image, and audit and smoke-test it."""
     if builder and (offline or local_files):
@@ -68,19 +65,14 @@ def build(
         workspace, stack, BuildOptions(bool(builder), not no_test, labels, local_files)
     )
     image, checks, tested = result.image, result.checks, result.tested
-    if as_json:
-        built = {"name": image.name, "digest": image.digest, "size": image.size}
-        print_json(
-            built | {"layout": str(workspace.store.layout), "tested": tested} | checks_json(checks)
-        )
+    if wants_json():
+        layout = str(workspace.store.layout)
+        print_json(image_json(image) | {"layout": layout, "tested": tested} | checks_json(checks))
     else:
         if checks:
             print_checks(checks)
         verdict = "" if tested or no_test else ", but it was NOT tested"
         if exit_code(checks):
             verdict = ", but it FAILED its test"
-        click.echo(f"Built {image.name} ({format_size(image.size)}, {image.digest[:19]}){verdict}.")
+        click.echo(f"Built {describe_image(image)}{verdict}.")
     return exit_code(checks)
-
-
-COMMANDS = (build,)

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from stackbuild.cli.findings import print_findings
 from stackbuild.model.check import Check
 from stackbuild.model.finding import Finding
 
@@ -27,18 +28,16 @@ def print_checks(checks: Sequence[Check], *, in_stack: bool = True) -> None:
     )
     for line in _gpu_verdicts(checks):
         click.echo(line)
-    if findings := _explained(checks, in_stack=in_stack):
-        from stackbuild.cli.doctor_text import print_findings
-
+    if findings := _likely_causes(checks, in_stack):
         print_findings(findings)
 
 
 def checks_json(checks: Sequence[Check], *, in_stack: bool = True) -> dict[str, Any]:
-    findings = [asdict(finding) for finding in _explained(checks, in_stack=in_stack)]
+    findings = [asdict(finding) for finding in _likely_causes(checks, in_stack)]
     return {"checks": [asdict(check) for check in checks], "findings": findings}
 
 
-def _explained(checks: Sequence[Check], *, in_stack: bool = True) -> list[Finding]:
+def _likely_causes(checks: Sequence[Check], in_stack: bool) -> list[Finding]:
     if not (failed := [check.detail for check in checks if check.status == "failed"]):
         return []
     from stackbuild.app.diagnose import explain  # Its rules are slow to load.

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from stackbuild.app.choose import choose_stack, host_from
-from stackbuild.cli.options import host_options, json_option
-from stackbuild.cli.output import print_json
+from stackbuild.cli.options import host_options
+from stackbuild.cli.output import print_json, wants_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.compat.choose import Choice
 from stackbuild.compat.frameworks import load_framework
@@ -18,14 +18,12 @@ _KEYS = ("framework", "version", "python", "cuda", "cudnn", "runs", "reasons", "
 @click.command()
 @click.argument("spec", nargs=-1, required=True)
 @host_options
-@json_option
 def choose(
     spec: tuple[str, ...],
     gpu: str | None,
     driver: str | None,
     python: str | None,
     host_file: Path | None,
-    as_json: bool,
 ) -> int:
     """Pick the Python, CUDA and cuDNN for a framework and a GPU, and say why.
 
@@ -34,7 +32,7 @@ def choose(
     choice = choose_stack(
         open_workspace(), " ".join(spec), host_from(gpu, driver, host_file), python
     )
-    if as_json:
+    if wants_json():
         print_json({key: getattr(choice, key) for key in (*_KEYS, "source", "catalogue")})
     else:
         _print(choice)
@@ -63,6 +61,3 @@ def _print(choice: Choice) -> None:
             click.echo(f"\n{title}:")
         for sentence in sentences:
             click.echo(f"  - {sentence}")
-
-
-COMMANDS = (choose,)

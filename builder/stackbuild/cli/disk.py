@@ -6,8 +6,13 @@ import click
 
 from stackbuild.app.disk import list_images, prune_store, reclaimable_space, remove_images
 from stackbuild.base.units import format_size
-from stackbuild.cli.options import json_option
-from stackbuild.cli.output import print_json, print_result, print_table
+from stackbuild.cli.output import (
+    image_json,
+    print_json,
+    print_result,
+    print_table,
+    wants_json,
+)
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.store.prune import Amount
 from stackbuild.store.usage import Sizes, Usage
@@ -16,43 +21,41 @@ _KEPT = "`stackbuild prune --all` also frees {}, which is slow to get back:"
 
 
 @click.command()
-@json_option
-def images(as_json: bool) -> None:
+def images() -> None:
     """Show the built and pulled images, and the space that they and the caches take.
 
-    SIZE is what a push or an export moves. ON DISK adds the unpacked files. SHARED is the part
-    of that which another image has too, and `rm` frees the rest.
+    SIZE is the size of a push or an export. ON DISK adds the unpacked files. SHARED is the part
+    that other images also use, and `rm` frees the rest.
     """
     workspace, sizes = open_workspace(), Sizes()
     found, total = list_images(workspace, sizes)
-    if as_json:
-        print_json([_as_json(usage) | {"recipe": recipe} for usage, recipe in found])
+    if wants_json():
+        print_json([_as_json(usage) for usage in found])
         return
     if found:
         header = ("NAME", "DIGEST", "SIZE", "ON DISK", "SHARED", "RM FREES", "RECIPE")
-        print_table(header, [[*_row(usage), recipe] for usage, recipe in found])
+        print_table(header, [_row(usage) for usage in found])
         click.echo(f"\nImages take {format_size(total)} in {workspace.settings.home}")
     else:
         click.echo("Nothing is built yet. `stackbuild list` shows the catalogue.")
-    cheap, expensive = reclaimable_space(workspace, sizes)
-    if cheap:
-        _print_amounts("`stackbuild prune` frees {}:", cheap)
-    if expensive:
-        _print_amounts(_KEPT, expensive)
+    reclaimable = reclaimable_space(workspace, sizes)
+    _print_amounts("`stackbuild prune` frees {}:", reclaimable.freed)
+    _print_amounts(_KEPT, reclaimable.kept)
 
 
 def _as_json(usage: Usage) -> dict[str, object]:
-    image = {"name": usage.image.name, "digest": usage.image.digest, "size": usage.image.size}
-    return image | {"disk": usage.disk, "shared": usage.shared, "frees": usage.frees}
+    sizes = {"disk": usage.disk, "shared": usage.shared, "frees": usage.frees}
+    return image_json(usage.image) | sizes | {"recipe": usage.recipe}
 
 
-def _row(usage: Usage) -> list[str]:
+def _row(usage: Usage) -> list[str | None]:
     sizes = (usage.image.size, usage.disk, usage.shared, usage.frees)
-    return [usage.image.name, usage.image.digest[:19], *map(format_size, sizes)]
+    return [usage.image.name, usage.image.digest[:19], *map(format_size, sizes), usage.recipe]
 
 
 def _print_amounts(heading: str, amounts: Sequence[Amount]) -> None:
-    click.echo(heading.format(format_size(sum(amount.size for amount in amounts))))
+    if amounts:
+        click.echo(heading.format(format_size(sum(amount.size for amount in amounts))))
     for amount in amounts:
         click.echo(f"{format_size(amount.size):>10}  {amount.what}")
 
@@ -65,35 +68,28 @@ def _print_amounts(heading: str, amounts: Sequence[Amount]) -> None:
     help="Also delete downloads, package lists and other caches.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be freed, and delete nothing.")
-@json_option
-def prune(everything: bool, dry_run: bool, as_json: bool) -> None:
+def prune(everything: bool, dry_run: bool) -> None:
     """Delete unpacked files and leftovers, and keep downloads.
 
     Images, your own files and what a running stack uses always stay.
     """
     done = prune_store(open_workspace(), everything=everything, dry_run=dry_run)
-    if as_json:
+    if wants_json():
         freed, kept = ({x.kind: x.size for x in part} for part in (done.freed, done.kept))
         print_json({"dry_run": dry_run, "size": sum(freed.values()), "freed": freed, "kept": kept})
         return
-    if done.freed:
-        _print_amounts("This would free {}:" if dry_run else "Freed {}:", done.freed)
-    else:
+    if not done.freed:
         click.echo("There is nothing to free.")
-    if done.kept:
-        _print_amounts(_KEPT, done.kept)
+    _print_amounts("This would free {}:" if dry_run else "Freed {}:", done.freed)
+    _print_amounts(_KEPT, done.kept)
 
 
 @click.command()
 @click.argument("stacks", nargs=-1, required=True, metavar="STACK...")
-@json_option
-def rm(stacks: tuple[str, ...], as_json: bool) -> None:
+def rm(stacks: tuple[str, ...]) -> None:
     """Remove images, and the layers that no other image has.
 
     Downloads stay, and so do a stack's home folder and what you installed there.
     """
     names = remove_images(open_workspace(), stacks)
-    print_result({"removed": names}, f"Removed {', '.join(names)}.", as_json=as_json)
-
-
-COMMANDS = (images, rm, prune)
+    print_result({"removed": names}, f"Removed {', '.join(names)}.")

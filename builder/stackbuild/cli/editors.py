@@ -15,8 +15,8 @@ from stackbuild.app.editors import (
     unregister_stack,
 )
 from stackbuild.app.run import RunOptions
-from stackbuild.cli.options import json_option, run_options
-from stackbuild.cli.output import print_result
+from stackbuild.cli.options import run_options
+from stackbuild.cli.output import print_result, wants_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.editors.lab import Server, open_browser
 from stackbuild.editors.register import Registration
@@ -58,12 +58,11 @@ Jupyter  stackbuild jupyter {distro}{option}"""
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @run_options
-@json_option
-def jupyter(stack: str, port: int, no_browser: bool, as_json: bool, **options: Any) -> int:
+def jupyter(stack: str, port: int, no_browser: bool, **options: Any) -> int:
     """Open JupyterLab on a stack's Python, in the current folder."""
 
     def announce(name: str, server: Server) -> None:
-        if as_json:
+        if wants_json():
             text = json.dumps({"name": name, "url": server.url, "port": server.port})
         else:
             text = f"JupyterLab for {name} is at {server.url}  (Ctrl-C stops it)"
@@ -79,40 +78,39 @@ def jupyter(stack: str, port: int, no_browser: bool, as_json: bool, **options: A
 @click.argument("stack")
 @click.option("--remove", is_flag=True, help="Remove the interpreter and the kernel.")
 @run_options
-@json_option
-def editor(stack: str, remove: bool, as_json: bool, **options: Any) -> None:
+def editor(stack: str, remove: bool, **options: Any) -> None:
     """Give PyCharm, VS Code, Spyder or your own Jupyter a stack's Python.
 
-    The options for the runtime, GPUs, folders and variables hold for every later start.
+    The options for the runtime, GPUs, folders and variables are saved for every later start.
     """
     if remove:
         name, paths = unregister_stack(open_workspace(), stack)
         removed = [str(path) for path in paths]
         sentence = f"Removed {' and '.join(removed)}." if removed else f"{name} was not registered."
-        print_result({"name": name, "removed": removed}, sentence, as_json=as_json)
+        print_result({"name": name, "removed": removed}, sentence)
     elif isinstance(
         entry := register_stack(open_workspace(), stack, RunOptions(**options)), InDistro
     ):
-        _print_distro(entry, as_json)
+        _print_distro(entry)
     else:
-        _print_registration(entry, as_json)
+        _print_registration(entry)
 
 
-def _print_distro(entry: InDistro, as_json: bool) -> None:
+def _print_distro(entry: InDistro) -> None:
     path = f"{places.SYSTEM_COMMANDS}/python"
     option = "" if sys.platform == "win32" else " --runtime wsl"
     document = {"name": entry.name, "interpreter": path, "distro": entry.distro}
     directions = _IN_DISTRO.format(distro=entry.distro, path=path, option=option)
-    print_result(document | {"kernel": None, "kernelspec": None}, directions, as_json=as_json)
+    print_result(document | {"kernel": None, "kernelspec": None}, directions)
 
 
-def _print_registration(entry: Registration, as_json: bool) -> None:
+def _print_registration(entry: Registration) -> None:
     path, kernel = str(entry.interpreter), entry.kernel
     document = {"name": entry.name, "interpreter": path, "kernel": kernel}
     directions = _DIRECTIONS.format(
         name=entry.name, path=path, python=shlex.quote(path), kernel=kernel
     )
-    print_result(document | {"kernelspec": str(entry.kernelspec)}, directions, as_json=as_json)
+    print_result(document | {"kernelspec": str(entry.kernelspec)}, directions)
 
 
 @click.command(hidden=True)
@@ -125,6 +123,3 @@ def launch(stack: str, arguments: tuple[str, ...], as_kernel: bool, **options: A
     return launch_for_editor(
         open_workspace(), stack, arguments, RunOptions(**options), kernel=as_kernel
     )
-
-
-COMMANDS = (jupyter, editor, launch)

@@ -4,7 +4,9 @@ from importlib import import_module
 
 import click
 
-# Under each heading: the command, the module whose COMMANDS has it, and its line in --help.
+from stackbuild.cli.output import JSON_OPTION
+
+# Under each heading: the command, the module that defines it, and its line in --help.
 MENU = {
     "Find a stack": (
         ("doctor", "doctor", "Show this machine's GPUs, and which stacks they run."),
@@ -27,9 +29,9 @@ MENU = {
         ("editor", "editors", "Give PyCharm, VS Code or Spyder a stack's Python."),
     ),
     "When something fails": (
-        ("diagnose", "diagnose", "Say what is behind an error or a log."),
+        ("diagnose", "diagnose", "Find the cause of an error in a log."),
         ("test", "test", "Check a stack or any Python, on the CPU and the GPU."),
-        ("audit", "audit", "Find missing libraries, and which GPUs the binaries serve."),
+        ("audit", "audit", "Find missing libraries, and the GPUs that the binaries support."),
         ("settings", "settings", "Show the mirrors, proxy and certificates in effect."),
     ),
     "Share it": (
@@ -59,7 +61,9 @@ class Menu(click.Group):
             self.commands = {name: click.Command(name) for name in MODULES}
             return None
         module = import_module(f"stackbuild.cli.{MODULES[cmd_name]}")
-        command: click.Command = next(x for x in module.COMMANDS if x.name == cmd_name)
+        defined = (x for x in vars(module).values() if isinstance(x, click.Command))
+        command = next(x for x in defined if x.name == cmd_name)
+        _add_json_option(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -67,3 +71,11 @@ class Menu(click.Group):
         for heading, rows in MENU.items():
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(width), line) for name, _, line in rows])
+
+
+def _add_json_option(command: click.Command) -> None:
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            _add_json_option(subcommand)
+    elif not command.hidden and JSON_OPTION not in command.params:
+        command.params.append(JSON_OPTION)

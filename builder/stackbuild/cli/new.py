@@ -9,7 +9,7 @@ import click
 from stackbuild.app.choose import host_from
 from stackbuild.app.new import new_recipe
 from stackbuild.base.errors import InputError
-from stackbuild.cli.options import host_options, json_option
+from stackbuild.cli.options import host_options, output_option
 from stackbuild.cli.output import print_result
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.model.recipe import NO_CUDA
@@ -26,18 +26,13 @@ from stackbuild.recipe.read import DATE_HINT, parse_date
     type=click.Path(exists=True, path_type=Path),
     help="A project's folder, or its requirements.txt, environment.yml or pyproject.toml.",
 )
-@click.option("--as-of", metavar="DATE", help="The day to take unpinned packages from.")
+@click.option("--as-of", metavar="DATE", help="Take unpinned packages as they were on this day.")
 @host_options
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The recipe to write.",
-)
+@output_option("The recipe to write.")
 @click.option("--force", is_flag=True, help="Replace the recipe if it exists.")
-@click.option("--offline", is_flag=True, help="Do not try the requirements on the package sources.")
-@json_option
+@click.option(
+    "--offline", is_flag=True, help="Do not check that the requirements can be installed."
+)
 def new(
     spec: tuple[str, ...],
     project: Path | None,
@@ -49,17 +44,16 @@ def new(
     output: Path,
     force: bool,
     offline: bool,
-    as_json: bool,
 ) -> None:
     """Write a recipe for a framework, or for a project's requirements.
 
-    SPEC is as for `choose`. With --from, it takes the place of the project's framework.
+    SPEC is as for `choose`. With --from, it replaces the project's framework.
     """
     if not (spec or project):
         raise click.UsageError("Name a framework, or a project with --from.")
     host, workspace = host_from(gpu, driver, host_file), open_workspace(offline=offline)
-    request = DraftOptions(" ".join(spec) or None, project, host, python, _day(as_of))
-    draft, terminal = new_recipe(workspace, request, output, force=force), workspace.reporter
+    options = DraftOptions(" ".join(spec) or None, project, host, python, _day(as_of))
+    draft, terminal = new_recipe(workspace, options, output, force=force), workspace.reporter
     if draft.files:
         terminal.note(printable(f"Read {', '.join(map(str, draft.files))}."))
     for line in (*draft.reasons, *draft.changes, *(f"Left out {o}" for o in draft.omissions())):
@@ -67,7 +61,7 @@ def new(
     for warning in draft.warnings:
         terminal.warn(printable(warning))
     sentence = f"Wrote {output}. Build it with `stackbuild build {output}`."
-    print_result(_document(draft, output), sentence, as_json=as_json)
+    print_result(_document(draft, output), sentence)
 
 
 def _day(text: str | None) -> date | None:
@@ -85,6 +79,3 @@ def _document(draft: Draft, output: Path) -> dict[str, object]:
         "pip": [with_hashes(requirement.text, requirement) for requirement in draft.pip],
         "files": list(map(str, draft.files)),
     }
-
-
-COMMANDS = (new,)

@@ -8,8 +8,9 @@ import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-image_name_option = click.option("--name", help="The image's name here. By default, the stack's.")
+image_name_option = click.option(
+    "--name", help="The image's name in the store. By default, the stack's."
+)
 plain_http_option = click.option(
     "--plain-http", is_flag=True, help="Reach the registry without TLS, on a network you trust."
 )
@@ -19,12 +20,12 @@ from_option = click.option(
     metavar="PATH",
     multiple=True,
     type=click.Path(exists=True, path_type=Path),
-    help="A file or a folder with packages that need no download. May be repeated.",
+    help="Take packages from this file or folder instead of downloading them. May be repeated.",
 )
 runtime_option = click.option(
     "--runtime",
     metavar="sandbox|docker|wsl",
-    help="Where to run. By default sandbox, or wsl on Windows, and failing that docker.",
+    help="Where to run. By default sandbox (wsl on Windows), or docker if that fails.",
 )
 
 
@@ -43,6 +44,13 @@ def gpus_option(default: str | None, meaning: str) -> Callable[[_Command], _Comm
         callback=parse,
         help=f"The GPUs to pass in, as nvidia-smi numbers them. By default, {meaning}.",
     )
+
+
+def output_option(
+    meaning: str, *, folder: bool = False, required: bool = True
+) -> Callable[[_Command], _Command]:
+    kind = click.Path(file_okay=not folder, dir_okay=folder, path_type=Path)
+    return click.option("-o", "--output", type=kind, required=required, help=meaning)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
@@ -77,8 +85,8 @@ run_options = _together(
 """Adds an option for each field of `RunOptions`."""
 
 host_options = _together(
-    click.option("--gpu", metavar="NAME", help="A name, a capability such as 8.6, or none."),
-    click.option("--driver", metavar="VERSION", help="NVIDIA's driver, such as 456.71."),
+    click.option("--gpu", metavar="NAME", help="A GPU name, a capability such as 8.6, or none."),
+    click.option("--driver", metavar="VERSION", help="NVIDIA's driver version, such as 456.71."),
     click.option("--python", metavar="VERSION", help="The Python version to prefer."),
     click.option(
         "--host",
@@ -88,4 +96,3 @@ host_options = _together(
         help="Saved output of nvidia-smi. Without this or --gpu, this machine is examined.",
     ),
 )
-"""Adds the options that describe the machine which a stack is chosen for."""

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from stackbuild.app.run import RunOptions, prepare_run
-from stackbuild.cli.options import json_option, run_options
-from stackbuild.cli.output import print_json
+from stackbuild.cli.options import run_options
+from stackbuild.cli.output import print_json, wants_json
 from stackbuild.cli.terminal import open_workspace
 
 
@@ -33,11 +33,10 @@ class _EndsAtCommand(click.Command):
 @click.argument("stack")
 @click.argument("command", nargs=-1, required=True, metavar="[--] CMD...")
 @run_options
-@json_option
-def run(stack: str, command: tuple[str, ...], as_json: bool, **options: Any) -> int:
+def run(stack: str, command: tuple[str, ...], **options: Any) -> int:
     """Run a command in a stack, in the current folder, and exit with its code."""
     runtime, request = prepare_run(open_workspace(), stack, command, RunOptions(**options))
-    if not as_json:
+    if not wants_json():
         return runtime.attach(request)
     result = runtime.capture(request, timeout=None)
     print_json({"exit_code": result.exit_code, "stdout": result.stdout, "stderr": result.stderr})
@@ -47,14 +46,10 @@ def run(stack: str, command: tuple[str, ...], as_json: bool, **options: Any) -> 
 @click.command()
 @click.argument("stack")
 @run_options
-@json_option
-def shell(stack: str, as_json: bool, **options: Any) -> int:
+def shell(stack: str, **options: Any) -> int:
     """Open bash in a stack, in the current folder."""
     runtime, request = prepare_run(open_workspace(), stack, ("bash",), RunOptions(**options))
     exit_code = runtime.attach(request)
-    if as_json:
+    if wants_json():
         print_json({"exit_code": exit_code})
     return exit_code
-
-
-COMMANDS = (run, shell)

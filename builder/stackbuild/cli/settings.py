@@ -4,17 +4,15 @@ import click
 
 from stackbuild.app.settings import EffectiveSetting, effective_settings
 from stackbuild.base.settings import settings_path, variable_for
-from stackbuild.cli.options import json_option
-from stackbuild.cli.output import print_json, print_table
+from stackbuild.cli.output import print_json, print_table, wants_json
 
 
 @click.command()
-@json_option
-def settings(as_json: bool) -> int:
+def settings() -> int:
     """Show the mirrors, proxy and certificates in effect, and where each comes from."""
     path, found = settings_path(), effective_settings()
     problems = list(dict.fromkeys(entry.problem for entry in found if entry.problem))
-    if as_json:
+    if wants_json():
         print_json({"path": str(path), "settings": [_to_json(entry) for entry in found]})
         return int(bool(problems))
     rows = []
@@ -38,6 +36,3 @@ def _to_json(entry: EffectiveSetting) -> dict[str, object]:
         "origin": entry.origin,
         "problem": entry.problem,
     }
-
-
-COMMANDS = (settings,)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 
 def open_workspace(*, offline: bool = False) -> Workspace:
-    """Returns the workspace of this machine's user, which reports to the terminal."""
     return Workspace(load_settings(offline=offline), Terminal())
 
 
@@ -79,7 +78,7 @@ class Terminal(Reporter):
         finally:
             with self._lock:
                 bars.remove_task(task)
-                if not bars.tasks:  # The terminal is given back, as a stack's command may be next.
+                if not bars.tasks:  # A stack's command may need the terminal next.
                     bars.stop()
                     self._bars = None
 

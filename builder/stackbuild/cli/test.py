@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from stackbuild.app.test import junit_recording, test_environment, test_stack
+from stackbuild.app.test import run_tests
 from stackbuild.cli.checks import checks_json, exit_code, print_checks
-from stackbuild.cli.options import gpus_option, json_option, runtime_option
-from stackbuild.cli.output import print_json
+from stackbuild.cli.options import gpus_option, runtime_option
+from stackbuild.cli.output import print_json, wants_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.doctor.shell import shell_command
 from stackbuild.model.check import GpuOptions
@@ -20,7 +20,7 @@ from stackbuild.runtime.gpus import ALL, NONE
     "--python",
     metavar="PATH",
     type=click.Path(path_type=Path),
-    help="An interpreter or an environment's folder to test, in place of STACK.",
+    help="An interpreter or an environment's folder to test, instead of STACK.",
 )
 @click.option(
     "--framework",
@@ -38,7 +38,6 @@ from stackbuild.runtime.gpus import ALL, NONE
     type=click.Path(path_type=Path),
     help="Also write the checks as JUnit XML.",
 )
-@json_option
 def test(
     stack: str | None,
     python: Path | None,
@@ -47,7 +46,6 @@ def test(
     gpus: str,
     runtime: str | None,
     junit: Path | None,
-    as_json: bool,
 ) -> int:
     """Check versions, libraries and arithmetic, on the CPU and the GPU.
 
@@ -61,20 +59,13 @@ def test(
         raise click.UsageError("--framework needs --python, as a stack has only one.")
     # A GPU that was named must be tested.
     gpu = GpuOptions(gpus, required=require_gpu or gpus not in (ALL, NONE))
-    name, workspace = str(python or stack), open_workspace()
-    with junit_recording(name, junit) as checks:
-        if python:
-            checks += test_environment(workspace, python, frameworks, gpu)
-        else:
-            name, found = test_stack(workspace, name, runtime, gpu)
-            checks += found
-    if as_json:
+    name, checks = run_tests(
+        open_workspace(), python or str(stack), gpu, runtime, frameworks, junit
+    )
+    if wants_json():
         print_json({"name": name} | checks_json(checks, in_stack=not python))
     else:
         print_checks(checks, in_stack=not python)
         if python and exit_code(checks):
             click.echo(f"`stackbuild doctor --python {shell_command([name])}` looks for the cause.")
     return exit_code(checks)
-
-
-COMMANDS = (test,)

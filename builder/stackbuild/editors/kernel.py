@@ -1,14 +1,11 @@
 """Prepares a Jupyter kernel on the stack's Python, with its packages outside the image."""
 
-import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stackbuild.model import places
 from stackbuild.model.image import Layer
-from stackbuild.model.lock import Lock
-from stackbuild.model.lock_json import lock_to_json
 from stackbuild.runtime.protocol import Mount, Runtime
 from stackbuild.runtime.sharing import MOUNT_ROOT
 
@@ -32,17 +29,13 @@ def prepare_kernel(runtime: Runtime) -> Kernel:
         with runtime.reporter.stage("ipykernel"):
             return kernel_layer(runtime, lock)
 
-    folder = runtime.store.stack_kernels(runtime.image.name) / kernel_key(lock)
+    folder = runtime.store.kernel_path(runtime.image.name, lock)
     packages = runtime.mount_layer(folder, make_layer, _PACKAGES)
     script = f"{SCRIPTS.target}/start_kernel.py"
     return Kernel(
         (places.interpreter(lock.python), script, _PACKAGES + places.site_packages(lock.python)),
         (SCRIPTS, replace(packages, writable=True)),  # So that Python keeps its bytecode.
     )
-
-
-def kernel_key(lock: Lock) -> str:
-    return hashlib.sha256(lock_to_json(lock).encode()).hexdigest()[:16]
 
 
 def kernelspec(name: str, command: tuple[str, ...]) -> bytes:

@@ -51,7 +51,6 @@ def name_for(recipe: Recipe, store: Store) -> str:
 
 
 def reserve_name(recipe: Recipe, store: Store, reporter: Reporter) -> str:
-    """Reserves the name of the recipe's image, and returns it."""
     with lock_names(store):
         name = name_for(recipe, store)
         is_new = not owner_of(store, name)
@@ -128,7 +127,7 @@ class IncomingImage:
             return True
         if fingerprint == (owner.fingerprint if owner else _stored_fingerprint(store, name)):
             return True
-        if not (stored := next((x for x in store.images() if x.name == name), None)):
+        if not (stored := store.readable(name)):
             return False
         source = _source_of(stored)
         return bool(source and source == _source_of(self.image)) or self.was_in_repository(stored)
@@ -142,7 +141,7 @@ def name_incoming_image(
     with lock_names(store):
         name = chosen or _name_for_incoming(incoming, store)
         is_related = incoming.is_version_of(store, name)
-        stored = next((image for image in store.images() if image.name == name), None)
+        stored = store.readable(name)
         if stored and stored.digest == incoming.image.digest:
             is_related = True
         elif stored and not is_related:
@@ -191,8 +190,7 @@ def _record_project(recipe: Recipe, name: str, store: Store) -> None:
 
 def _name_for_incoming(incoming: IncomingImage, store: Store) -> str:
     stack = validate_name(incoming.lock.name)
-    is_damaged = stack in set(store.names()) - {image.name for image in store.images()}
-    if _is_free(store, stack) or (is_damaged and not owner_of(store, stack)):
+    if _is_free(store, stack) or (stack in store.damaged_names() and not owner_of(store, stack)):
         return stack
     known = (stack, *owners_of_stack(store, stack))
     related = next((name for name in known if incoming.is_version_of(store, name)), None)

@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,6 @@ from stackbuild.base.folders import CacheFolders
 from stackbuild.base.holds import TEMPORARY_PREFIX, TEMPORARY_SUFFIX, is_held, lock_if_free
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
-from stackbuild.model.lock import Lock
 from stackbuild.store.blobs import DamagedStoreError
 from stackbuild.store.inventory import SUFFIX, inventory_of
 from stackbuild.store.store import Store
@@ -35,8 +34,6 @@ _OTHER_TEMPORARY_FOLDERS = ("/var/tmp", "/mnt/wsl")
 
 @dataclass(frozen=True)
 class Reclaimable:
-    """One kind of file that can be deleted."""
-
     kind: str
     what: str
     paths: list[Path]
@@ -60,13 +57,14 @@ class Pruned:
 
 def prune(
     store: Store,
-    find: Callable[[Store], list[Reclaimable]],
+    lab_key: str,
+    sizes: Sizes,
     reporter: Reporter,
     *,
     everything: bool,
     dry_run: bool,
 ) -> Pruned:
-    """Deletes the cheap kinds that `find` lists, and with `everything` the expensive ones too."""
+    """Deletes what is cheap to get back, and with `everything` what is expensive too."""
     with nullcontext(True) if dry_run else store.try_exclusive() as is_locked:
         if not is_locked:
             raise StackbuildError(
@@ -74,12 +72,12 @@ def prune(
                 "Another stackbuild command is using the store, so nothing was freed.",
                 "Try again when its build, download, test or export has ended.",
             )
-        kinds, sizes = find(store), Sizes()
+        kinds = _find_reclaimable(store, lab_key)
         to_delete = [kind for kind in kinds if everything or not kind.is_expensive]
         to_keep = [kind for kind in kinds if kind not in to_delete]
-        expected = amounts(to_delete, sizes)
+        expected = _amounts(to_delete, sizes)
         if dry_run:
-            return Pruned(expected, amounts(to_keep, sizes))
+            return Pruned(expected, _amounts(to_keep, sizes))
         for path in (path for kind in to_delete for path in kind.paths):
             try:
                 _discard(path)
@@ -87,12 +85,12 @@ def prune(
                 pass
             except OSError as error:
                 reporter.warn(f"Cannot delete {path}: {error.strerror}.")
-        left = {amount.kind: amount.size for amount in amounts(to_delete, Sizes())}
+        left = {amount.kind: amount.size for amount in _amounts(to_delete, Sizes())}
         freed = [Amount(x.kind, x.what, x.size - left.get(x.kind, 0)) for x in expected]
-        return Pruned([amount for amount in freed if amount.size > 0], amounts(to_keep, sizes))
+        return Pruned([amount for amount in freed if amount.size > 0], _amounts(to_keep, sizes))
 
 
-def amounts(kinds: Sequence[Reclaimable], sizes: Sizes) -> list[Amount]:
+def _amounts(kinds: Sequence[Reclaimable], sizes: Sizes) -> list[Amount]:
     """Returns the size of each kind. A file that several kinds link to counts for the last."""
     found, paths, before = [], list[Path](), 0
     for kind in kinds:
@@ -125,9 +123,7 @@ def collect_garbage(store: Store, ignoring: str | None = None) -> bool:
         return is_locked
 
 
-def find_reclaimable(
-    store: Store, kernel_key: Callable[[Lock], str], lab_key: Callable[[], str]
-) -> list[Reclaimable]:
+def _find_reclaimable(store: Store, lab_key: str) -> list[Reclaimable]:
     """Lists what `prune` can delete. Files in use by a running stack are left out.
 
     A running build's temporary files are listed, so lock the store before deleting anything.
@@ -140,8 +136,8 @@ def find_reclaimable(
     unused = [path for path in _unused_layers(store) if path not in scratch]
     pulled = _pulled_so_far(store, unused, unfinished)
     labs = _matching(store.jupyter, _KEY)
-    current_lab = [lab for lab in labs if lab.name == lab_key()]
-    outdated = _old_tools(store, images, kernel_key) + [x for x in labs if x not in current_lab]
+    current_lab = [lab for lab in labs if lab.name == lab_key]
+    outdated = _old_tools(store, images) + [x for x in labs if x not in current_lab]
     indexes = [x for folder in cache.indexes for x in _matching(folder, rf"{_HASH}(\.[\w.-]+)?")]
     cheap = [
         ("scratch", "leftovers of stopped commands", scratch + abandoned),
@@ -164,7 +160,7 @@ def find_reclaimable(
 
 
 def _unused_paths(store: Store, images: Sequence[Image]) -> list[Path]:
-    """Lists what none of `images` needs, which holds only while the store is locked."""
+    """Lists what none of `images` needs, which stays true only while the store is locked."""
     needed: set[Path] = set()
     for image in images:
         embedded = store.embedded_path(image)
@@ -277,21 +273,19 @@ def _idle_trees(store: Store, images: Sequence[Image]) -> list[Path]:
     return [path for path in trees if path not in busy]
 
 
-def _old_tools(
-    store: Store, images: Sequence[Image], kernel_key: Callable[[Lock], str]
-) -> list[Path]:
+def _old_tools(store: Store, images: Sequence[Image]) -> list[Path]:
     """Returns the kernels and sandboxes that no image would use again."""
     found = [x for folder in _kernel_folders(store) for x in _matching(folder, _KEY)]
     # A running stack may have lost its image, and with it the lock that names its sandbox.
     if all(map(_is_free, _matching(store.roots, _HASH))):
         found += _matching(store.sandboxes, _HASH)
-    if not found or len(images) < len(store.names()):  # What a damaged image needs is unknown.
+    if not found or store.damaged_names():  # What a damaged image needs is unknown.
         return []
     needed = set()
     for image in images:
         with suppress(StackbuildError):  # It is damaged, or it is not a stack.
             lock = store.lock_of(image)
-            needed.add(store.stack_kernels(image.name) / kernel_key(lock))
+            needed.add(store.kernel_path(image.name, lock))
             needed.add(store.sandbox_path(lock.sandbox))
     return [path for path in found if path not in needed]
 

@@ -27,7 +27,7 @@ from stackbuild.model.image import (
     chain_id,
 )
 from stackbuild.model.lock import Lock, LockedFile
-from stackbuild.model.lock_json import SIZE_LIMIT, lock_from_json
+from stackbuild.model.lock_json import SIZE_LIMIT, lock_from_json, lock_to_json
 from stackbuild.model.manifest import digest_of, image_of, read_manifest
 from stackbuild.store.blobs import DamagedStoreError, hex_of, open_tar
 from stackbuild.store.inventory import ensure_intact, is_intact, lacks_inventory
@@ -70,6 +70,10 @@ class Store(StoreFolders):
         hashes = " ".join(file.sha256 for file in packages)
         return self.sandboxes / hashlib.sha256(hashes.encode()).hexdigest()
 
+    def kernel_path(self, name: str, lock: Lock) -> Path:
+        key = hashlib.sha256(lock_to_json(lock).encode()).hexdigest()[:16]
+        return self.stack_kernels(name) / key
+
     def has_blob(self, blob: Descriptor) -> bool:
         path = self.blob_path(blob.digest)
         return path.is_file() and path.stat().st_size == blob.size
@@ -78,12 +82,18 @@ class Store(StoreFolders):
         return sorted(filter(None, map(_name_of, self._read_index())))
 
     def images(self) -> list[Image]:
-        """Returns the named images that can be read. `names` also lists the damaged ones."""
+        """Returns the named images that can be read."""
         found = []
         for entry in filter(_name_of, self._read_index()):
             with suppress(DamagedStoreError):
                 found.append(self._read_image(entry))
         return found
+
+    def readable(self, name: str) -> Image | None:
+        return next((image for image in self.images() if image.name == name), None)
+
+    def damaged_names(self) -> set[str]:
+        return set(self.names()) - {image.name for image in self.images()}
 
     def all_images(self) -> list[Image]:
         """Returns every image, including other tools' nameless ones. Raises if one is damaged."""

@@ -3,13 +3,14 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from stackbuild.model.image import Image
 from stackbuild.store.inventory import inventory_of
+from stackbuild.store.owners import owner_of
 from stackbuild.store.store import Store
 
 FileId = tuple[int, int]
@@ -66,6 +67,7 @@ class Sizes:
 @dataclass(frozen=True)
 class Usage:
     image: Image
+    recipe: str | None
     disk: int
     shared: int
     """The part of `disk` that another image also uses."""
@@ -82,16 +84,16 @@ def unpacked_paths(store: Store, image: Image) -> list[Path]:
 
 
 def image_paths(store: Store, image: Image) -> list[Path]:
-    """Returns the paths of an image's blobs and unpacked files."""
     return [*map(store.blob_path, image.blob_digests), *unpacked_paths(store, image)]
 
 
-def usage_of(store: Store, images: Sequence[Image], sizes: Sizes) -> tuple[list[Usage], int]:
-    """Returns each image's usage, and the total for all of them."""
+def usage_of(store: Store, sizes: Sizes) -> tuple[list[Usage], int]:
+    images = store.images()
     owned = [sizes.files(image_paths(store, x)).keys() for x in images]
-    owners = Counter(file for files in owned for file in files)
-    each = [
-        Usage(image, sizes.of(files), sizes.of(file for file in files if owners[file] > 1))
-        for image, files in zip(images, owned, strict=True)
-    ]
-    return each, sizes.of(owners)
+    users = Counter(file for files in owned for file in files)
+    usages = []
+    for image, files in zip(images, owned, strict=True):
+        shared = sizes.of(file for file in files if users[file] > 1)
+        owner = owner_of(store, image.name)
+        usages.append(Usage(image, owner.recipe if owner else None, sizes.of(files), shared))
+    return usages, sizes.of(users)
