@@ -118,3 +118,19 @@ def test_a_broken_pip_conf_does_not_hide_the_mirror_setting(tmp_path, monkeypatc
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("STACKBUILD_PYPI_MIRROR", "https://example.org/simple")
     assert pip_variables()["PIP_INDEX_URL"] == "https://example.org/simple"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("STACKBUILD_PROXY", "ftp://127.0.0.1:port"),
+        ("STACKBUILD_CERTIFICATES", "absent.pem"),
+        ("STACKBUILD_PYPI_MIRROR", "not-an-address"),
+    ],
+)
+def test_run_names_an_invalid_network_setting_and_goes_on(cli, variable, value):
+    stderr = cli("run", "absent", "true", env={variable: value}).stderr
+    (warning,) = (line for line in stderr.splitlines() if line.startswith("warning:"))
+    assert variable in warning
+    assert warning.endswith("The stack runs without this setting.")
+    assert "absent" in stderr.partition("error:")[2]

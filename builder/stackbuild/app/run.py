@@ -6,6 +6,7 @@ from pathlib import Path
 from stackbuild.app.runtimes import candidates, open_runtime
 from stackbuild.app.stacks import built_image, image_name
 from stackbuild.app.workspace import Workspace
+from stackbuild.runtime.launch import warn_of_invalid_settings
 from stackbuild.runtime.protocol import RunRequest, Runtime
 from stackbuild.runtime.sharing import read_variables, read_volumes
 
@@ -34,6 +35,7 @@ def prepare_run(
     """
     mounts = read_volumes(options.volumes, workspace.settings)
     env = read_variables(options.variables)
+    warn_of_invalid_settings(workspace.reporter)
     runtime = open_stack(workspace, stack, options.runtime, exact_name=exact_name)
     gpus = options.gpus or ("all" if "NVIDIA_VISIBLE_DEVICES" in runtime.image.env else "none")
     return runtime, RunRequest(command, Path.cwd(), mounts, env, gpus)

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.holds import Hold, hold_folder
+from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings, read_setting
 from stackbuild.model import places
 from stackbuild.model.image import Image
@@ -112,21 +113,42 @@ def host_variables(names: tuple[str, ...]) -> dict[str, str]:
 
 def pip_variables() -> dict[str, str]:
     variables = host_variables(_PIP_VARIABLES)
-    with suppress(InputError):  # A broken pip.conf is no reason not to run.
-        if index := configured_pip_index(os.environ, Path("/etc")):
-            variables.setdefault("PIP_INDEX_URL", index)
     with suppress(InputError):
-        if read_setting("pypi-mirror"):
-            variables["PIP_INDEX_URL"] = load_mirrors().pypi[0]
+        variables = _pip_conf_index() | variables
+    with suppress(InputError):
+        variables |= _mirror_index()
     return variables
 
 
 def proxy_variables() -> dict[str, str]:
     """Returns stackbuild's proxy settings as variables, which override the host's."""
     with suppress(InputError):
-        if read_setting("proxy") or read_setting("no-proxy"):
-            return dict.fromkeys(host_variables(_PROXY_NAMES), "") | load_proxy().variables()
+        return _configured_proxy()
     return {}
+
+
+def warn_of_invalid_settings(reporter: Reporter) -> None:
+    """Reports the network settings that a launch leaves out. They are no reason not to run."""
+    for read in (_pip_conf_index, _mirror_index, _configured_proxy, load_certificates):
+        try:
+            read()
+        except StackbuildError as error:
+            reporter.warn(f"{error.message} The stack runs without this setting.")
+
+
+def _pip_conf_index() -> dict[str, str]:
+    index = configured_pip_index(os.environ, Path("/etc"))
+    return {"PIP_INDEX_URL": index} if index else {}
+
+
+def _mirror_index() -> dict[str, str]:
+    return {"PIP_INDEX_URL": load_mirrors().pypi[0]} if read_setting("pypi-mirror") else {}
+
+
+def _configured_proxy() -> dict[str, str]:
+    if not (read_setting("proxy") or read_setting("no-proxy")):
+        return {}
+    return dict.fromkeys(host_variables(_PROXY_NAMES), "") | load_proxy().variables()
 
 
 def _make_folder(folder: Path) -> Path:
@@ -192,7 +214,7 @@ def _with_entry(table: bytes, entry: str) -> bytes:
 
 def _host_bundles() -> list[bytes]:
     paths = [*filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
-    with suppress(StackbuildError):  # A wrong setting is no reason not to run.
+    with suppress(StackbuildError):
         paths += [found.value] if (found := load_certificates()) else []
     bundles = []
     for path in dict.fromkeys(paths):
