@@ -11,6 +11,7 @@ from typing import Any
 from gpu_check import kernel
 from gpu_check.programs import IMAGE, PYTHON, STACKBUILD, failure, run
 from stackbuild.model.check import Check
+from stackbuild.runtime.driver import NO_ACCESS
 from stackbuild.runtime.gpus import machine_has_gpu
 from stackbuild.runtime.protocol import Captured
 
@@ -73,7 +74,7 @@ class _Sandbox:
                 yield Check(name, "skipped", reason)
                 continue
             result = self._run("--gpus", gpus, IMAGE, *command)
-            if "no GPU is open to this user" in result.stderr:
+            if NO_ACCESS in result.stderr:
                 yield Check(name, "skipped", "this account may not open the GPU's devices")
             elif result.exit_code == 127 and not shutil.which(command[0]):
                 yield Check(name, "skipped", f"this machine has no {command[0]}")

@@ -106,3 +106,11 @@ def test_wrong_results_a_broken_framework_and_a_disagreement_each_fail(run_kit, 
     assert checks["audit: libsame.so"] == ("passed", "both find SASS 100f and PTX 80")
     assert checks["audit: libother.so"][0] == "failed"
     assert in_sandbox(checks, "kernel") == {wrong}
+
+
+def test_an_account_that_may_open_no_gpu_is_skipped_and_not_failed(run_kit, host):
+    stand_in_driver(host, "cloud")
+    for node in host.glob("dev/nvidia[0-9]*"):
+        node.unlink()
+    skipped = ("skipped", "this account may not open the GPU's devices")
+    assert in_sandbox(run_kit()[1], "kernel by index") == {skipped}

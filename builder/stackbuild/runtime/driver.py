@@ -51,6 +51,7 @@ _SONAMES = {
 _NEEDED_NODES = ("nvidiactl", "nvidia-uvm")
 _OTHER_NODES = ("nvidia-uvm-tools", "nvidia-modeset", "nvidia-caps")
 _VERSION = re.compile(r"\b\d{3}(?:\.\d+){1,2}\b")
+NO_ACCESS = "NVIDIA's driver is loaded, but this user may not open any GPU."
 _INSTALL = "Install NVIDIA's driver, restart, and check that `nvidia-smi` lists the GPU."
 
 
@@ -157,7 +158,7 @@ def _device_mounts(root: Path, libcuda: Path, gpus: str) -> tuple[Mount, ...]:
     nodes = _gpu_nodes(root)
     if not nodes or not all(_may_use(dev / name) for name in _NEEDED_NODES):
         raise NoGpuError(
-            "NVIDIA's driver is loaded, but this user may not open any GPU.",
+            NO_ACCESS,
             "Join the group that `ls -l /dev/nvidia*` shows. On a cluster, ask for a GPU job.",
         )
     chosen = [nodes[index] for index in select_indexes(gpus, len(nodes))]
