@@ -89,3 +89,17 @@ def test_a_busy_mirror_is_waited_for_only_if_no_other_serves(
         monkeypatch.setenv("STACKBUILD_DEBIAN_SNAPSHOT", dead)
         assert lock().version == "2.0"
     assert [bool(first.faults[path]) for path in lists] == [not next_is_dead] * 2
+
+
+def test_once_one_conda_mirror_recovers_no_other_is_waited_for(lock, first, mirror, monkeypatch):
+    monkeypatch.setenv("STACKBUILD_RETRY_SECONDS", "300")
+    monkeypatch.setattr(client, "OUTAGE_PAUSE", 0)
+    monkeypatch.setenv(CONDA, f"{first.env[CONDA]} {mirror.env[CONDA]}")
+    first.add(conda("python", "3.8.1"), conda("bubblewrap"))
+    first.add(conda("micromamba", extension=".tar.bz2"))
+    path = "/conda/linux-64/repodata.json"
+    first.faults[path] += [("cut", 0)] * 10
+    mirror.faults[path] += [("cut", 0)] * 30
+    with pytest.raises(StackbuildError, match="no package named misspelt"):
+        lock("conda: [misspelt]")
+    assert mirror.faults[path]

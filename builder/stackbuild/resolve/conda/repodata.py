@@ -62,7 +62,7 @@ def _open_each(
     except FetchError as error:
         if len(mirrors) == 1 or error.wait is None:
             raise
-        yield from try_mirrors(mirrors, lambda x: attempt(x, patient=True), what, hint)
+        yield next(try_mirrors(mirrors, lambda x: attempt(x, patient=True), what, hint))
 
 
 def _open(
