@@ -17,8 +17,7 @@ from stackbuild.compat.host import Host
 from stackbuild.net.downloads import Downloads
 from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.store.store import Store
-from stackbuild.verify.audit import summary
-from stackbuild.verify.audit.report import audit_image, audit_path
+from stackbuild.verify.audit.report import audit_check, audit_image, audit_path, warn_about_host_gpu
 from stackbuild.verify.probes.driver import GpuInfo
 from stackbuild.verify.probes.runner import Outcome
 from support.binaries import fatbin, library, needs_gcc
@@ -283,14 +282,14 @@ def test_build_fails_on_a_missing_library_and_only_warns_of_the_gpu(assemble, st
     torch = wheel("torch", files={TORCH: library(gpu=fatbin("60 70", "70"))})
 
     found = audit_image(store, assemble(torch, cuda="11.1"), reporter)
-    summary.warn_about_host_gpu(found, reporter)
-    check = summary.audit_check(found)
+    warn_about_host_gpu(found, reporter)
+    check = audit_check(found)
     assert check.status == "passed"
     assert "runs natively on Pascal (6.0) to Turing (7.5)" in check.detail
     assert "GTX 980 cannot run it" in warnings[0]
 
     image = assemble(torch, cuda="11.1", libraries=("libcufft.so.10",))
-    check = summary.audit_check(audit_image(store, image, reporter))
+    check = audit_check(audit_image(store, image, reporter))
     assert (check.status, check.detail.split(":")[0]) == ("failed", "libcufft.so.10 is missing")
 
 

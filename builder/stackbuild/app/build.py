@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackbuild.app.lock import LockedStack, locked_stack
-from stackbuild.app.runtimes import BlockedError, candidates, require_runtime
+from stackbuild.app.runtimes import candidates, require_runtime
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.platforms import HOST_RUNS_STACKS
@@ -16,6 +16,7 @@ from stackbuild.model.image import Image
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.rootfs.unpack import repair_root
+from stackbuild.runtime.bubblewrap import ForbiddenError
 from stackbuild.store import naming
 from stackbuild.store.home_packages import reconcile_home
 
@@ -91,7 +92,7 @@ def _check_runtime(workspace: Workspace, locked: LockedStack, downloads: Downloa
         sandbox_folder(workspace.store, locked.lock, workspace.reporter)
     try:
         require_runtime(workspace, locked.lock)
-    except BlockedError as error:
+    except ForbiddenError as error:
         error.hint += "\nThen build again. To build only for `export` or `push`, add --no-test."
         raise
     except StackbuildError as error:

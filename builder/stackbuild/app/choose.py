@@ -13,7 +13,6 @@ from stackbuild.resolve.newer import release_look_up
 
 
 def choose_stack(workspace: Workspace, spec: str, host: Host, python: str | None) -> Choice:
-    """Returns the best build of SPEC for the host, with the reasons and the alternatives."""
     look_up = release_look_up(workspace.settings, workspace.reporter)
     return choose(spec, host, catalogue=catalogue_recipes(), python=python, look_up=look_up)
 

@@ -33,7 +33,6 @@ def open_distro_alone(workspace: Workspace, stack: str) -> Runtime:
 
 
 def stale_distro(opened: Runtime, stack: str) -> StackbuildError:
-    """Returns the error for a distro that holds another build than STACK means."""
     assert isinstance(opened, WslRuntime)
     distro = opened.distro
     message = f"The distro {distro} holds another build of {opened.image.name}."

@@ -25,7 +25,6 @@ class DoctorReport:
 
 
 def examine(workspace: Workspace, host_file: Path | None, python: Path | None) -> DoctorReport:
-    """Examines this machine, or the one whose nvidia-smi output is in `host_file`."""
     machine = read_saved_machine(host_file) if host_file else examine_machine(workspace.settings)
     if not python:
         return DoctorReport(machine, machine.findings)

@@ -12,7 +12,7 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.editors import register
 from stackbuild.editors.interpreter import link_library, with_editor_access, with_python
 from stackbuild.editors.kernel import prepare_kernel
-from stackbuild.editors.lab import Server, prepare_lab, serve
+from stackbuild.editors.lab import Server, serve
 from stackbuild.runtime.protocol import RunRequest
 
 
@@ -33,8 +33,7 @@ def serve_jupyter(
 ) -> int:
     """Runs JupyterLab until it ends. `announce` gets the stack's name and the ready server."""
     runtime, request = prepare_run(workspace, stack, (), _with_ports("jupyter", options))
-    kernel, lab, name = prepare_kernel(runtime), prepare_lab(runtime), runtime.image.name
-    return serve(runtime, request, lab, kernel, port, lambda server: announce(name, server))
+    return serve(runtime, request, port, lambda server: announce(runtime.image.name, server))
 
 
 def register_stack(

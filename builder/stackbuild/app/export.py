@@ -1,19 +1,24 @@
-"""Writes an image to a file in one of the export formats, and imports one from a file."""
+"""Exports an image as a file, as an SBOM or to the Docker engine, and imports one from a file."""
 
+import json
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stackbuild.app.outputs import check_replaceable, write_output
 from stackbuild.app.stacks import built_image
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.errors import InputError
+from stackbuild.base.files import write_atomically
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
 from stackbuild.store.store import Store
 from stackbuild.targets.archive.reader import import_image
 from stackbuild.targets.archive.writer import archive_chunks
+from stackbuild.targets.sbom.cyclonedx import cyclonedx
+from stackbuild.targets.sbom.metadata import read_metadata
 from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 
 
@@ -63,5 +68,32 @@ def export_stack(workspace: Workspace, stack: str, output: Path, kind: Format) -
 
 @uses_store
 def import_file(workspace: Workspace, file: Path, name: str | None) -> Image:
-    """Puts the image from an OCI or Docker archive into the store."""
     return import_image(workspace.store, file, workspace.reporter, name)
+
+
+@uses_store
+def make_sbom(workspace: Workspace, stack: str, path: Path | None) -> tuple[Image, dict[str, Any]]:
+    """Returns the image and its CycloneDX document, which is also written to any `path`."""
+    store = workspace.store
+    if path:
+        check_replaceable(path, "SBOM")
+    image = built_image(stack, store)
+    document = cyclonedx(
+        image, store.lock_of(image), read_metadata(store, image, workspace.reporter)
+    )
+    if path:
+        content = f"{json.dumps(document, indent=2)}\n".encode()
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            path.write_bytes(content)
+        else:
+            write_atomically(path.resolve(), content)
+    return image, document
+
+
+@uses_store
+def load_into_docker(workspace: Workspace, stack: str) -> tuple[Image, str]:
+    """Returns the image that was loaded, and its tag in the engine."""
+    from stackbuild.targets.docker import engine  # The Docker SDK is slow to load.
+
+    image = built_image(stack, workspace.store)
+    return image, engine.load(workspace.store, image, workspace.reporter)

@@ -65,9 +65,7 @@ def lock_stack(
     """Locks the stack's recipe again, and returns the lock and the path that it was written to."""
     store = workspace.store
     project = load_recipe(recipe_behind(stack, store), store)
-    track_project(
-        project, store
-    )  # First, while the earlier lock still shows which image is its own.
+    track_project(project, store)  # First, while the earlier lock still identifies its image.
     recipe = with_writable_lock(project, workspace.settings, anew=True)
     locked = _resolve(workspace, recipe, security=security, upgrade=upgrade, refresh=True)
     mark_relocked(project, locked, store)
@@ -123,13 +121,12 @@ def _parent_images(recipe: Recipe, store: Store) -> tuple[Image, ...]:
 
 
 def _from_image(image: Image, store: Store) -> LockedStack:
-    """Returns the lock and the recipe that a pulled or imported image contains."""
-    carried = embedded_files(store, image)
-    lock, index, recipe_json = carried.lock, None, None
-    if carried.recipe.exists():
-        index = read_embedded_recipe(carried.recipe, lock, image.name).index
-        recipe_json = carried.recipe.read_text(encoding="utf-8")
-    wheels = carried.wheels_folder if recipe_json else Path(f"{lock.name}.wheels")
+    embedded = embedded_files(store, image)
+    lock, index, recipe_json = embedded.lock, None, None
+    if embedded.recipe.exists():
+        index = read_embedded_recipe(embedded.recipe, lock, image.name).index
+        recipe_json = embedded.recipe.read_text(encoding="utf-8")
+    wheels = embedded.wheels_folder if recipe_json else Path(f"{lock.name}.wheels")
     return LockedStack(lock, index or _framework_index(lock), wheels, recipe_json, (image,), image)
 
 

@@ -12,7 +12,6 @@ from stackbuild.recipe.draft import Draft, write_recipe
 
 
 def new_recipe(workspace: Workspace, options: DraftOptions, output: Path, *, force: bool) -> Draft:
-    """Writes the recipe to `output`, and returns it with the reasons for its choices."""
     if output.exists() and not force:
         hint = "Choose another name, or add --force to replace it."
         raise InputError("file-exists", f"{output} exists.", hint)

@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,6 @@ from stackbuild.base.units import format_size
 Kind = Literal["exported stack", "SBOM", "JUnit report", "recipe"]
 
 _HEAD_SIZE = 64 << 10
-_GZIP = b"\x1f\x8b"
 _STARTS: dict[Kind, bytes] = {
     # A tar starts with its first member's name: an OCI layout's marker, or a distro's.
     "exported stack": rb"oci-layout\0|[\w/]*/stackbuild/distro\.json\0",
@@ -37,16 +37,6 @@ def check_replaceable(path: Path, kind: Kind) -> None:
             "file-exists",
             f"{path} exists and is not an earlier {kind}, so it was left as it is.",
             "Choose another name, or delete the file first.",
-        )
-
-
-def check_replaceable_folder(folder: Path, marker: str) -> None:
-    """Raises if `folder` holds files but not `marker`, which an earlier output would have."""
-    if any(folder.glob("*")) and not (folder / marker).exists():
-        raise InputError(
-            "file-exists",
-            f"{folder} holds files that stackbuild did not write, so it was left as it is.",
-            "Choose another output folder, or rename that one.",
         )
 
 
@@ -76,9 +66,6 @@ def write_output(path: Path, chunks: Iterable[bytes], expected_size: int) -> int
 
 
 def _decompressed(head: bytes) -> bytes:
-    if not head.startswith(_GZIP):
-        return head
-    try:
+    with suppress(zlib.error):  # It is not gzip.
         return zlib.decompressobj(wbits=31).decompress(head, _HEAD_SIZE)
-    except zlib.error:
-        return head
+    return head

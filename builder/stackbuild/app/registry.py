@@ -19,7 +19,7 @@ _TRIAL_SECONDS = 5
 
 @uses_store
 def push_stack(
-    workspace: Workspace, stack: str, ref: str | None, *, plain_http: bool
+    workspace: Workspace, stack: str, ref: str | None
 ) -> tuple[Image, Reference, PushResult]:
     """Sends the stack's image to `ref`, or else to the configured registry under its own name."""
     store, reporter = workspace.store, workspace.reporter
@@ -28,18 +28,16 @@ def push_stack(
     if reference.digest:
         message = "An image has a digest of its own, so REF takes only a tag."
         raise InputError("usage", message, "See `stackbuild push --help`.")
-    connection = Connection(reference.host, workspace.settings, reporter, plain_http)
+    connection = Connection(reference.host, workspace.settings, reporter, workspace.plain_http)
     return image, reference, push(store, image, connection, reference, reporter)
 
 
 @uses_store
-def pull_stack(
-    workspace: Workspace, ref: str, name: str | None, *, plain_http: bool
-) -> tuple[Image, int]:
+def pull_stack(workspace: Workspace, ref: str, name: str | None) -> tuple[Image, int]:
     """Gets an image into the store, and returns it with the number of bytes downloaded."""
     store, reporter = workspace.store, workspace.reporter
     reference, chosen = parse_reference(ref), name and validate_name(name)
-    connection = Connection(reference.host, workspace.settings, reporter, plain_http)
+    connection = Connection(reference.host, workspace.settings, reporter, workspace.plain_http)
     puller = Puller(store, Repository(connection, reference.repository), reference, reporter)
     remote = puller.inspect()
     name = name_incoming_image(puller.describe_origin(remote), chosen, store, reporter)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from stackbuild.app.lock import locked_stack
-from stackbuild.app.outputs import check_replaceable_folder
 from stackbuild.app.workspace import Workspace
+from stackbuild.base.errors import InputError
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.targets.docker import devcontainer, dockerfile
 from stackbuild.targets.rendering import INPUTS
@@ -18,7 +18,13 @@ def render_stack(
 
     Returns the stack's name, the files that were written, and the devcontainer.json if it was.
     """
-    check_replaceable_folder(folder / INPUTS, "lock.json")
+    inputs = folder / INPUTS
+    if any(inputs.glob("*")) and not (inputs / "lock.json").exists():
+        raise InputError(
+            "file-exists",
+            f"{inputs} holds files that stackbuild did not write, so it was left as it is.",
+            "Choose another output folder, or rename that one.",
+        )
     locked, mirrors, note = locked_stack(workspace, stack), load_mirrors(), workspace.reporter.note
     lock, index = locked.lock, locked.index
     files = dockerfile.render(

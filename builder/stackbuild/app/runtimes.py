@@ -20,10 +20,6 @@ RUNTIMES = ("sandbox", "docker", "wsl")
 _Result = TypeVar("_Result")
 
 
-class BlockedError(StackbuildError):
-    """No runtime works, but the sandbox will once the commands in the hint have been run."""
-
-
 def candidates(name: str | None) -> tuple[str, ...]:
     """Returns the runtimes to try, in order: the named one, or else those of this system."""
     if name not in (None, *RUNTIMES):
@@ -90,7 +86,8 @@ def _first_that_works(
                 raise
             refusals[candidate] = error
     reasons = "".join(f"\n  {runtime}: {error.message}" for runtime, error in refusals.items())
-    kind = BlockedError if isinstance(refusals.get("sandbox"), ForbiddenError) else StackbuildError
+    is_forbidden = isinstance(refusals.get("sandbox"), ForbiddenError)
+    kind = ForbiddenError if is_forbidden else StackbuildError
     raise kind(
         "no-runtime",
         f"Cannot run {stack} on this machine.{reasons}",

@@ -82,7 +82,7 @@ def _what_changed(
     owner = owner_of(store, image.name) or Owner(image.name, "")
     if not path:  # A catalogue image stays usable when a new stackbuild brings new locks.
         return f"The lock of {image.name}" if owner.superseded == image.digest else None
-    from stackbuild.store.outdated import change_since
+    from stackbuild.app.recipes import change_since
 
     try:
         recipe = recipe or _load_recipe(str(path), store)
@@ -110,7 +110,6 @@ def _recipe_file(name: str, store: Store) -> Path | None:
 
 
 def _recipe_here(name: str, store: Store) -> Recipe | None:
-    """Returns the recipe of that name in the current folder, if there is one."""
     for path in filter(is_file, (name, f"{name}.yaml", f"{name}.yml")):
         with suppress(InputError):
             return _load_recipe(path, store)

@@ -12,8 +12,7 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.check import Check, GpuOptions
 from stackbuild.model.image import Image
 from stackbuild.rootfs.unpack import repair_root
-from stackbuild.verify.audit.report import audit_image
-from stackbuild.verify.audit.summary import audit_check, warn_about_host_gpu
+from stackbuild.verify.audit.report import audit_check, audit_image, warn_about_host_gpu
 from stackbuild.verify.audit.verdict import Verdict, judge_lock
 from stackbuild.verify.junit import junit_report
 from stackbuild.verify.smoke import smoke_test
@@ -76,7 +75,7 @@ def test_new_image(
     """Audits and smoke-tests a new image. Returns the checks, and whether a runtime worked."""
     reporter = workspace.reporter
     if "wsl" in candidates(runtime):
-        runtime = "wsl"  # Docker Desktop would be given gigabytes without being asked.
+        runtime = "wsl"  # Falling back on Docker Desktop would load gigabytes into it.
     audit = cache(partial(audit_image, workspace.store, image, reporter))
     try:
         with reporter.stage("runtime"):

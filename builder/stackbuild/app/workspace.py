@@ -19,6 +19,7 @@ _Result = TypeVar("_Result")
 class Workspace:
     settings: Settings
     reporter: Reporter
+    plain_http: bool = False
 
     @cached_property
     def store(self) -> "Store":

@@ -39,7 +39,7 @@ _GZIP = b"\x1f\x8b"
 
 @uses_store
 def install_distro(
-    workspace: Workspace, what: str, name: str | None, location: str | None, *, plain_http: bool
+    workspace: Workspace, what: str, name: str | None, location: str | None
 ) -> tuple[DistroRecord, list[Check]]:
     """Installs a stack, a registry's image or a .wsl file as a new distro, and smoke-tests it."""
     store, reporter = workspace.store, workspace.reporter
@@ -48,19 +48,18 @@ def install_distro(
     if file := _distro_file(what):
         marker = read_file_marker(file)
         return Installer(name, location, store, reporter).install_file(file, marker)
-    source = _image_source(workspace, what, plain_http=plain_http)
+    source = _image_source(workspace, what)
     return Installer(name, location, store, reporter).install_image(source)
 
 
 @uses_store
 def update_distro(
-    workspace: Workspace, what: str, name: str | None, consent: RequireConsent, *, plain_http: bool
+    workspace: Workspace, what: str, name: str | None, consent: RequireConsent
 ) -> UpdateResult:
-    """Brings a distro up to date with a stack or a registry's image, and smoke-tests it."""
     if _distro_file(what):
         hint = "Give its recipe or its REF, or install the file under another --name."
         raise InputError("usage", "A .wsl file cannot update a distro.", hint)
-    source = _image_source(workspace, what, plain_http=plain_http)
+    source = _image_source(workspace, what)
     return Updater(workspace.store, workspace.reporter, consent).update(source, name)
 
 
@@ -99,16 +98,14 @@ def _distro_file(text: str) -> Path | None:
     return None
 
 
-def _image_source(workspace: Workspace, text: str, *, plain_http: bool) -> ImageSource:
+def _image_source(workspace: Workspace, text: str) -> ImageSource:
     """Returns the way to get the image that STACK or REF means, without downloading anything."""
     store = workspace.store
     if not is_file(text) and looks_like_reference(text):
         from stackbuild.app.registry import pull_stack
 
         parse_reference(text)
-        return ImageSource(
-            None, lambda: None, lambda: pull_stack(workspace, text, None, plain_http=plain_http)[0]
-        )
+        return ImageSource(None, lambda: None, lambda: pull_stack(workspace, text, None)[0])
     if not is_file(text) and (store.find(text) or store.find(text.lower())):
         image = built_image(text, store)
         return ImageSource(image.name, lambda: store.lock_of(image), lambda: image)

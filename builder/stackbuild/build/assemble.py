@@ -1,12 +1,10 @@
 """Assembles an image from a lock, without running any package's code."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.errors import InputError
-from stackbuild.base.progress import Reporter
 from stackbuild.build import layer_cache
 from stackbuild.build.bytecode import BytecodeCompiler
 from stackbuild.build.image_config import image_config
@@ -19,20 +17,13 @@ from stackbuild.build.variables import ACTIVATION_SCRIPT, plain_exports
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
-from stackbuild.net.downloads import Downloads
-from stackbuild.store.store import Store
 
 LabelledLayers = Iterator[tuple[str, Layer]]
 """What a producer yields: each of its layers, with a label for the image's history."""
 
 
-@dataclass(frozen=True)
-class Assembler:
-    store: Store
-    downloads: Downloads
-    reporter: Reporter
-    unpack: bool = False
-    """Whether to unpack each new layer for the sandbox while it is written."""
+class Assembler(PackageInstaller):
+    """Installs a lock's packages, and adds the other layers that make them an image."""
 
     def image(
         self,
@@ -50,11 +41,10 @@ class Assembler:
                 f"{lock.name} has `run:` steps, and the assembler runs nothing.",
                 "Build it with `--with docker`, or use `stackbuild render`.",
             )
-        installer = PackageInstaller(self.store, self.downloads, self.reporter, self.unpack)
         sources = LayerSources(self.store, reuse_from, self.reporter)
         compiler = BytecodeCompiler(lock.python, self.store, self.reporter)
         with self.reporter.stage("layers"):
-            packages, reused = installer.install(lock, sources, on_ready=compiler.compile_early)
+            packages, reused = self.install(lock, sources, on_ready=compiler.compile_early)
             bytecode = compiler.compile(packages, reused)
         exported = self._conda_exports(packages)
 
@@ -69,8 +59,7 @@ class Assembler:
         return self.store.save(name or lock.name, config, [layer for _, layer in layers])
 
     def base_layer(self, lock: Lock) -> Layer:
-        installer = PackageInstaller(self.store, self.downloads, self.reporter, self.unpack)
-        return installer.layers([LayerPlan("debian", lock.base)], lock.python)[0]
+        return self.layers([LayerPlan("debian", lock.base)], lock.python)[0]
 
     def _local_wheels(self, lock: Lock) -> LabelledLayers:
         """Embeds the wheels that no index serves, which a recipe that extends the image needs."""

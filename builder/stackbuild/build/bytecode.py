@@ -46,7 +46,7 @@ class BytecodeCompiler:
         """Compiles a layer during the downloads, or queues it until Python's layer is ready."""
         with self._lock:
             self._ready[plan] = layer
-            if not (tools := self._find_tools(self._ready)):
+            if not (tools := self._libc_and_python(self._ready)):
                 return
             waiting = {x: built for x, built in self._ready.items() if x not in self._started}
             self._started.update(waiting)
@@ -57,12 +57,12 @@ class BytecodeCompiler:
         """Returns the bytecode of each layer that has any. A reused layer brings its own."""
         own = {plan: layer for plan, layer in built.items() if plan not in reused}
         found = {plan: layer.bytecode for plan, layer in reused.items()}
-        if tools := self._find_tools(own):
+        if tools := self._libc_and_python(own):
             jobs = [partial(self._compile_layer, *job, *tools) for job in own.items()]
             found.update(zip(own, run_all(jobs, CORES), strict=True))
         return {plan: layer for plan in built if (layer := found.get(plan))}
 
-    def _find_tools(self, built: BuiltLayers) -> tuple[Layer, Layer] | None:
+    def _libc_and_python(self, built: BuiltLayers) -> tuple[Layer, Layer] | None:
         base, prefix = (
             next((layer.layer for layer in built.values() if path in layer.listing), None)
             for path in (_LOADER, places.interpreter(self._python))
@@ -77,8 +77,7 @@ class BytecodeCompiler:
         key = layer_cache.key("bytecode", built.layer.diff_id, prefix.diff_id)
         if not (compiled := layer_cache.get(self._store, key)):
             with self._reporter.task(f"compiling {plan.label}", None) as advance:
-                unpack = partial(unpack_layer, self._store)
-                folders = unpack(built.layer), unpack(base), unpack(prefix)
+                folders = (unpack_layer(self._store, x) for x in (built.layer, base, prefix))
                 fill = partial(_fill, sources, self._python, *folders)
                 compiled = layer_cache.write_layer(self._store, fill, advance, unpack=True)
             layer_cache.put(self._store, key, compiled)
@@ -98,34 +97,30 @@ def _fill(
     """Writes bytecode, given the unpacked layers with the sources, with libc and with Python."""
     sources = [path for path in sources if not (layer / path[1:]).is_symlink()]
     batches = [sources[start : start + _BATCH] for start in range(0, len(sources), _BATCH)]
-    with closing(
-        parallel_map(partial(_compile_batch, python, layer, base, prefix), batches)
-    ) as results:
-        for batch, answers in zip(batches, results, strict=True):
-            for path in batch:
-                if compiled := answers.read(int.from_bytes(answers.read(4), "little")):
-                    writer.small_file(_cache_path(path, python), compiled)
-
-
-def _compile_batch(
-    python: str, layer: Path, base: Path, prefix: Path, sources: list[str]
-) -> io.BytesIO:
     # Through the image's own loader, so that neither a sandbox nor the host's libc is needed.
     command: list[str | Path] = [
         *(base / _LOADER[1:], "--library-path", base / places.SYSTEM_LIBRARIES[1:]),
         *(prefix / places.interpreter(python)[1:], "-B", "-S", "-s", "-W", "ignore", _COMPILER),
     ]
     env = {"PYTHONHOME": str(prefix / places.PREFIX[1:]), "PYTHONHASHSEED": "0"}
-    names = "".join(f"{path[1:]}\0" for path in sources).encode()
-    run = subprocess.run(command, cwd=layer, env=env, input=names, capture_output=True, check=False)
-    if run.returncode:
-        stderr = run.stderr.decode(errors="replace").strip()
-        raise StackbuildError(
-            "python-does-not-run",
-            f"The stack's Python stopped with status {run.returncode}: {stderr[-500:]}",
-            "Check that memory is free, and that the store's disk allows running programs.",
-        )
-    return io.BytesIO(run.stdout)
+
+    def compile_batch(batch: list[str]) -> io.BytesIO:
+        names = "".join(f"{path[1:]}\0" for path in batch).encode()
+        run = subprocess.run(command, cwd=layer, env=env, input=names, capture_output=True)
+        if run.returncode:
+            stderr = run.stderr.decode(errors="replace").strip()
+            raise StackbuildError(
+                "python-does-not-run",
+                f"The stack's Python stopped with status {run.returncode}: {stderr[-500:]}",
+                "Check that memory is free, and that the store's disk allows running programs.",
+            )
+        return io.BytesIO(run.stdout)
+
+    with closing(parallel_map(compile_batch, batches)) as results:
+        for batch, answers in zip(batches, results, strict=True):
+            for path in batch:
+                if compiled := answers.read(int.from_bytes(answers.read(4), "little")):
+                    writer.small_file(_cache_path(path, python), compiled)
 
 
 def _cache_path(source: str, python: str) -> str:

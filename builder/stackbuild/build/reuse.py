@@ -129,8 +129,6 @@ def read_files(
 
 @dataclass(frozen=True)
 class LayerSources:
-    """The images whose layers one build may reuse."""
-
     store: Store
     images: Sequence[Image]
     reporter: Reporter

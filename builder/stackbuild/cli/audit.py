@@ -9,8 +9,7 @@ from stackbuild.cli.output import print_json, print_table, wants_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.compat.gpus import Gpu
 from stackbuild.verify.audit.fatbin import sort_architectures
-from stackbuild.verify.audit.report import Audit
-from stackbuild.verify.audit.summary import needed_by, verdict_sentence
+from stackbuild.verify.audit.report import Audit, needed_by, verdict_sentence
 
 
 @click.command()

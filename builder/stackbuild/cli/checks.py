@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from stackbuild.cli.findings import print_findings
+from stackbuild.cli.output import print_findings
 from stackbuild.model.check import Check
 from stackbuild.model.finding import Finding
 

@@ -6,8 +6,14 @@ from dataclasses import asdict
 import click
 
 from stackbuild.app.diagnose import diagnose_log
-from stackbuild.cli.findings import print_findings, print_replacements, print_row, wrap
-from stackbuild.cli.output import print_json, wants_json
+from stackbuild.cli.output import (
+    print_findings,
+    print_json,
+    print_replacements,
+    print_row,
+    wants_json,
+    wrap,
+)
 from stackbuild.doctor.diagnosis.context import LogContext
 from stackbuild.doctor.diagnosis.diagnose import Diagnosis
 

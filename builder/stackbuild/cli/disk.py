@@ -6,13 +6,7 @@ import click
 
 from stackbuild.app.disk import list_images, prune_store, reclaimable_space, remove_images
 from stackbuild.base.units import format_size
-from stackbuild.cli.output import (
-    image_json,
-    print_json,
-    print_result,
-    print_table,
-    wants_json,
-)
+from stackbuild.cli.output import image_json, print_json, print_result, print_table, wants_json
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.store.prune import Amount
 from stackbuild.store.usage import Sizes, Usage

@@ -10,8 +10,14 @@ import click
 
 from stackbuild.app.doctor import examine
 from stackbuild.base.units import format_size
-from stackbuild.cli.findings import print_findings, print_replacements, print_row, wrap
-from stackbuild.cli.output import print_json, wants_json
+from stackbuild.cli.output import (
+    print_findings,
+    print_json,
+    print_replacements,
+    print_row,
+    wants_json,
+    wrap,
+)
 from stackbuild.cli.terminal import open_workspace
 from stackbuild.doctor.machine import Machine
 

@@ -1,13 +1,20 @@
-"""Defines the `export` and `import` commands."""
+"""Defines the `export`, `import`, `sbom` and `load` commands."""
 
 from pathlib import Path
 
 import click
 
-from stackbuild.app.export import FORMATS, export_stack, format_for, import_file
+from stackbuild.app.export import (
+    FORMATS,
+    export_stack,
+    format_for,
+    import_file,
+    load_into_docker,
+    make_sbom,
+)
 from stackbuild.base.units import format_size
 from stackbuild.cli.options import image_name_option, output_option
-from stackbuild.cli.output import describe_image, image_json, print_result
+from stackbuild.cli.output import describe_image, image_json, print_json, print_result, wants_json
 from stackbuild.cli.terminal import open_workspace
 
 
@@ -38,3 +45,28 @@ def import_(file: Path, name: str | None) -> None:
     """Put a stack into the store, from a file of `export --format docker|oci` or `docker save`."""
     image = import_file(open_workspace(), file, name)
     print_result(image_json(image), f"Imported {describe_image(image)}.")
+
+
+@click.command()
+@click.argument("stack")
+@output_option("The file to write, instead of stdout.", required=False)
+def sbom(stack: str, output: Path | None) -> None:
+    """List a built or pulled stack's packages, hashes and licences as CycloneDX JSON."""
+    path = None if output == Path("-") else output
+    image, document = make_sbom(open_workspace(), stack, path)
+    count = len(document["components"])
+    result = {"name": image.name, "digest": image.digest, "components": count}
+    if path is None:
+        print_json(result | {"sbom": document} if wants_json() else document)
+        return
+    sentence = f"Wrote {path}, with the {count} components of {image.name}."
+    print_result(result | {"path": str(path)}, sentence)
+
+
+@click.command()
+@click.argument("stack")
+def load(stack: str) -> None:
+    """Put a built image into the Docker engine."""
+    image, tag = load_into_docker(open_workspace(), stack)
+    loaded = {"name": image.name, "digest": image.digest, "tag": tag}
+    print_result(loaded, f"Loaded {tag}. Try `docker run --rm -it {tag}`.")

@@ -1,10 +1,16 @@
-"""Defines the `lock` command."""
+"""Defines the `lock` and `fetch` commands."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
+from stackbuild.app.fetch import fetch_stack, list_missing
 from stackbuild.app.lock import lock_stack
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.units import format_size
-from stackbuild.cli.output import print_result
+from stackbuild.cli.options import from_option, output_option
+from stackbuild.cli.output import print_json, print_result, wants_json
 from stackbuild.cli.terminal import open_workspace
 
 
@@ -23,4 +29,50 @@ def lock(stack: str, security: bool, upgrade: bool) -> None:
     print_result(
         {"name": locked.name, "path": str(path), "files": count, "size": size},
         f"Locked {count} files, {format_size(size)}, in {path}",
+    )
+
+
+@click.command()
+@click.argument("stack")
+@output_option(
+    "Also copy the files here, for `build --offline --from`.", folder=True, required=False
+)
+@from_option
+@click.option("--list", "only_list", is_flag=True, help="Only print the missing files' URLs.")
+@click.option("--offline", is_flag=True, help="Use only the cache and --from.")
+def fetch(
+    stack: str, output: Path | None, local_files: Sequence[Path], only_list: bool, offline: bool
+) -> None:
+    """Download every file that building and testing a stack needs."""
+    if only_list and output:
+        raise click.UsageError("--list downloads nothing, so it takes no --output.")
+    workspace = open_workspace(offline=offline)
+    if only_list:
+        _print_missing(workspace, stack, local_files)
+        return
+    locked = fetch_stack(workspace, stack, local_files, output)
+    name, files = locked.lock.name, locked.files
+    size = sum(file.size for file in files)
+    place, source = (output, f" --from {output}") if output else ("the cache", "")
+    print_result(
+        {"name": name, "files": len(files), "size": size, "path": str(output) if output else None},
+        f"{len(files)} files of {name}, {format_size(size)}, are in {place}. "
+        f"Build with `stackbuild build {stack} --offline{source}`.",
+    )
+
+
+def _print_missing(workspace: Workspace, stack: str, local_files: Sequence[Path]) -> None:
+    locked, missing = list_missing(workspace, stack, local_files)
+    size = sum(file.size for file in missing)
+    if wants_json():
+        rows = [
+            {"file": file.filename, "size": file.size, "sha256": file.sha256, "url": url}
+            for file, url in missing.items()
+        ]
+        print_json({"name": locked.lock.name, "size": size, "missing": rows})
+        return
+    for url in filter(None, missing.values()):
+        click.echo(url)
+    workspace.reporter.note(
+        f"Missing: {len(missing)} of {len(locked.files)} files, {format_size(size)}"
     )

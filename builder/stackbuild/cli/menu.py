@@ -20,7 +20,7 @@ MENU = {
         ("pull", "registry", "Get a stack from a registry."),
         ("import", "export", "Get a stack from an exported file."),
         ("lock", "lock", "Pin every file of a recipe."),
-        ("fetch", "fetch", "Download a stack's files, for a build without the network."),
+        ("fetch", "lock", "Download a stack's files, for a build without the network."),
     ),
     "Work in it": (
         ("run", "run", "Run a command in a stack, in the current folder."),
@@ -37,9 +37,9 @@ MENU = {
     "Share it": (
         ("export", "export", "Write a stack to a file: a WSL 2 distro or an archive."),
         ("push", "registry", "Send a stack to a registry."),
-        ("load", "load", "Put a stack into the Docker engine."),
+        ("load", "export", "Put a stack into the Docker engine."),
         ("render", "render", "Write a Dockerfile and setup scripts."),
-        ("sbom", "sbom", "List a stack's packages and licences, as CycloneDX."),
+        ("sbom", "export", "List a stack's packages and licences, as CycloneDX."),
     ),
     "Disk space": (
         ("images", "disk", "Show what is built, and the space that it takes."),

@@ -1,6 +1,7 @@
 """Prints results as JSON, or as plain tables that read the same in a log as in a terminal."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,11 @@ from stackbuild.base.errors import StackbuildError
 from stackbuild.base.units import format_size
 
 if TYPE_CHECKING:
+    from stackbuild.doctor.replacement import Replacement
+    from stackbuild.model.finding import Finding
     from stackbuild.model.image import Image
 
+_LABEL, _WIDTH = 10, 100
 JSON_OPTION = click.Option(
     ["--json"],
     is_flag=True,
@@ -59,3 +63,29 @@ def image_json(image: "Image") -> dict[str, object]:
 
 def describe_image(image: "Image") -> str:
     return f"{image.name} ({format_size(image.size)}, {image.digest[:19]})"
+
+
+def print_findings(findings: Sequence["Finding"]) -> None:
+    if not findings:
+        click.secho("\nNothing was found wrong.", fg="green")
+    for finding in findings:
+        click.echo(f"\n{click.style(finding.cause, fg='red', bold=True)}: {finding.summary}")
+        print_row("  seen", *finding.evidence.splitlines())
+        print_row("  fix", *finding.fix.splitlines())
+
+
+def print_replacements(replacements: Sequence["Replacement"]) -> None:
+    for replacement in replacements:
+        click.echo(f"\nTo replace it with a stack: {replacement.summary}")
+        for command in replacement.commands:
+            click.echo(f"  {command}")
+
+
+def wrap(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH - _LABEL, break_on_hyphens=False)
+
+
+def print_row(label: str, *lines: str, colour: str | None = None) -> None:
+    for line in lines:
+        click.echo(click.style(label.ljust(_LABEL), fg=colour, bold=True) + line)
+        label = ""

@@ -19,7 +19,7 @@ def push(stack: str, ref: str | None, plain_http: bool) -> None:
     REF is like registry.example.org/lab/NAME[:TAG]. With STACKBUILD_REGISTRY set, it may be left
     out.
     """
-    image, reference, pushed = push_stack(open_workspace(), stack, ref, plain_http=plain_http)
+    image, reference, pushed = push_stack(open_workspace(plain_http=plain_http), stack, ref)
     result = {"reference": str(reference), "tags": pushed.tags, "moved": pushed.uploaded_bytes}
     sentence = (
         f"Pushed {image.name} ({format_size(pushed.uploaded_bytes)} sent"
@@ -38,6 +38,6 @@ def pull(ref: str, name: str | None, plain_http: bool) -> None:
 
     REF is like registry.example.org/lab/NAME[:TAG]. With STACKBUILD_REGISTRY set, NAME is enough.
     """
-    image, moved = pull_stack(open_workspace(), ref, name, plain_http=plain_http)
+    image, moved = pull_stack(open_workspace(plain_http=plain_http), ref, name)
     sentence = f"Pulled {describe_image(image)}. Try `stackbuild test {image.name}`."
     print_result(image_json(image) | {"moved": moved}, sentence)

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
-def open_workspace(*, offline: bool = False) -> Workspace:
-    return Workspace(load_settings(offline=offline), Terminal())
+def open_workspace(*, offline: bool = False, plain_http: bool = False) -> Workspace:
+    return Workspace(load_settings(offline=offline), Terminal(), plain_http)
 
 
 class Terminal(Reporter):

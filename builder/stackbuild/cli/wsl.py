@@ -35,7 +35,7 @@ def wsl() -> None:
 @plain_http_option
 def install(what: str, name: str | None, location: str | None, plain_http: bool) -> int:
     """Install a stack as a new distro, and smoke-test it."""
-    distro, checks = install_distro(open_workspace(), what, name, location, plain_http=plain_http)
+    distro, checks = install_distro(open_workspace(plain_http=plain_http), what, name, location)
     sentence = f"Installed {distro.name} in {distro.location}"
     _report(asdict(distro), sentence, checks)
     if not wants_json() and not exit_code(checks):
@@ -51,7 +51,7 @@ def install(what: str, name: str | None, location: str | None, plain_http: bool)
 def update(what: str, name: str | None, yes: bool, plain_http: bool) -> int:
     """Apply a changed stack to a distro, and keep your files."""
     consent = partial(_require_consent, yes=yes)
-    updated = update_distro(open_workspace(), what, name, consent, plain_http=plain_http)
+    updated = update_distro(open_workspace(plain_http=plain_http), what, name, consent)
     distro = updated.distro
     if not wants_json():
         for note in updated.notes:

@@ -22,7 +22,7 @@ from pathlib import Path
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import write_atomically
 from stackbuild.base.holds import temporary_folder
-from stackbuild.editors.kernel import SCRIPTS, Kernel, kernelspec
+from stackbuild.editors.kernel import SCRIPTS, kernelspec, prepare_kernel
 from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import LockedFile
@@ -64,7 +64,7 @@ class Server:
         return f"http://{_LOOPBACK}:{self.port}/lab?token={self.token}"
 
 
-def prepare_lab(runtime: Runtime) -> Mount:
+def _prepare_lab(runtime: Runtime) -> Mount:
     def make_layer() -> Layer:
         # Imported here, as an editor's interpreter starts through this module.
         from stackbuild.build.packages.installer import package_layers
@@ -84,14 +84,10 @@ def lab_key() -> str:
 
 
 def serve(
-    runtime: Runtime,
-    request: RunRequest,
-    lab: Mount,
-    kernel: Kernel,
-    port: int,
-    on_ready: Callable[[Server], None],
+    runtime: Runtime, request: RunRequest, port: int, on_ready: Callable[[Server], None]
 ) -> int:
     """Runs JupyterLab on the first free port from `port`, and returns its exit code."""
+    kernel, lab = prepare_kernel(runtime), _prepare_lab(runtime)
     token, ended, ready = secrets.token_hex(24), threading.Event(), threading.Event()
     with temporary_folder(runtime.temporary_parent()) as folder:
         # The folder around it keeps it private, and a distro's user may have another uid.

@@ -100,14 +100,8 @@ def scan_layers(
     keep: re.Pattern[str] | None = None,
 ) -> list[LayerScan]:
     """Lists each layer's entries, with the content of the files whose paths match `keep`."""
-
-    def scan(layer: Layer) -> LayerScan:
-        result = _scan(store, layer, keep)
-        advance(layer.size)
-        return result
-
     with reporter.task(f"Reading {name}", sum(layer.size for layer in layers)) as advance:
-        return run_all([partial(scan, layer) for layer in layers], CORES)
+        return run_all([partial(_scan, store, layer, keep, advance) for layer in layers], CORES)
 
 
 def visible_positions(layers: Sequence[Sequence[LayerEntry]]) -> list[set[int]]:
@@ -127,7 +121,7 @@ def visible_positions(layers: Sequence[Sequence[LayerEntry]]) -> list[set[int]]:
     return [{n for n, entry in enumerate(entries) if is_visible(entry)} for entries in layers]
 
 
-def _scan(store: Store, layer: Layer, keep: re.Pattern[str] | None) -> LayerScan:
+def _scan(store: Store, layer: Layer, keep: re.Pattern[str] | None, advance: Advance) -> LayerScan:
     entries, end, needs_rewriting = [], 0, False
     with store.open_layer(layer) as stream:
         for member, chunks in read_tar(stream):
@@ -149,6 +143,7 @@ def _scan(store: Store, layer: Layer, keep: re.Pattern[str] | None) -> LayerScan
         ending = blob.read()
     crc = _crc_without_end_marker(int.from_bytes(ending[-8:-4], "little"))
     is_joinable = header == GZIP_HEADER and ending == gzip_ending(crc, end) and not needs_rewriting
+    advance(layer.size)
     return LayerScan(layer, tuple(entries), end, crc, is_joinable)
 
 

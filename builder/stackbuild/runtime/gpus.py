@@ -82,7 +82,6 @@ def select_indexes(gpus: str, count: int) -> list[int]:
 
 
 def trial_problem(trial: "Captured") -> str | None:
-    """Returns the problem that a run of TRIAL shows, if any."""
     if trial.exit_code is None:
         return f"The driver gave no answer in {TRIAL_SECONDS} s. Restart the machine."
     if not (answer := re.search(r"^(\d+) (\d+)$", trial.stdout, re.MULTILINE)):

@@ -123,7 +123,7 @@ class Sandbox(Runtime):
         with ExitStack() as cleanup:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
             try:
-                bwrap, pid = cleanup.enter_context(self._started(request, unblock))
+                bwrap, pid = cleanup.enter_context(self._start(request, unblock))
                 cleanup.enter_context(passing_signals(lambda number: _forward_signal(number, pid)))
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -140,7 +140,7 @@ class Sandbox(Runtime):
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
         ):
             streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
-            with self._started(request, [], new_session=True, **streams) as (bwrap, _):
+            with self._start(request, [], new_session=True, **streams) as (bwrap, _):
                 ended = False
                 try:
                     ended = bwrap.ends_within(timeout)
@@ -169,15 +169,15 @@ class Sandbox(Runtime):
             return Passthrough()
 
     @contextmanager
-    def _started(
+    def _start(
         self, request: RunRequest, prefix: Sequence[str], **popen: Any
     ) -> Iterator[tuple[BwrapProcess, int]]:
         """Starts the command, and yields bubblewrap and the command's process id."""
         driver = self._passthrough(request.gpus)
         launch = plan_launch(request, self.image, self.stack_home, self.settings)
+        mounts = (*driver.files, *launch.mounts)
+        launch = replace(launch, mounts=mounts, env={**launch.env, **driver.env, **request.env})
         with temporary_folder(_tmp_parent()) as tmp:
-            mounts = (*driver.files, *launch.mounts)
-            launch = replace(launch, mounts=mounts, env={**launch.env, **driver.env, **request.env})
             yield self._spawn(launch, tmp, driver, prefix, **popen)
 
     def _spawn(

@@ -104,7 +104,6 @@ def _modules(paths: Iterable[str]) -> set[str]:
 
 
 def _site_paths(store: Store, image: Image, python: str) -> list[str]:
-    """Returns the paths in the image's site-packages, relative to it."""
     try:
         # The list leaves out the layer of Python itself, and with it conda's small packages.
         listed = json.loads(embedded_files(store, image).layer_list.read_bytes())["layers"]

@@ -108,8 +108,6 @@ def _is_catalogue_recipe(recipe: Recipe) -> bool:
 
 @dataclass(frozen=True)
 class IncomingImage:
-    """An image that is being pulled or imported."""
-
     image: Image
     lock: Lock
     repository: str | None = None

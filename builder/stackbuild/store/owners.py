@@ -18,8 +18,6 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Owner:
-    """The record of one image name."""
-
     stack: str
     """The name in the recipe and the lock. The image has another if that one was taken."""
     fingerprint: str

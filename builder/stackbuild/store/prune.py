@@ -32,13 +32,8 @@ _KEY = "[0-9a-f]{16}"
 _OTHER_TEMPORARY_FOLDERS = ("/var/tmp", "/mnt/wsl")
 
 
-@dataclass(frozen=True)
-class Reclaimable:
-    kind: str
-    what: str
-    paths: list[Path]
-    is_expensive: bool
-    """True if getting the files back takes the network, or many minutes."""
+Reclaimable = list[tuple[str, str, list[Path]]]
+"""Kinds of files that can be deleted, each with its JSON key, its description and its paths."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +67,12 @@ def prune(
                 "Another stackbuild command is using the store, so nothing was freed.",
                 "Try again when its build, download, test or export has ended.",
             )
-        kinds = _find_reclaimable(store, lab_key)
-        to_delete = [kind for kind in kinds if everything or not kind.is_expensive]
-        to_keep = [kind for kind in kinds if kind not in to_delete]
+        cheap, expensive = _find_reclaimable(store, lab_key)
+        to_delete, to_keep = (cheap + expensive, []) if everything else (cheap, expensive)
         expected = _amounts(to_delete, sizes)
         if dry_run:
             return Pruned(expected, _amounts(to_keep, sizes))
-        for path in (path for kind in to_delete for path in kind.paths):
+        for path in (path for _, _, paths in to_delete for path in paths):
             try:
                 _discard(path)
             except FileNotFoundError:  # Another store's `prune` shares the temporary folder.
@@ -90,14 +84,14 @@ def prune(
         return Pruned([amount for amount in freed if amount.size > 0], _amounts(to_keep, sizes))
 
 
-def _amounts(kinds: Sequence[Reclaimable], sizes: Sizes) -> list[Amount]:
+def _amounts(kinds: Reclaimable, sizes: Sizes) -> list[Amount]:
     """Returns the size of each kind. A file that several kinds link to counts for the last."""
     found, paths, before = [], list[Path](), 0
-    for kind in kinds:
-        if kind.paths:
-            paths += kind.paths
+    for kind, what, own in kinds:
+        if own:
+            paths += own
             after = sizes.freed_by(paths)
-            found.append(Amount(kind.kind, kind.what, after - before))
+            found.append(Amount(kind, what, after - before))
             before = after
     return [amount for amount in found if amount.size]
 
@@ -123,10 +117,11 @@ def collect_garbage(store: Store, ignoring: str | None = None) -> bool:
         return is_locked
 
 
-def _find_reclaimable(store: Store, lab_key: str) -> list[Reclaimable]:
-    """Lists what `prune` can delete. Files in use by a running stack are left out.
+def _find_reclaimable(store: Store, lab_key: str) -> tuple[Reclaimable, Reclaimable]:
+    """Lists what is cheap to get back, and what takes the network or many minutes.
 
-    A running build's temporary files are listed, so lock the store before deleting anything.
+    Files in use by a running stack are left out. A running build's temporary files are listed, so
+    lock the store before deleting anything.
     """
     images, cache = store.images(), CacheFolders(store.settings.cache)
     drafts = [*_matching(store.incoming, _UNFINISHED), *_matching(cache.unfinished, _UNFINISHED)]
@@ -152,11 +147,9 @@ def _find_reclaimable(store: Store, lab_key: str) -> list[Reclaimable]:
         ("jupyter", "JupyterLab", current_lab),
         ("jit", "GPU code that the driver compiled", [cache.cuda_jit]),
     ]
-    return [
-        Reclaimable(kind, what, list(filter(_is_free, dict.fromkeys(paths))), kinds is expensive)
-        for kinds in (cheap, expensive)
-        for kind, what, paths in kinds
-    ]
+    for _, _, paths in (*cheap, *expensive):
+        paths[:] = filter(_is_free, dict.fromkeys(paths))
+    return cheap, expensive
 
 
 def _unused_paths(store: Store, images: Sequence[Image]) -> list[Path]:

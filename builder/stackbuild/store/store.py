@@ -136,7 +136,6 @@ class Store(StoreFolders):
         return open_tar(self.blob_path(layer.digest), layer)
 
     def add_layer(self, write: Callable[[Sink], None]) -> Layer:
-        """Compresses and stores the tar that `write` produces."""
         with scratch_path(self.blobs) as draft:
             with draft.open("wb") as file, closing(GzipSink(file)) as sink:
                 write(sink)
@@ -272,7 +271,6 @@ class Store(StoreFolders):
             return image_of(_name_of(entry), manifest, self._read_document(manifest.config.digest))
 
     def _set_name(self, name: str, manifest: Descriptor | None) -> None:
-        """Points `name` at a manifest, or removes it."""
         import filelock
 
         with self.in_use(), filelock.FileLock(self.index_lock):

@@ -78,7 +78,6 @@ class Usage:
 
 
 def unpacked_paths(store: Store, image: Image) -> list[Path]:
-    """Returns the paths of an image's unpacked root, its layers and their inventories."""
     folders = [store.root_path(image.layers), *map(store.unpacked_path, image.layers)]
     return [*folders, *map(inventory_of, folders)]
 

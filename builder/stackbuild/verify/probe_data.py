@@ -1,4 +1,4 @@
-"""What the probes are told about a stack, the files that let it test itself, and its report."""
+"""Prepares the data and files that the probes read, and parses their report."""
 
 import json
 from itertools import groupby
@@ -38,7 +38,6 @@ def expectations(lock: Lock, *, allow_extra_packages: bool = False) -> Expected:
 
 
 def support_for(verdict: Verdict, cuda: str | None) -> GpuSupport:
-    """Adds to a verdict the CUDA version that the driver must report."""
     needed = cuda and required_driver_cuda(cuda, jit=verdict.runs == "jit")
     return GpuSupport(verdict.runs, verdict.limited_by, needed)
 

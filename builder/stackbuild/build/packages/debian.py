@@ -170,7 +170,6 @@ def _members(deb: Path, part: str) -> Iterator[Member]:
 def _database(
     packages: Sequence[UnpackedDeb], beneath: Sequence[UnpackedDeb]
 ) -> Iterator[tuple[str, bytes, int]]:
-    """Yields the path, content and mode of each file of dpkg's database."""
     everything = sorted([*beneath, *packages], key=lambda package: package.name)
     shared = {"status": "".join(map(_status, everything)), "info/format": "1\n", "available": ""}
     for name, text in (shared | _trigger_interests(everything)).items():

@@ -52,6 +52,7 @@ class PackageInstaller:
     downloads: Downloads
     reporter: Reporter
     unpack: bool = False
+    """If true, each new layer is also unpacked for the sandbox while it is written."""
 
     def install(
         self, lock: Lock, sources: LayerSources, on_ready: OnReady

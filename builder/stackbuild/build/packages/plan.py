@@ -49,7 +49,6 @@ BuiltLayers = Mapping[LayerPlan, BuiltLayer]
 
 
 def plan_layers(base: Files, debian: Files, conda: Files, wheels: Files = ()) -> list[LayerPlan]:
-    """Groups packages into layers, from the bottom up."""
     plans = [LayerPlan("debian", base), LayerPlan("debian", debian, beneath=base)]
     plans += [*_split_by_size("conda", conda), *_split_by_size("wheel", wheels)]
     return [plan for plan in plans if plan.files]

@@ -40,7 +40,6 @@ def add_wheel(writer: LayerWriter, file: LockedFile, path: Path, python: str) ->
 
 
 def launcher(name: str, module: str, function: str, python: str) -> bytes:
-    """Returns the script for a console entry point."""
     script = Script(name, module, function, "console")
     return script.generate(places.interpreter(python), "posix")[1]
 

@@ -18,7 +18,6 @@ _VALUE = r"""['"]?(?:: [\w\[\]]+)?\s*[=:,]\s*['"](\d{1,4}(?:\.\d{1,4}){0,2})"""
 
 
 def dlopen_requests(tree: Tree) -> list[DlopenRequest]:
-    """Returns the libraries that the binaries and frameworks open by name."""
     return [*_from_build_info(tree), *_from_strings(tree)]
 
 

@@ -18,8 +18,6 @@ CHECK_MARK = "stackbuild checks: "
 
 
 class Result(NamedTuple):
-    """The result of one computation by a framework."""
-
     values: Any
     device: str
     """The device that the framework reports, which may not be the one that was requested."""

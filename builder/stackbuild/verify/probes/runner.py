@@ -1,4 +1,4 @@
-"""The smoke test: runs the probes in order, reads their output, and keeps unfit GPUs untried.
+"""Runs the smoke test's probes in order, and reads their output.
 
 stackbuild uses it on the host, and `stackbuild-test` uses it where there is no stackbuild.
 Each supplies a `Prober`.
@@ -99,13 +99,11 @@ class Prober(ABC):
 
 
 def stack_checks(prober: Prober, *, require_gpu: bool, strict: bool) -> Iterator[Outcome]:
-    """Checks what a stack has installed, and then its framework."""
     yield from prober.run("system", {}, TIMEOUT)
     yield from framework_checks(prober, require_gpu=require_gpu, strict=strict)
 
 
 def framework_checks(prober: Prober, *, require_gpu: bool, strict: bool) -> Iterator[Outcome]:
-    """Checks one framework on the CPU, and then on the GPU."""
     problem = prober.gpu_problem()
     # WSL 2's driver may abort in cuInit when its GPUs are hidden, so the CPU checks run without a
     # driver. TensorFlow 1.13 cannot be imported without one.
