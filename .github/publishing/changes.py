@@ -28,10 +28,8 @@ def lock_with_security_updates(recipe: Recipe) -> Lock:
         advice = f"Commit {recipe.lock_path.name}, or versions may differ from run to run."
         annotate("warning", f"{recipe.path.name} has no lock that matches it. {advice}")
         return read_lock(Path(stackbuild("lock", recipe.path)["path"]))
-    client, mirrors = Client(load_settings()), load_mirrors()
-    debian = resolve_debian(
-        recipe.apt, security=True, client=client, mirrors=mirrors, reporter=Terminal()
-    )
+    client, mirrors = Client(load_settings(), Terminal()), load_mirrors()
+    debian = resolve_debian(recipe.apt, client, mirrors, security=True)
     lock = replace(
         committed, base=debian.base, debian=debian.extra, debian_snapshot=debian.snapshot
     )

@@ -1,10 +1,11 @@
 """What a mirror sends is held to a limit, after any decompression."""
 
+from contextlib import ExitStack
+
 import pytest
 import zstandard
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.net import client
 from stackbuild.net.client import Client
@@ -27,12 +28,12 @@ def _page_for_a_lock(client, mirrors):
 
 
 def _debians(client, mirrors):
-    return debian_archive.fetch_suite("debian", client, mirrors, Reporter())
+    return debian_archive.fetch_suite("debian", client, mirrors)
 
 
 def _condas(client, mirrors):
-    with repodata.open_repodata(client, mirrors, Reporter()) as lists:
-        return lists
+    with ExitStack() as cleanup:
+        return repodata.PackageLists(client, mirrors.conda, cleanup)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from stackbuild.base.files import sha256_of
 from stackbuild.compat.plan import plan
 from stackbuild.model.lock_json import read_lock, write_lock
 from stackbuild.recipe.read import read_recipe
-from stackbuild.resolve.conda.chooser import CondaRequest, reusable_conda
+from stackbuild.resolve.conda.chooser import CondaRequest, reusable_python_files
 from support.builder import ON_HOST
 from support.packages import conda, deb, sdist, wheel
 
@@ -58,11 +58,12 @@ def test_the_catalogue_answers_for_a_recipe_that_asks_conda_nothing_more(tmp_pat
     (tmp_path / "mine.yaml").write_text("extends: tf-2.8-cpu\npip: [six]\n")
     recipe = read_recipe(tmp_path / "mine.yaml")
     lock, request = read_lock(recipe.parent.lock_path), CondaRequest.of(recipe, plan(recipe))
-    answer = reusable_conda(recipe, request, lock, tmp_path)
-    assert answer.files == lock.conda
-    assert {file.name for file in answer.for_python} == {"pip", "setuptools", "wheel"}
-    assert not reusable_conda(recipe, replace(request, specs=(*request.specs, "r")), lock, tmp_path)
-    assert not reusable_conda(recipe, request, replace(lock, conda=lock.conda[1:]), tmp_path)
+    answer = reusable_python_files(recipe, request, lock, tmp_path)
+    assert {file.name for file in answer} == {"pip", "setuptools", "wheel"}
+    assert not reusable_python_files(
+        recipe, replace(request, specs=(*request.specs, "r")), lock, tmp_path
+    )
+    assert not reusable_python_files(recipe, request, replace(lock, conda=lock.conda[1:]), tmp_path)
 
 
 def test_an_upgrade_builds_a_source_package_again(project, mirror, monkeypatch):

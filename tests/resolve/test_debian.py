@@ -32,9 +32,8 @@ def resolve(mirror, tmp_path):
         return resolve_debian(
             apt,
             security=security,
-            client=Client(Settings(tmp_path, tmp_path)),
+            client=Client(Settings(tmp_path, tmp_path), reporter),
             mirrors=Mirrors(mirror.env | env),
-            reporter=reporter or Reporter(),
         )
 
     return run
@@ -264,6 +263,6 @@ def test_a_machine_without_debian_sources_locks_from_the_snapshot(mirror, resolv
     mirror.requests.clear()
     mirrors = Mirrors(mirror.env | {"STACKBUILD_DEBIAN_MIRROR": ""}, etc=tmp_path / "empty")
     client = Client(Settings(tmp_path, tmp_path / "cold"))
-    found = resolve_debian([], security=False, client=client, mirrors=mirrors, reporter=Reporter())
+    found = resolve_debian([], security=False, client=client, mirrors=mirrors)
     assert found == expected
     assert {path.startswith("/snapshot/debian/2") for path in mirror.paths} == {True}

@@ -6,8 +6,10 @@ from datetime import date
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.model.stack import Stack
+from stackbuild.net.client import Client
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.resolver import resolve
+from stackbuild.resolve.solvers import Solvers
 from support.builder import HostBuilder
 from support.mirror import debian_base
 from support.packages import conda, wheel
@@ -62,6 +64,6 @@ class Locker(Reporter):
         path = self.folder / f"{name}.yaml"
         path.write_text(f"framework: tensorflow==2.8.*\n{text}\n", encoding="utf-8")
         settings = Settings(self.folder / "home", self.folder / "cache")
-        return resolve(
-            read_recipe(path), replace(STACK, **changes), settings, self, self.builder, keep=keep
-        )
+        recipe, stack = read_recipe(path), replace(STACK, **changes)
+        with Solvers(Client(settings, self), stack.index, keep) as solvers:
+            return resolve(recipe, stack, solvers, self.builder)

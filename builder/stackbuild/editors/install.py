@@ -28,7 +28,7 @@ def kernel_layer(runtime: Runtime, lock: Lock) -> Layer | None:
     installed, reporter = _installed_versions(runtime, lock), runtime.reporter
     if "ipykernel" in installed:
         return None
-    with Solvers(Client(runtime.settings, reporter), reporter) as solvers:
+    with Solvers(Client(runtime.settings, reporter)) as solvers:
         uv, files = solvers.uv, solvers.files
         held = tuple(uv.pin_installed(name, str(version)) for name, version in installed.items())
         problem = Problem(lock.python, ("ipykernel",), held, wheels_only=(EVERY_PROJECT,))

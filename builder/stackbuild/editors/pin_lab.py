@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 
 from stackbuild.base.files import write_atomically
-from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import load_settings
 from stackbuild.editors.lab import PINS, PYTHON
 from stackbuild.net.client import Client
@@ -13,7 +12,7 @@ from stackbuild.resolve.solvers import Solvers
 _SPECS = (f"python {PYTHON}.*", "jupyterlab 4.*", "jupyterlab_widgets")
 
 if __name__ == "__main__":
-    with Solvers(Client(load_settings()), Reporter()) as solvers:
+    with Solvers(Client(load_settings())) as solvers:
         files = solvers.conda.solve(_SPECS)
     lines = ",\n".join(f"  {json.dumps(asdict(file))}" for file in files)
     write_atomically(PINS, f"[\n{lines}\n]\n".encode())

@@ -52,7 +52,7 @@ class Client:
 
     def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
         self.settings = settings
-        self._reporter = reporter or Reporter()
+        self.reporter = reporter or Reporter()
         self._local = threading.local()
         self._answered: set[str] = set()
         self._unreachable: dict[str, FetchError] = {}
@@ -200,7 +200,7 @@ class Client:
         now = time.monotonic()
         if now >= self._next_notice and not current_scope().is_cancelled:
             self._next_notice = now + _NOTICE_SECONDS
-            self._reporter.note(message)
+            self.reporter.note(message)
 
 
 def _pauses(patient: bool) -> Iterator[tuple[float, str]]:

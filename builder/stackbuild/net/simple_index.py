@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackbuild.base.masking import redact
+from stackbuild.model.lock import FileSource
 from stackbuild.net.client import Client, buffer_body, require_trusted_route
 from stackbuild.net.errors import SIGN_IN, FetchError
 from stackbuild.net.mirrors import require_trusted
@@ -26,7 +27,7 @@ _parse_version = lru_cache(maxsize=1024)(Version)
 
 
 @dataclass(frozen=True, slots=True)
-class ListedFile:
+class IndexFile:
     """A wheel or an sdist, as an index describes it."""
 
     project: str
@@ -42,6 +43,9 @@ class ListedFile:
     is_yanked: bool
     metadata_hashes: dict[str, str] | None
     """None unless the index serves the wheel's metadata as a file of its own."""
+    source: FileSource = "pypi"
+    is_private: bool = False
+    """True if PyPI does not have the file, which exempts it from the as-of date."""
 
     @property
     def url(self) -> str:
@@ -52,20 +56,9 @@ class ListedFile:
         return self.filename.endswith(".whl")
 
 
-def list_files(client: Client, index: str, project: str) -> list[ListedFile]:
-    """Returns the project's wheels and sdists, from a route whose hashes can be trusted."""
-    require_trusted(index)
-    return _read_page(client, index, project, needs_trust=True)
-
-
-def list_versions(client: Client, index: str, project: str) -> set[Version]:
-    """Returns the project's versions. No hash is read, so plain HTTP is allowed."""
-    return {file.version for file in _read_page(client, index, project)}
-
-
 def find_file(client: Client, index: str, project: str, filename: str) -> str:
     """Returns the address of one of the project's files."""
-    for file in _read_page(client, index, project, filename.__eq__):
+    for file in list_files(client, index, project, is_wanted=filename.__eq__, needs_trust=False):
         if urlsplit(file.url).scheme in ("http", "https"):
             return file.url
     message = f"{redact(_page_url(index, project))} does not list the file."
@@ -76,19 +69,23 @@ def _page_url(index: str, project: str) -> str:
     return f"{index}/{canonicalize_name(project)}/"
 
 
-def _read_page(
+def list_files(
     client: Client,
     index: str,
     project: str,
+    *,
+    needs_trust: bool,
     is_wanted: Callable[[str], bool] = lambda filename: True,
-    needs_trust: bool = False,
-) -> list[ListedFile]:
+) -> list[IndexFile]:
+    """Returns the project's wheels and sdists. Only a caller that uses their hashes needs trust."""
     # pypi_simple's own records would take half a second for a page of ten thousand files.
     from pypi_simple import ACCEPT_JSON_PREFERRED, UnsupportedRepoVersionError
 
+    if needs_trust:
+        require_trusted(index)
     page = _page_url(index, project)
 
-    def read(response: requests.Response) -> list[ListedFile]:
+    def read(response: requests.Response) -> list[IndexFile]:
         if needs_trust:
             require_trusted_route(response)
         response = buffer_body(response)
@@ -155,13 +152,13 @@ def _html_entries(response: requests.Response, is_wanted: Callable[[str], bool])
     return entries
 
 
-def _parse_entry(entry: _Entry, project: str, page: str) -> ListedFile | None:
+def _parse_entry(entry: _Entry, project: str, page: str) -> IndexFile | None:
     """Returns None for an egg, an installer, or a file whose name gives no valid version."""
     if not (version := _version_in(entry["filename"], project)):
         return None
     uploaded, size = entry.get("upload-time"), entry.get("size")
     metadata = entry.get("core-metadata") or entry.get("dist-info-metadata") or None
-    return ListedFile(
+    return IndexFile(
         project=project,
         version=version,
         filename=entry["filename"],

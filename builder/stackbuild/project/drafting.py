@@ -65,7 +65,7 @@ def draft_recipe(
     private_index = _private_index(project)
     client = Client(settings, reporter)
     links = FindLinks(project, client)
-    solvers_for = cache(partial(Solvers, client, reporter))  # This reads each index page once.
+    solvers_for = cache(partial(Solvers, client))  # This reads each index page once.
     look_up = release_look_up(settings, reporter)
 
     on_linux = _on_linux(project.deps)

@@ -8,12 +8,12 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from stackbuild.base.workers import run_all
-from stackbuild.net.simple_index import ListedFile
+from stackbuild.net.simple_index import IndexFile
 from stackbuild.project.model import Dependency, Notes
-from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
+from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.wheels import best_wheel
 
-Releases = dict[Version, list[ListedFile]]
+Releases = dict[Version, list[IndexFile]]
 _AT_ONCE = 8
 
 
@@ -21,7 +21,7 @@ def list_releases(indexes: Indexes, names: Iterable[str]) -> dict[str, Releases]
     def releases_of(name: str) -> Releases:
         releases: Releases = {}
         for file in indexes.files_of(name):
-            releases.setdefault(file.listed.version, []).append(file.listed)
+            releases.setdefault(file.version, []).append(file)
         return releases
 
     names = sorted(set(names))
@@ -38,7 +38,7 @@ def release_day(dep: Dependency, releases: Releases) -> date | None:
 
 def newest_by(day: date, files: Iterable[IndexFile]) -> Version | None:
     """Returns the newest final release that was out on `day`."""
-    out = (x.listed.version for x in files if x.listed.uploaded and x.listed.uploaded <= day)
+    out = (x.version for x in files if x.uploaded and x.uploaded <= day)
     return max((version for version in out if not version.is_prerelease), default=None)
 
 

@@ -8,7 +8,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.model.lock import LockedFile
 from stackbuild.resolve.conda.chooser import CondaChoice, CondaChooser
 from stackbuild.resolve.pypi.chooser import WheelChooser
-from stackbuild.resolve.pypi.hashes import wrong_hash
+from stackbuild.resolve.pypi.hashes import wrong_hash_error
 from stackbuild.resolve.pypi.uv import ConflictError, Problem
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
@@ -70,7 +70,7 @@ def _explain(conflict: ConflictError, chosen: CondaChoice, pip: WheelChooser) ->
         if not (is_from_index and conflict.mentions(wanted.name)):
             continue
         files = pip.solver.uv.indexes.files_of(wanted.name)
-        versions = sorted({file.listed.version for file in files})
+        versions = sorted({file.version for file in files})
         if not versions:
             return InputError(
                 "unknown-pip-package",
@@ -90,7 +90,7 @@ def _explain(conflict: ConflictError, chosen: CondaChoice, pip: WheelChooser) ->
         problem = Problem(pip.stack.python, (), hashes=pip.hashes)
         candidates = pip.solver.uv.candidates(name, problem)
         if not any(all(pin.contains(v, prereleases=True) for pin in pins) for v in candidates):
-            return wrong_hash(name)
+            return wrong_hash_error(name)
     notes = [
         f"{name} {found.version} comes from conda-forge's {found.package.name}."
         for name, found in chosen.distributions.items()

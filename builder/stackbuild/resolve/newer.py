@@ -18,8 +18,7 @@ def release_look_up(settings: Settings, reporter: Reporter) -> ReleaseLookup:
         newer = f"{spec.text} is newer than stackbuild's facts"
         reporter.note(f"{newer}: reading its package metadata.")
         try:
-            solvers = Solvers(Client(settings, reporter), reporter)
-            published = PublishedReleases(solvers.indexes, solvers.files, reporter)
+            published = PublishedReleases(Solvers(Client(settings, reporter)))
             return release_from_metadata(spec, published.find)
         except StackbuildError as failure:
             message = f"{newer}, so it has to be looked up. {failure.message}"

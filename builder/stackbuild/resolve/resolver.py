@@ -49,18 +49,9 @@ def relock(
     stack = plan(recipe, release_look_up(settings, reporter))
     keep = list(_earlier_locks(recipe.parent if upgrade else recipe))
     started = time.time()
-    with reporter.stage("lock"):
-        lock = resolve(
-            recipe,
-            stack,
-            settings,
-            reporter,
-            builder,
-            keep=keep,
-            security=security,
-            refresh=refresh,
-            installed=installed,
-        )
+    client, earlier = Client(settings, reporter), keep[0] if keep and not refresh else None
+    with reporter.stage("lock"), Solvers(client, stack.index, keep, security) as solvers:
+        lock = resolve(recipe, stack, solvers, builder, earlier, installed)
     lock = with_code_hashes(lock, recipe, started)
     write_lock(recipe.lock_path, lock)
     return lock
@@ -78,42 +69,30 @@ def _earlier_locks(recipe: Recipe | None) -> Iterator[Lock]:
 def resolve(
     recipe: Recipe,
     stack: Stack,
-    settings: Settings,
-    reporter: Reporter,
+    solvers: Solvers,
     builder: WheelBuilder,
-    *,
-    keep: Sequence[Lock] = (),
-    security: bool = True,
-    refresh: bool = True,
+    earlier: Lock | None = None,
     installed: ReadInstalled | None = None,
 ) -> Lock:
     """Returns the stack's lock, and fills the recipe's wheels folder.
 
-    Versions in the `keep` locks are preferred, the first lock's above all. Without `refresh`, the
-    parts of that lock that the recipe's changes cannot affect are reused as they are.
+    The parts of an `earlier` lock that the recipe's changes cannot affect are reused as they are.
     """
-    earlier = keep[0] if keep and not refresh else None
-    client = Client(settings, reporter)
-    with Solvers(client, reporter, stack.index, keep, security=security) as solvers:
-        _require_index(solvers.indexes, recipe, stack)
-        reused = earlier and reusable_debian(recipe, earlier, settings.cache, security=security)
-        debian = reused or solvers.debian(recipe.apt)
-        if earlier:
-            sandbox, installer = earlier.sandbox, earlier.micromamba
-        else:
-            sandbox = solvers.sandbox()
-            installer = solvers.conda.installer([lock.micromamba for lock in keep])
+    _require_index(solvers.indexes, recipe, stack)
+    cache = solvers.client.settings.cache
+    reused = earlier and reusable_debian(recipe, earlier, cache, security=solvers.security)
+    debian = reused or solvers.debian(recipe.apt)
+    sandbox = earlier.sandbox if earlier else solvers.conda.sandbox()
+    installer = earlier.micromamba if earlier else solvers.conda.installer()
 
-        solver = solvers.wheels(recipe, stack, builder, debian)
-        chosen, wheels = solve_together(
-            CondaChooser(
-                lambda: solvers.conda, recipe, stack, keep, solvers.downloads, installed, earlier
-            ),
-            WheelChooser(recipe, stack, keep, solver, reporter),
-        )
-        if mismatch := hash_mismatch(recipe, stack.python, wheels, chosen.distributions):
-            raise mismatch
-        solver.wheelhouse.publish(wheels)
+    solver = solvers.wheels(recipe, stack, builder, debian)
+    chosen, wheels = solve_together(
+        CondaChooser(solvers, recipe, stack, installed, earlier),
+        WheelChooser(recipe, stack, solvers.keep, solver),
+    )
+    if mismatch := hash_mismatch(recipe, stack.python, wheels, chosen.distributions):
+        raise mismatch
+    solver.wheelhouse.publish(wheels)
 
     versions = {name: found.version for name, found in chosen.distributions.items()}
     versions |= {wheel.name: Version(wheel.version) for wheel in wheels}
@@ -129,7 +108,7 @@ def resolve(
         as_of=stack.as_of.isoformat() if stack.as_of else None,
         libraries=stack.libraries,
         constraints=_pip_constraints(stack, versions),
-        debian_snapshot=_snapshot(debian, keep),
+        debian_snapshot=_snapshot(debian, solvers.keep),
         base=debian.base,
         debian=debian.extra,
         conda=chosen.files,

@@ -6,15 +6,14 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from stackbuild.base.holds import temporary_folder
-from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import cancellable_pool
-from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.model.lock import Lock
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.mirrors import load_mirrors
-from stackbuild.resolve.conda.repodata import open_repodata
+from stackbuild.resolve.conda.repodata import PackageLists
 from stackbuild.resolve.conda.solver import CondaSolver
 from stackbuild.resolve.debian.solver import DebianFiles, resolve_debian
 from stackbuild.resolve.pypi.index_files import IndexFiles
@@ -27,27 +26,24 @@ from stackbuild.resolve.wheel_builder import BuildSystem, WheelBuilder
 class Solvers(ExitStack):
     """The Debian, conda and wheel solvers. Each opens on first use, and closes with the block.
 
-    `index` is the recipe's own wheel index. The solvers prefer the files of the `keep` locks.
+    `index` is the recipe's own wheel index. Files in the `keep` locks are preferred, in that order.
     """
 
     def __init__(
         self,
         client: Client,
-        reporter: Reporter,
         index: str | None = None,
         keep: Sequence[Lock] = (),
-        *,
         security: bool = True,
     ) -> None:
         super().__init__()
-        self._client = client
+        self.client = client
         self._mirrors = load_mirrors()
-        self._reporter = reporter
-        self._keep = keep
-        self._security = security
-        self.downloads = Downloads(client.settings, self._mirrors, reporter, index=index)
+        self.keep = keep
+        self.security = security
+        self.downloads = Downloads(client.settings, self._mirrors, client.reporter, index=index)
         self.indexes = Indexes(client, self._mirrors, index)
-        self.files = IndexFiles(client, self.downloads, reporter, keep)
+        self.files = IndexFiles(client, self.downloads, keep)
 
     @cached_property
     def work(self) -> Path:
@@ -61,16 +57,10 @@ class Solvers(ExitStack):
 
     @cached_property
     def conda(self) -> CondaSolver:
-        lists = open_repodata(self._client, self._mirrors, self._reporter)
-        return CondaSolver(self.enter_context(lists))
+        return CondaSolver(PackageLists(self.client, self._mirrors.conda, self), self.keep)
 
     def debian(self, apt: Sequence[str]) -> DebianFiles:
-        return resolve_debian(
-            apt, self._client, self._mirrors, self._reporter, security=self._security
-        )
-
-    def sandbox(self) -> tuple[LockedFile, ...]:
-        return self.conda.host_tool("bubblewrap", [x for lock in self._keep for x in lock.sandbox])
+        return resolve_debian(apt, self.client, self._mirrors, security=self.security)
 
     def wheels(
         self, recipe: Recipe, stack: Stack, builder: WheelBuilder, base: DebianFiles | None = None
@@ -79,14 +69,11 @@ class Solvers(ExitStack):
 
         @cache
         def system(packages: tuple[str, ...]) -> BuildSystem:
-            kept = [file for lock in self._keep for file in lock.conda]
-            python = self.conda.solve([f"python {stack.python}.*"], keep=kept)
+            python = self.conda.solve([f"python {stack.python}.*"])
             debian = base if base and not packages else self.debian(packages)
             extra = debian.extra if packages else ()
             return BuildSystem(
-                stack.python, debian.base, python, self.sandbox(), debian.snapshot, extra
+                stack.python, debian.base, python, self.conda.sandbox(), debian.snapshot, extra
             )
 
-        return WheelSolver(
-            recipe, stack, self.uv, builder, lambda x: system(tuple(x)), self._reporter, self._keep
-        )
+        return WheelSolver(recipe, stack, self.uv, builder, system, self.keep)

@@ -17,7 +17,6 @@ class BuildSystem:
     python: str
     """The minor version, such as `3.8`."""
     base: tuple[LockedFile, ...]
-    """The Debian base."""
     conda: tuple[LockedFile, ...]
     """Python and its dependencies."""
     sandbox: tuple[LockedFile, ...]
@@ -27,7 +26,7 @@ class BuildSystem:
     """The Debian packages that the builder asked for, with their dependencies."""
 
 
-GetSystem = Callable[[Sequence[str]], BuildSystem]
+GetSystem = Callable[[tuple[str, ...]], BuildSystem]
 """Returns a build system that also has the named Debian packages, such as `git`."""
 
 GetWheels = Callable[[Sequence[str], str, date | None], Sequence[Path]]

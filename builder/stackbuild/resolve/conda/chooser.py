@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import bundled_folder, write_atomically
@@ -16,14 +15,13 @@ from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.lock_json import read_lock
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
-from stackbuild.net.downloads import Downloads
 from stackbuild.recipe.read import read_recipe
 from stackbuild.resolve.conda.distributions import (
     CondaDistribution,
     ReadInstalled,
     distributions_in,
 )
-from stackbuild.resolve.conda.solver import CondaSolver
+from stackbuild.resolve.solvers import Solvers
 
 _FORMAT = 1
 
@@ -38,12 +36,6 @@ class CondaRequest:
         return cls((*stack.conda, *sorted(recipe.conda)), stack.cuda)
 
 
-class CondaSolution(NamedTuple):
-    files: tuple[LockedFile, ...]
-    for_python: tuple[LockedFile, ...]
-    """The files that may hold a Python distribution."""
-
-
 @dataclass(frozen=True)
 class CondaChoice:
     """conda's files, with the `limits` and `added` specs that were needed to fit the wheels."""
@@ -56,26 +48,23 @@ class CondaChoice:
 
 @dataclass(frozen=True)
 class CondaChooser:
-    solver: Callable[[], CondaSolver]
-    """Called only if needed, since it fetches the package lists."""
+    solvers: Solvers
     recipe: Recipe
     stack: Stack
-    keep: Sequence[Lock]
-    downloads: Downloads
     installed: ReadInstalled | None
     earlier: Lock | None
     """A lock whose files are reused if the request is unchanged."""
 
     def choose(self, limits: tuple[str, ...] = (), added: tuple[str, ...] = ()) -> CondaChoice:
-        cache = self.downloads.settings.cache
+        cache = self.solvers.client.settings.cache
         request, is_plain = CondaRequest.of(self.recipe, self.stack), not (limits or added)
         earlier = self.earlier if is_plain else None
-        if earlier and (solution := reusable_conda(self.recipe, request, earlier, cache)):
-            files, for_python = solution
+        for_python = earlier and reusable_python_files(self.recipe, request, earlier, cache)
+        if earlier and for_python is not None:
+            files = earlier.conda
         else:
-            solver, keep = self.solver(), [file for lock in self.keep for file in lock.conda]
-            specs = [*request.specs, *added]
-            files = solver.solve(specs, cuda=request.cuda, limits=limits, keep=keep)
+            solver = self.solvers.conda
+            files = solver.solve([*request.specs, *added], cuda=request.cuda, limits=limits)
             for_python = tuple(filter(solver.depends_on_python, files))
             if is_plain:
                 names = json.dumps([file.name for file in for_python])
@@ -83,7 +72,7 @@ class CondaChooser:
         distributions = {
             found.name: found
             for file in for_python
-            for found in distributions_in(file, self.downloads, cache, self.installed)
+            for found in distributions_in(file, self.solvers.downloads, self.installed)
         }
         return CondaChoice(files, distributions, limits, added)
 
@@ -106,19 +95,19 @@ class CondaChooser:
         )
 
 
-def reusable_conda(
+def reusable_python_files(
     recipe: Recipe, request: CondaRequest, earlier: Lock, cache: Path
-) -> CondaSolution | None:
-    """Returns the earlier lock's conda files, if they are known to be the solution of `request`.
+) -> tuple[LockedFile, ...] | None:
+    """Returns the lock's conda files that may hold distributions, if it still solves `request`.
 
     A lock does not record its request, so the evidence comes from the cache or the catalogue.
     """
     files = earlier.conda
     with suppress(OSError, TypeError, ValueError):
         names = json.loads(_record_path(request, files, cache).read_bytes())
-        return CondaSolution(files, tuple(file for file in files if file.name in names))
+        return tuple(file for file in files if file.name in names)
     if any(_is_catalogue_solution(parent.name, request, files) for parent in recipe.ancestors()):
-        return CondaSolution(files, tuple(filter(_is_built_for_python, files)))
+        return tuple(filter(_is_built_for_python, files))
     return None
 
 

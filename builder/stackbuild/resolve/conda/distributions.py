@@ -2,14 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -20,6 +18,7 @@ from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.downloads import Downloads
+from stackbuild.resolve.pypi.wheels import parse_named
 
 # Top level only, as packages vendor others. An .egg-info may be one file in place of a folder.
 _METADATA = re.compile(
@@ -41,11 +40,13 @@ class CondaDistribution:
 
 
 def distributions_in(
-    package: LockedFile, downloads: Downloads, cache: Path, installed: ReadInstalled | None = None
+    package: LockedFile, downloads: Downloads, installed: ReadInstalled | None
 ) -> list[CondaDistribution]:
     """Returns the package's distributions. They are cached, as unpacking can take a minute."""
-    cached = CacheFolders(cache).conda_python / f"{package.sha256}.json"
-    if (folders := _read_cached(cached)) is None:
+    cached = CacheFolders(downloads.settings.cache).conda_python / f"{package.sha256}.json"
+    try:
+        folders = dict(json.loads(cached.read_bytes()))
+    except (OSError, TypeError, ValueError):  # A damaged entry is made again.
         # An image's files are not checked against the package's hash, so they are never cached.
         from_image = installed and installed(package, _METADATA)
         folders = _by_folder(from_image or _metadata_files(package, downloads))
@@ -69,22 +70,16 @@ def distributions_in(
     return found
 
 
-def _read_cached(cached: Path) -> dict[str, dict[str, str]] | None:
-    with suppress(OSError, TypeError, ValueError):  # A damaged entry is made again.
-        return dict(json.loads(cached.read_bytes()))
-    return None
-
-
 def _metadata_files(package: LockedFile, downloads: Downloads) -> dict[str, bytes]:
     path = downloads.get(package)
     files = {}
     with translate_archive_errors(package.filename):
         info = conda_info(conda_members(path, package.filename))
-        paths = (entry["_path"] for entry in info.paths)
-        unread = {name: match for name in paths if (match := _METADATA.fullmatch(name))}
+        unread = {entry["_path"] for entry in info.paths if _METADATA.fullmatch(entry["_path"])}
         for member, content in conda_members(path, package.filename):
-            if match := unread.pop(member.name.removeprefix("./"), None):
-                files[match[0]] = read_limited(content)
+            if (name := member.name.removeprefix("./")) in unread:
+                unread.remove(name)
+                files[name] = read_limited(content)
             if not unread:
                 break
     return files
@@ -98,14 +93,10 @@ def _by_folder(files: dict[str, bytes]) -> dict[str, dict[str, str]]:
     return folders
 
 
-def _valid_requirements(requirements: list[str]) -> list[str]:
-    valid = []
-    for text in requirements:
-        with suppress(InvalidRequirement):
-            requirement = Requirement(text)
-            requirement.url = None  # `pip check` accepts any copy
-            valid.append(str(requirement))
-    return valid
+def _valid_requirements(texts: list[str]) -> Iterator[str]:
+    for requirement in filter(None, map(parse_named, texts)):
+        requirement.url = None  # `pip check` accepts any copy
+        yield str(requirement)
 
 
 class _Metadata(metadata.Distribution):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import requests
@@ -14,11 +14,10 @@ from rattler import Channel, SparseRepoData
 from stackbuild.base.files import move_into_place, scratch_path, write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
-from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting
 from stackbuild.net.client import Client, check_length, require_trusted_route
 from stackbuild.net.errors import SIGN_IN, FetchError, StatusError, interrupted_error
-from stackbuild.net.mirrors import Mirrors, require_trusted, try_mirrors
+from stackbuild.net.mirrors import require_trusted, try_mirrors
 from stackbuild.net.transfer import READ_SIZE
 
 LARGEST_LIST = 2 << 30
@@ -29,9 +28,11 @@ _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 class PackageLists:
     """The lists of each working mirror, best first. Later mirrors are read only when needed."""
 
-    def __init__(self, unopened: Iterator[list[SparseRepoData]]) -> None:
-        self._unopened = unopened
-        self._opened = [next(unopened)]
+    def __init__(self, client: Client, mirrors: Sequence[str], cleanup: ExitStack) -> None:
+        self._client = client
+        self._cleanup = cleanup
+        self._unopened = self._open_each(mirrors)
+        self._opened = [next(self._unopened)]
 
     def __iter__(self) -> Iterator[list[SparseRepoData]]:
         yield from self._opened
@@ -39,76 +40,64 @@ class PackageLists:
             self._opened.append(lists)
             yield lists
 
+    def _open_each(self, mirrors: Sequence[str]) -> Iterator[list[SparseRepoData]]:
+        def try_each(patient: bool) -> Iterator[list[SparseRepoData]]:
+            return try_mirrors(
+                mirrors,
+                lambda mirror: [self._open(mirror, subdir, patient) for subdir in _SUBDIRS],
+                "conda-forge's package list",
+                f"Name a full mirror in {describe_setting('conda-mirror')}.",
+            )
 
-@contextmanager
-def open_repodata(client: Client, mirrors: Mirrors, reporter: Reporter) -> Iterator[PackageLists]:
-    with ExitStack() as cleanup:
-        yield PackageLists(_open_each(mirrors.conda, client, reporter, cleanup))
+        try:  # A mirror is waited for only if no other works.
+            yield from try_each(patient=len(mirrors) == 1)
+        except FetchError as error:
+            if len(mirrors) == 1 or error.wait is None:
+                raise
+            yield next(try_each(patient=True))
 
-
-def _open_each(
-    mirrors: Sequence[str], client: Client, reporter: Reporter, cleanup: ExitStack
-) -> Iterator[list[SparseRepoData]]:
-    """Yields each working mirror's lists. It waits for a mirror only if no other works."""
-
-    def attempt(mirror: str, patient: bool) -> list[SparseRepoData]:
+    def _open(self, mirror: str, subdir: str, patient: bool) -> SparseRepoData:
         require_trusted(mirror)
-        return [_open(client, mirror, subdir, reporter, cleanup, patient) for subdir in _SUBDIRS]
+        url, label = f"{mirror}/{subdir}/repodata.json", f"conda-forge {subdir} package list"
+        packed, plain = _CachedList(self._client, f"{url}.zst"), _CachedList(self._client, url)
 
-    what = "conda-forge's package list"
-    hint = f"Name a full mirror in {describe_setting('conda-mirror')}."
-    try:
-        yield from try_mirrors(mirrors, lambda x: attempt(x, patient=len(mirrors) == 1), what, hint)
-    except FetchError as error:
-        if len(mirrors) == 1 or error.wait is None:
-            raise
-        yield next(try_mirrors(mirrors, lambda x: attempt(x, patient=True), what, hint))
-
-
-def _open(
-    client: Client, mirror: str, subdir: str, reporter: Reporter, cleanup: ExitStack, patient: bool
-) -> SparseRepoData:
-    url = f"{mirror}/{subdir}/repodata.json"
-    folder = CacheFolders(client.settings.cache).repodata
-    label = f"conda-forge {subdir} package list"
-    packed, plain = (_CachedList(client, folder, address) for address in (f"{url}.zst", url))
-
-    def read() -> SparseRepoData:
-        try:
-            packed.refresh(label, reporter, patient=patient)
-        except StatusError:
-            path = plain.refresh(label, reporter, patient=patient)
-        else:
+        def read() -> Path:
+            try:
+                packed.refresh(label, patient)
+            except StatusError:
+                return plain.refresh(label, patient)
             # The solver maps this copy into memory, so each run has its own.
-            path = cleanup.enter_context(scratch_path(folder))
+            path = self._cleanup.enter_context(scratch_path(packed.path.parent))
             with packed.path.open("rb") as source, path.open("wb") as target:
                 for chunk in zstandard.ZstdDecompressor().read_to_iter(source):
                     target.write(chunk)
                     check_length(target.tell(), LARGEST_LIST, url)
-        return cleanup.enter_context(SparseRepoData(Channel("conda-forge"), subdir, path))
+            return path
 
-    while True:
-        was_cached = packed.is_cached() or plain.is_cached()
-        try:
-            return read()
-        except (OSError, zstandard.ZstdError) as error:
-            # Otherwise a damaged copy or a sign-in page would count as up to date from now on.
-            packed.invalidate()
-            plain.invalidate()
-            if not was_cached:
-                raise FetchError(
-                    "bad-index",
-                    f"Cannot read {redact(url)} as a package list: {error}.",
-                    f"Check the mirror's address and the free space on this disk. {SIGN_IN}",
-                ) from None
+        while True:
+            was_cached = packed.is_cached() or plain.is_cached()
+            try:
+                lists = SparseRepoData(Channel("conda-forge"), subdir, read())
+                return self._cleanup.enter_context(lists)
+            except (OSError, zstandard.ZstdError) as error:
+                # Otherwise a damaged copy or a sign-in page would count as up to date from now on.
+                packed.invalidate()
+                plain.invalidate()
+                if not was_cached:
+                    raise FetchError(
+                        "bad-index",
+                        f"Cannot read {redact(url)} as a package list: {error}.",
+                        f"Check the mirror's address and the free space on this disk. {SIGN_IN}",
+                    ) from None
 
 
 class _CachedList:
     """One URL's cached copy, and the headers for a conditional request for it."""
 
-    def __init__(self, client: Client, folder: Path, url: str) -> None:
+    def __init__(self, client: Client, url: str) -> None:
         self._client = client
         self._url = url
+        folder = CacheFolders(client.settings.cache).repodata
         self.path = folder / hashlib.sha256(redact(url).encode()).hexdigest()
         self._conditions = self.path.with_suffix(".conditions")
 
@@ -118,7 +107,7 @@ class _CachedList:
     def invalidate(self) -> None:
         self._conditions.unlink(missing_ok=True)
 
-    def refresh(self, label: str, reporter: Reporter, *, patient: bool) -> Path:
+    def refresh(self, label: str, patient: bool) -> Path:
         """Updates the copy. A broken transfer resumes if the list on the server is unchanged."""
         headers = self._conditional_headers()
 
@@ -136,7 +125,7 @@ class _CachedList:
             total = int(length) if re.fullmatch(r"\d{1,18}", length) and is_plain else None
             version = is_plain and (received.get("ETag") or received.get("Last-Modified"))
             mode = "ab" if is_rest else "wb"
-            with reporter.task(label, total) as advance, partial.open(mode) as stream:
+            with self._client.reporter.task(label, total) as advance, partial.open(mode) as stream:
                 headers.clear()
                 for chunk in response.iter_content(READ_SIZE):
                     advance(stream.write(chunk))

@@ -3,13 +3,14 @@
 import asyncio
 import difflib
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from stackbuild.base.errors import InputError, StackbuildError
-from stackbuild.model.lock import LockedFile
+from stackbuild.model.lock import Lock, LockedFile
+from stackbuild.resolve.conda.repodata import PackageLists
 
 _STACK_GLIBC = "2.36"  # Debian 12's
 _HOST_GLIBC = "2.17"  # the oldest that conda-forge builds for
@@ -19,29 +20,28 @@ _EXPLANATION_LINES = 30
 
 
 class CondaSolver:
-    def __init__(self, mirrors: Iterable[list[rattler.SparseRepoData]]) -> None:
+    def __init__(self, mirrors: PackageLists, keep: Sequence[Lock]) -> None:
         self._mirrors = mirrors
+        self._keep = keep
         self._repodata: list[rattler.SparseRepoData] = []
         self._python_packages: set[LockedFile] = set()
 
     def solve(
-        self,
-        specs: Sequence[str],
-        *,
-        cuda: str | None = None,
-        limits: Sequence[str] = (),
-        keep: Sequence[LockedFile] = (),
+        self, specs: Sequence[str], *, cuda: str | None = None, limits: Sequence[str] = ()
     ) -> tuple[LockedFile, ...]:
         """Returns the files for a stack. `limits` apply to a package only if it is installed."""
         system = {"__glibc": _STACK_GLIBC} | ({"__cuda": cuda} if cuda else {})
+        keep = [file for lock in self._keep for file in lock.conda]
         return self._solve(specs, system, [*limits, *(() if cuda else _NO_CUDA)], keep)
 
-    def host_tool(self, name: str, keep: Sequence[LockedFile]) -> tuple[LockedFile, ...]:
-        """Returns a program and its libraries, in builds that run on any Linux host."""
-        return self._solve([name], {"__glibc": _HOST_GLIBC}, [], keep)
+    def sandbox(self) -> tuple[LockedFile, ...]:
+        """Returns bubblewrap and its libraries, in builds that run on any Linux host."""
+        keep = [file for lock in self._keep for file in lock.sandbox]
+        return self._solve(["bubblewrap"], {"__glibc": _HOST_GLIBC}, [], keep)
 
-    def installer(self, keep: Sequence[LockedFile]) -> LockedFile:
+    def installer(self) -> LockedFile:
         """Returns micromamba, in the one format that a bare Debian can unpack."""
+        keep = [lock.micromamba for lock in self._keep]
         tarballs = rattler.PackageFormatSelection.ONLY_TAR_BZ2
         files = self._solve(["micromamba"], {"__glibc": _HOST_GLIBC}, [], keep, tarballs)
         return next(file for file in files if file.name == "micromamba")

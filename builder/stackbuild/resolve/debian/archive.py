@@ -16,7 +16,6 @@ from debian.deb822 import Release
 from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.masking import redact
-from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting
 from stackbuild.model.lock import LockedFile
 from stackbuild.net.client import LARGEST_PAGE, Client, buffer_body, check_length
@@ -37,12 +36,8 @@ _SYSTEM_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 @dataclass(frozen=True)
 class Suite:
-    """The package list of one archive, and when it was signed."""
-
-    archive: Archive
     signed: datetime
-    packages: bytes
-    """The Packages file."""
+    packages_file: bytes
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class _Release:
     by_hash: bool
 
 
-def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Reporter) -> Suite:
+def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors) -> Suite:
     """Gets a suite from the first mirror that works. It waits for one only if no other works."""
     now = datetime.now(timezone.utc)
     chosen = mirrors.setting("debian-keyring")
@@ -61,13 +56,13 @@ def fetch_suite(archive: Archive, client: Client, mirrors: Mirrors, reporter: Re
 
     def fetch(address: str) -> Suite:
         release = _parse_release(_trusted_release(client, address, keyring), archive, address)
-        packages = _read_packages(client, address, release, reporter, partial)
+        packages = _read_packages(client, address, release, partial)
         if release.expires and release.expires < now:
-            reporter.warn(
+            client.reporter.warn(
                 f"{redact(address)} expired on {release.expires:%Y-%m-%d},"
                 " so this lock may lack newer fixes."
             )
-        return Suite(archive, release.signed, packages)
+        return Suite(release.signed, packages)
 
     def attempt(root: str) -> Suite:
         return _with_https_fallback(fetch, f"{root}/dists/{_SUITES[archive]}")
@@ -162,14 +157,12 @@ def _parse_release(text: bytes, archive: Archive, address: str) -> _Release:
     )
 
 
-def _read_packages(
-    client: Client, address: str, release: _Release, reporter: Reporter, partial: Path
-) -> bytes:
+def _read_packages(client: Client, address: str, release: _Release, partial: Path) -> bytes:
     listing = release.listing
     cached = CacheFolders(client.settings.cache).debian / listing.sha256
     if not cached.is_file() or sha256_of(cached) != listing.sha256:
         label = f"Debian {_SUITES[listing.source]} package list"
-        with reporter.task(label, listing.size) as advance:
+        with client.reporter.task(label, listing.size) as advance:
             _download(Transfer(client, listing, partial, advance), address, release)
         move_into_place(partial, cached)
     with lzma.open(cached) as packages:

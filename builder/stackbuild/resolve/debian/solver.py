@@ -11,7 +11,6 @@ from pathlib import Path
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
-from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
@@ -39,11 +38,11 @@ class DebianFiles:
 
 
 def resolve_debian(
-    apt: Sequence[str], client: Client, mirrors: Mirrors, reporter: Reporter, *, security: bool
+    apt: Sequence[str], client: Client, mirrors: Mirrors, *, security: bool
 ) -> DebianFiles:
     archives: list[Archive] = ["debian", "debian-security"] if security else ["debian"]
-    suites = [fetch_suite(archive, client, mirrors, reporter) for archive in archives]
-    index = DebianIndex({suite.archive: suite.packages for suite in suites})
+    suites = {archive: fetch_suite(archive, client, mirrors) for archive in archives}
+    index = DebianIndex({archive: suite.packages_file for archive, suite in suites.items()})
 
     selection = _Selection(index)
     selection.add(_base_package(index, name) for name in (*sorted(index.essential), *BASE))
@@ -54,7 +53,7 @@ def resolve_debian(
             selection.add([_sole_provider(index, name)])
     extra = [package for name, package in selection.packages.items() if name not in base]
 
-    published = max(suite.signed for suite in suites) + _PUBLICATION_DELAY
+    published = max(suite.signed for suite in suites.values()) + _PUBLICATION_DELAY
     files = DebianFiles(_files(base.values()), _files(extra), published.strftime(SNAPSHOT_STAMP))
     if security and not _has_security_files(files):
         write_atomically(_no_updates_marker(files, client.settings.cache), b"")
@@ -142,13 +141,13 @@ class _Selection:
 
 
 def _base_package(index: DebianIndex, name: str) -> DebianPackage:
-    if not index.versions(name):
+    if not (versions := index.versions(name)):
         raise StackbuildError(
             "bad-archive",
             f"The Debian mirror has no {name}, which every stack needs.",
             f"Name a full mirror in {describe_setting('debian-mirror')}.",
         )
-    return index.versions(name)[0]
+    return versions[0]
 
 
 def _sole_provider(index: DebianIndex, name: str) -> DebianPackage:

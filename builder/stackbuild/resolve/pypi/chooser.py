@@ -8,7 +8,6 @@ from functools import partial
 from packaging.requirements import Requirement
 
 from stackbuild.base.errors import InputError
-from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
@@ -22,12 +21,7 @@ Solve = Callable[[Problem], Solution]
 
 class WheelChooser:
     def __init__(
-        self,
-        recipe: Recipe,
-        stack: Stack,
-        keep: Sequence[Lock],
-        solver: WheelSolver,
-        reporter: Reporter,
+        self, recipe: Recipe, stack: Stack, keep: Sequence[Lock], solver: WheelSolver
     ) -> None:
         self.stack = stack
         self.solver = solver
@@ -38,7 +32,7 @@ class WheelChooser:
         as_of = stack.as_of.isoformat() if stack.as_of else None
         binding = [lock for lock in keep if lock.name != recipe.name or lock.as_of == as_of]
         self._preferred = {x.name: x.version for lock in binding[::-1] for x in lock.wheels}
-        self._reporter = reporter
+        self._reporter = solver.uv.files.reporter
 
     def choose(
         self, from_conda: Mapping[str, CondaDistribution], *, may_be_newer: bool

@@ -27,7 +27,7 @@ def hash_mismatch(
         if any(_digests(entry) & _digests_of(wheel) for wheel in named):
             continue
         if named and WheelOrigin.parse(named[0].origin).kind != STAND_IN:
-            return wrong_hash(entry.name or entry.text)
+            return wrong_hash_error(entry.name or entry.text)
         if named or entry in recipe.pip or entry.name in from_conda:
             return InputError(
                 "hash-mismatch",
@@ -38,7 +38,7 @@ def hash_mismatch(
     return None
 
 
-def wrong_hash(name: str) -> InputError:
+def wrong_hash_error(name: str) -> InputError:
     return InputError(
         "hash-mismatch",
         f"No file of {name} that fits this stack has one of its --hash values.",

@@ -16,14 +16,13 @@ from stackbuild.base.files import CHUNK, write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.masking import redact
-from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
-from stackbuild.net.client import Client, buffer_body, require_trusted_route
+from stackbuild.net.client import Client, require_trusted_route
 from stackbuild.net.downloads import Downloads
 from stackbuild.net.errors import StatusError
 from stackbuild.net.mirrors import require_trusted
 from stackbuild.net.remote_file import NoRangesError, RemoteFile
-from stackbuild.resolve.pypi.indexes import IndexFile
+from stackbuild.net.simple_index import IndexFile
 from stackbuild.resolve.pypi.wheels import read_metadata
 
 _READ_AHEAD = 1 << 18
@@ -33,31 +32,27 @@ _AS_STORED = {"Accept-Encoding": "identity"}
 class IndexFiles:
     """Reads the files that indexes list. It is safe to share between threads."""
 
-    def __init__(
-        self, client: Client, downloads: Downloads, reporter: Reporter, keep: Sequence[Lock] = ()
-    ) -> None:
+    def __init__(self, client: Client, downloads: Downloads, keep: Sequence[Lock]) -> None:
         self._client = client
         self._downloads = downloads
-        self._reporter = reporter
+        self.reporter = client.reporter
         self._metadata_cache = CacheFolders(client.settings.cache).wheel_metadata
         self._measured = {(file.source, file.path): file for lock in keep for file in lock.wheels}
 
     def locked(self, file: IndexFile) -> LockedFile:
         """Returns the file's lock entry, and downloads it only if its size or hash is unknown."""
-        listed = file.listed
-        size, sha256 = listed.size, listed.sha256
-        earlier = self._measured.get((file.source, listed.filename))
-        if earlier and sha256 in (None, earlier.sha256):
+        earlier = self._measured.get((file.source, file.filename))
+        if earlier and file.sha256 in (None, earlier.sha256):
             return earlier
-        if sha256 and size is None:
-            size = self._size_of(listed.url)
-        if not sha256 or size is None:
+        size = self._size_of(file.url) if file.sha256 and file.size is None else file.size
+        if file.sha256 and size is not None:
+            locked = _entry(file, size, file.sha256)
+        else:
             with temporary_folder() as folder:
-                sha256 = self.download(listed.url, folder / listed.filename, sha256)
-                size = (folder / listed.filename).stat().st_size
-                locked = _entry(file, size, sha256)
-                self._downloads.add_copy(locked, folder / listed.filename)
-        self._measured[file.source, listed.filename] = locked = _entry(file, size, sha256)
+                sha256 = self.download(file.url, copy := folder / file.filename, file.sha256)
+                locked = _entry(file, copy.stat().st_size, sha256)
+                self._downloads.add_copy(locked, copy)
+        self._measured[file.source, file.filename] = locked
         return locked
 
     def get(self, file: IndexFile) -> Path:
@@ -65,8 +60,7 @@ class IndexFiles:
         return self._downloads.get(self.locked(file))
 
     def metadata(self, wheel: IndexFile) -> bytes:
-        listed = wheel.listed
-        key = f"{redact(listed.url)} {listed.sha256}"
+        key = f"{redact(wheel.url)} {wheel.sha256}"
         cached = self._metadata_cache / hashlib.sha256(key.encode()).hexdigest()
         with suppress(FileNotFoundError):
             checksum, _, content = cached.read_bytes().partition(b"\n")
@@ -75,9 +69,8 @@ class IndexFiles:
         try:
             content = self._fetch_metadata(wheel)
         except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError):
-            message = f"The metadata of {listed.filename} cannot be read."
-            raise StackbuildError("bad-index", message, "Try another mirror.") from None
-        if listed.sha256:  # Otherwise the file may change under the same address.
+            raise bad_metadata_error(wheel) from None
+        if wheel.sha256:  # Otherwise the file may change under the same address.
             write_atomically(cached, _checksum(content) + b"\n" + content)
         return content
 
@@ -90,7 +83,7 @@ class IndexFiles:
             if not expected:
                 require_trusted_route(response)
             digest = hashlib.sha256()
-            with target.open("wb") as stream, self._reporter.task(target.name, None) as advance:
+            with target.open("wb") as stream, self.reporter.task(target.name, None) as advance:
                 for chunk in response.iter_content(CHUNK):
                     digest.update(chunk)
                     advance(stream.write(chunk))
@@ -107,25 +100,24 @@ class IndexFiles:
 
     def _fetch_metadata(self, wheel: IndexFile) -> bytes:
         """Reads the index's metadata file, or else part of the wheel, or else all of it."""
-        listed = wheel.listed
-        if listed.metadata_hashes is not None:
+        if wheel.metadata_hashes is not None:
             with suppress(StatusError):  # Some mirrors announce the file and do not have it.
                 return self._metadata_file(wheel)
         # The whole file may come from a later mirror, since its hash is checked.
         with suppress(NoRangesError, StatusError):
-            if size := listed.size or self._size_of(listed.url):
-                remote = RemoteFile(self._client, listed.url, size)
+            if size := wheel.size or self._size_of(wheel.url):
+                remote = RemoteFile(self._client, wheel.url, size)
                 is_small = size <= 2 * _READ_AHEAD  # One request then does for the usual four.
                 reader = io.BufferedReader(remote, _READ_AHEAD)
                 return read_metadata(io.BytesIO(reader.read(size)) if is_small else reader)
         return read_metadata(self.get(wheel))
 
     def _metadata_file(self, wheel: IndexFile) -> bytes:
-        url = re.sub(r"(?=\?)|$", ".metadata", wheel.listed.url, count=1)
-        content = self._client.read(url, lambda response: buffer_body(response).content)
-        expected = (wheel.listed.metadata_hashes or {}).get("sha256")
+        url = re.sub(r"(?=\?)|$", ".metadata", wheel.url, count=1)
+        content = self._client.fetch(url)
+        expected = (wheel.metadata_hashes or {}).get("sha256")
         if expected and _checksum(content) != expected.lower().encode():
-            message = f"The metadata of {wheel.listed.filename} does not match the index's hash."
+            message = f"The metadata of {wheel.filename} does not match the index's hash."
             raise StackbuildError("hash-mismatch", message, "Try another mirror.")
         return content
 
@@ -135,11 +127,13 @@ class IndexFiles:
         return int(length) if length.isdecimal() else None
 
 
+def bad_metadata_error(wheel: IndexFile) -> StackbuildError:
+    message = f"The metadata of {wheel.filename} cannot be read."
+    return StackbuildError("bad-index", message, "Try another mirror.")
+
+
 def _entry(file: IndexFile, size: int, sha256: str) -> LockedFile:
-    listed = file.listed
-    return LockedFile(
-        file.source, listed.project, str(listed.version), listed.filename, size, sha256
-    )
+    return LockedFile(file.source, file.project, str(file.version), file.filename, size, sha256)
 
 
 def _checksum(content: bytes) -> bytes:

@@ -5,10 +5,9 @@ on to the next: after a refusal or an outage the index may still have the name, 
 public package must never take the place of a private one.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
@@ -21,22 +20,11 @@ from stackbuild.model.lock import FileSource
 from stackbuild.net.client import Client
 from stackbuild.net.errors import FetchError, StatusError
 from stackbuild.net.mirrors import Mirrors, is_trusted, require_trusted, validate_address
-from stackbuild.net.simple_index import ListedFile, list_files, list_versions
+from stackbuild.net.simple_index import IndexFile, list_files
 
-_Page = TypeVar("_Page")
 _NO_FALLBACK = (
     "No later index is asked in its place, as a public package could then replace a private one."
 )
-
-
-@dataclass(frozen=True, slots=True)
-class IndexFile:
-    """A file that a lock may take."""
-
-    listed: ListedFile
-    source: FileSource
-    is_private: bool = False
-    """True if PyPI does not have the file, which exempts it from the as-of date."""
 
 
 class Indexes:
@@ -79,40 +67,38 @@ class Indexes:
         if later and not is_trusted(first):
             # Its hashes cannot be trusted, so it is skipped. Private releases on it are an error.
             files = self._from_mirrors(later, project)
-            versions = self._read(first, partial(list_versions, self._client, first, project))
-            if (versions or set()) - {file.listed.version for file in files}:
+            own = self._read_page(first, project, needs_trust=False) or []
+            if {file.version for file in own} - {file.version for file in files}:
                 require_trusted(first)
             return files
         own = self._page(first, project)
         return self._from_mirrors(later, project) if own is None else self._from_mirror(own, later)
 
-    def _from_private_index(self, own: list[ListedFile], source: FileSource) -> list[IndexFile]:
+    def _from_private_index(self, own: list[IndexFile], source: FileSource) -> list[IndexFile]:
         """Marks the files that are copies of PyPI's as public, so the as-of date applies."""
         public = self._public_copies(own, self._public)
         return [
-            IndexFile(replace(file, uploaded=file.uploaded or copy.uploaded), source)
+            replace(file, source=source, uploaded=file.uploaded or copy.uploaded)
             if (copy := public.get(file.sha256 or file.filename))
-            else IndexFile(file, source, is_private=True)
+            else replace(file, source=source, is_private=True)
             for file in own
         ]
 
-    def _from_mirror(self, own: list[ListedFile], later: Sequence[str]) -> list[IndexFile]:
+    def _from_mirror(self, own: list[IndexFile], later: Sequence[str]) -> list[IndexFile]:
         """Returns a mirror's files, with upload dates from later mirrors if it has none."""
         if not later or any(file.uploaded for file in own):
-            return [IndexFile(file, "pypi") for file in own]
+            return own
         public = self._public_copies(own, later)
         is_private = not any((file.sha256 or file.filename) in public for file in own)
         days = ((public.get(file.sha256 or file.filename) or file).uploaded for file in own)
         return [
-            IndexFile(replace(file, uploaded=day), "pypi", is_private)
+            replace(file, uploaded=day, is_private=is_private)
             for file, day in zip(own, days, strict=True)
         ]
 
-    def _public_copies(
-        self, own: list[ListedFile], mirrors: Sequence[str]
-    ) -> dict[str, ListedFile]:
+    def _public_copies(self, own: list[IndexFile], mirrors: Sequence[str]) -> dict[str, IndexFile]:
         """Returns the project's files on `mirrors`, by hash and by name, with dates if any has."""
-        copies: dict[str, ListedFile] = {}
+        copies: dict[str, IndexFile] = {}
         for mirror in filter(is_trusted, mirrors) if own else ():
             files = self._page(mirror, own[0].project) or []
             copies |= {key: file for file in files for key in (file.sha256, file.filename) if key}
@@ -120,7 +106,7 @@ class Indexes:
                 break
         return copies
 
-    def _refuse_ambiguous(self, extra: str, project: str, own: list[ListedFile]) -> None:
+    def _refuse_ambiguous(self, extra: str, project: str, own: list[IndexFile]) -> None:
         """Refuses a name that two indexes use for different packages, as pip ranks them alike."""
         others = [*self._extras, *(self._mirrors if self._pip_has_no_order else ())]
         identities = {file.sha256 or file.filename for file in own}
@@ -137,30 +123,26 @@ class Indexes:
     def _from_pytorch_index(self, index: str, project: str) -> list[IndexFile]:
         """Returns PyTorch's own builds, or else the usual files plus any versions they lack."""
         own = self._page(index, project) or []
-        if any(file.version.local for file in own):
-            return [IndexFile(file, "index", is_private=True) for file in own]
-        usual = self._from_configured_indexes(project)
-        if not usual:
-            return [IndexFile(file, "index", is_private=True) for file in own]
+        has_own_builds = any(file.version.local for file in own)
+        if has_own_builds or not (usual := self._from_configured_indexes(project)):
+            return [replace(file, source="index", is_private=True) for file in own]
         if any(file.is_private for file in usual):
             return usual
         # PyTorch's index gives no dates. A release that PyPI lacks gets the previous one's.
-        days = {file.listed.version: file.listed.uploaded for file in usual}
+        days = {file.version: file.uploaded for file in usual}
         extra = []
         for file in own:
             if file.version not in days:
                 before = max((v for v in days if v < file.version), default=min(days))
-                extra.append(IndexFile(replace(file, uploaded=days[before]), "index"))
+                extra.append(replace(file, source="index", uploaded=days[before]))
         return [*usual, *extra]
 
-    def _read_page(self, index: str, project: str) -> list[ListedFile] | None:
+    def _read_page(
+        self, index: str, project: str, needs_trust: bool = True
+    ) -> list[IndexFile] | None:
         """Returns the files that `index` lists, or None if it does not have the project."""
-        return self._read(index, partial(list_files, self._client, index, project))
-
-    def _read(self, index: str, read: Callable[[], _Page]) -> _Page | None:
-        """Returns what `read` gives, or None if the index answers that it lacks the project."""
         try:
-            return read()
+            return list_files(self._client, index, project, needs_trust=needs_trust)
         except FetchError as failure:
             # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
             absent = (403, 404) if is_pytorch_index(index) else (404,)

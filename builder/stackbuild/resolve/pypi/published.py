@@ -11,55 +11,51 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from stackbuild.base.errors import StackbuildError
-from stackbuild.base.progress import Reporter
 from stackbuild.compat.frameworks import pythons_in
 from stackbuild.compat.newer import PublishedVersion
-from stackbuild.resolve.pypi.index_files import IndexFiles
-from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
+from stackbuild.net.simple_index import IndexFile
+from stackbuild.resolve.pypi.index_files import bad_metadata_error
 from stackbuild.resolve.pypi.wheels import applies, best_wheel
+from stackbuild.resolve.solvers import Solvers
 
 _EXTRA = re.compile(r'extra == "([^"]+)"')
 
 
 class PublishedReleases:
-    def __init__(self, indexes: Indexes, files: IndexFiles, reporter: Reporter) -> None:
-        self._indexes = indexes
-        self._files = files
-        self._reporter = reporter
+    def __init__(self, solvers: Solvers) -> None:
+        self._solvers = solvers
         self._describe = cache(self._describe_release)
 
     def find(self, project: str, versions: SpecifierSet) -> PublishedVersion | None:
         """Returns the newest of `versions` that has a wheel for some stack."""
         project = canonicalize_name(project)
-        allowed = versions.filter({wheel.listed.version for wheel in self._wheels(project)})
+        allowed = versions.filter({wheel.version for wheel in self._wheels(project)})
         releases = (self._describe(project, version) for version in sorted(allowed, reverse=True))
         return next(filter(None, releases), None)
 
     def _wheels(self, project: str) -> Iterator[IndexFile]:
-        for file in self._indexes.files_of(project):
-            listed, version = file.listed, file.listed.version
-            if listed.is_wheel and not (listed.is_yanked or version.is_prerelease or version.local):
+        for file in self._solvers.indexes.files_of(project):
+            version = file.version
+            if file.is_wheel and not (file.is_yanked or version.is_prerelease or version.local):
                 yield file
 
     def _describe_release(self, project: str, version: Version) -> PublishedVersion | None:
-        wheels = [wheel for wheel in self._wheels(project) if wheel.listed.version == version]
+        wheels = [wheel for wheel in self._wheels(project) if wheel.version == version]
         try:
             fitting = _wheel_for_each_python(wheels)
             if not fitting:
                 return None
             python, wheel = next(iter(fitting.items()))
-            fields, _ = parse_email(self._files.metadata(wheel))
+            fields, _ = parse_email(self._solvers.files.metadata(wheel))
             needs = [Requirement(text) for text in fields.get("requires_dist", ())]
         except ValueError:
-            message = f"The metadata of {wheels[0].listed.filename} cannot be read."
-            raise StackbuildError("bad-index", message, "Try another mirror.") from None
-        days = [day for file in fitting.values() if (day := file.listed.uploaded)]
+            raise bad_metadata_error(wheels[0]) from None
+        days = [day for file in fitting.values() if (day := file.uploaded)]
         if not days:
-            name = wheel.listed.filename
-            self._reporter.warn(f"The index gives no date for {name}, so today's date is used.")
+            warning = f"The index gives no date for {wheel.filename}, so today's date is used."
+            self._solvers.client.reporter.warn(warning)
         return PublishedVersion(
-            version=str(wheel.listed.version),
+            version=str(wheel.version),
             day=min(days, default=date.today()),
             pythons=frozenset(fitting),
             requires=lambda extras: [need for need in needs if applies(need, python, extras)],
@@ -70,11 +66,7 @@ class PublishedReleases:
 def _wheel_for_each_python(wheels: Sequence[IndexFile]) -> dict[str, IndexFile]:
     fitting = {}
     for python in pythons_in(".."):
-        allowed = {
-            w.listed.filename: w
-            for w in wheels
-            if python in SpecifierSet(w.listed.requires_python or "")
-        }
+        allowed = {w.filename: w for w in wheels if python in SpecifierSet(w.requires_python or "")}
         if best := best_wheel(allowed, python):
             fitting[python] = allowed[best]
     return fitting

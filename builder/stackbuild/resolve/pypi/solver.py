@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
-from tempfile import mkdtemp
 
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
@@ -16,7 +15,6 @@ from packaging.version import Version
 
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.base.errors import InputError
-from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
@@ -49,14 +47,11 @@ class WheelSolver:
         uv: Uv,
         builder: WheelBuilder,
         system: GetSystem,
-        reporter: Reporter,
         keep: Sequence[Lock],
     ) -> None:
         self.uv = uv
         self._files = uv.files
-        self.wheelhouse = Wheelhouse(
-            recipe, stack.python, keep, self._build, self._files, uv.work, reporter
-        )
+        self.wheelhouse = Wheelhouse(recipe, stack.python, keep, self._build, uv.files, uv.work)
         self._stack = stack
         self._builder = builder
         self._system = system
@@ -139,8 +134,8 @@ class WheelSolver:
         """Builds the new sdists. Returns whether one has requirements that the solver missed."""
         built = self.uv.built
         for chosen in solution.values():
-            if chosen.sdist and (filename := chosen.sdist.listed.filename) not in built:
-                wheel, project = self.wheel_of(chosen), chosen.sdist.listed.project
+            if chosen.sdist and (filename := chosen.sdist.filename) not in built:
+                wheel, project = self.wheel_of(chosen), chosen.sdist.project
                 same = SpecifierSet(f"=={chosen.version}", prereleases=True)
                 if wheel.name != project or Version(wheel.version) not in same:
                     reason = f"{filename} gave a wheel of {wheel.name} {wheel.version}."
@@ -164,7 +159,7 @@ class WheelSolver:
         return self._builder.build(
             source,
             name,
-            Path(mkdtemp(dir=self.uv.work)),
+            self.wheelhouse.new_folder(),
             system=self._system,
             python=self._stack.python,
             get_wheels=self._build_tools,
@@ -175,10 +170,10 @@ class WheelSolver:
     def _build_tools(self, needs: Sequence[str], python: str, day: date | None) -> list[Path]:
         wanted = self.prepare(map(PipRequirement, needs), python)
         _, solution = self.solve(with_requirements(wanted, Problem(python, (), as_of=day)))
-        folder, paths = Path(mkdtemp(dir=self.uv.work)), []
+        folder, paths = self.wheelhouse.new_folder(), []
         for chosen in solution.values():
             if chosen.file and not chosen.sdist:
-                target = folder / chosen.file.listed.filename
+                target = folder / chosen.file.filename
                 paths.append(shutil.copyfile(self._files.get(chosen.file), target))
             else:
                 paths.append(self.wheelhouse.path_of(self.wheel_of(chosen)))

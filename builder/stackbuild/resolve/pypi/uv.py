@@ -29,8 +29,9 @@ from uv import find_uv_bin
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.masking import redact
 from stackbuild.base.settings import describe_setting
+from stackbuild.net.simple_index import IndexFile
 from stackbuild.resolve.pypi.index_files import IndexFiles
-from stackbuild.resolve.pypi.indexes import Indexes, IndexFile
+from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.wheels import GLIBC_MINOR, wheel_rank, write_empty_wheel
 
 EVERY_PROJECT = ":all:"
@@ -84,12 +85,12 @@ class SolvedPackage:
 
     @property
     def sdist(self) -> IndexFile | None:
-        return self.file if self.file and not self.file.listed.is_wheel else None
+        return self.file if self.file and not self.file.is_wheel else None
 
     @property
     def uploaded(self) -> date | None:
         """Returns the file's upload day, unless it is private and so exempt from `as_of`."""
-        return self.file.listed.uploaded if self.file and not self.file.is_private else None
+        return self.file.uploaded if self.file and not self.file.is_private else None
 
 
 Solution = dict[str, SolvedPackage]
@@ -193,18 +194,14 @@ class Uv:
         """Returns the best file of each version that `problem` allows."""
         files = self._installable(project, problem.python)
         if last_day := problem.own_as_of.get(project, problem.as_of) if problem.as_of else None:
-            if files and not any(file.is_private or file.listed.uploaded for file in files):
+            if files and not any(file.is_private or file.uploaded for file in files):
                 raise _no_upload_dates(problem)
-            files = [
-                file
-                for file in files
-                if file.is_private or (file.listed.uploaded and file.listed.uploaded <= last_day)
-            ]
+            files = [x for x in files if x.is_private or (x.uploaded and x.uploaded <= last_day)]
         if {project, EVERY_PROJECT}.intersection(problem.wheels_only):
-            files = [file for file in files if file.listed.is_wheel]
+            files = [file for file in files if file.is_wheel]
         if (hashes := problem.hashes.get(project)) is not None:
-            files = [file for file in files if file.listed.sha256 in (None, *hashes)]
-        return {file.listed.version: file for file in files}
+            files = [file for file in files if file.sha256 in (None, *hashes)]
+        return {file.version: file for file in files}
 
     @contextmanager
     def _serving(self, problem: Problem) -> Iterator[tuple[str, list[BaseException]]]:
@@ -255,19 +252,17 @@ class Uv:
         """Returns the sdists and the wheels that fit, with a version's best file last."""
         ranked = []
         for file in self.indexes.files_of(project):
-            listed = file.listed
-            rank = wheel_rank(listed.filename, python) if listed.is_wheel else (-1, ())
+            rank = wheel_rank(file.filename, python) if file.is_wheel else (-1, ())
             if rank:
-                is_tarball = listed.filename.endswith(".tar.gz")
-                ranked.append(((not listed.is_yanked, rank, is_tarball), file))
+                is_tarball = file.filename.endswith(".tar.gz")
+                ranked.append(((not file.is_yanked, rank, is_tarball), file))
         return [file for _, file in sorted(ranked, key=lambda pair: pair[0])]
 
     def _metadata(self, file: IndexFile) -> bytes:
-        listed = file.listed
-        if listed.is_wheel:
+        if file.is_wheel:
             return self.files.metadata(file)
-        unknown = f"Metadata-Version: 2.1\nName: {listed.project}\nVersion: {listed.version}\n"
-        return self.built.get(listed.filename, unknown.encode())
+        unknown = f"Metadata-Version: 2.1\nName: {file.project}\nVersion: {file.version}\n"
+        return self.built.get(file.filename, unknown.encode())
 
 
 class _Server(ThreadingTCPServer):
@@ -285,8 +280,8 @@ def _project_page(project: str, candidates: dict[Version, IndexFile]) -> bytes:
                 "filename": name,
                 "url": quote(f"./{version}/{name}"),
                 "hashes": {},
-                "requires-python": file.listed.requires_python,
-                "yanked": file.listed.is_yanked,
+                "requires-python": file.requires_python,
+                "yanked": file.is_yanked,
                 "core-metadata": True,
             }
         )

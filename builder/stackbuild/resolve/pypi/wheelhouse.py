@@ -14,7 +14,6 @@ from stackbuild.archives.sdist import check_sdist
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
-from stackbuild.base.progress import Reporter
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.wheel_origin import GIT, SDIST, STAND_IN, WHEEL, WheelOrigin
@@ -24,7 +23,7 @@ from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.wheels import best_wheel, repack, write_empty_wheel
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
-Build = Callable[[Path, str, str], Path]
+BuildWheel = Callable[[Path, str, str], Path]
 """Takes an sdist or a folder, its name, and the project's subfolder in it. Returns the wheel."""
 
 
@@ -34,10 +33,9 @@ class Wheelhouse:
         recipe: Recipe,
         python: str,
         keep: Sequence[Lock],
-        build: Build,
+        build: BuildWheel,
         files: IndexFiles,
         work: Path,
-        reporter: Reporter,
     ) -> None:
         self._recipe = recipe
         self._python = python
@@ -48,7 +46,6 @@ class Wheelhouse:
         self._build_wheel = build
         self._files = files
         self._work = work
-        self._reporter = reporter
         self._staged: dict[LockedFile, Path] = {}
         self._failed: dict[WheelOrigin, BuildFailedError] = {}
 
@@ -63,7 +60,7 @@ class Wheelhouse:
             return reused
         if origin in self._failed:
             raise self._failed[origin]
-        sdist = shutil.copyfile(get(), self._new_folder() / filename)  # The name tells the format.
+        sdist = shutil.copyfile(get(), self.new_folder() / filename)  # The name tells the format.
         with translate_archive_errors(filename):
             check_sdist(sdist)
         self._failed[origin] = BuildFailedError(name, "its build needs itself.")
@@ -75,7 +72,7 @@ class Wheelhouse:
 
     def from_path(self, path: Path) -> LockedFile:
         if path.is_dir():
-            copy = self._new_folder() / "project"
+            copy = self.new_folder() / "project"
             origin = copy_project(path, copy, self._recipe, self._work)
             return self._build(copy, path.resolve().name, origin)
         if not path.is_file():
@@ -98,7 +95,7 @@ class Wheelhouse:
                 "Use an https:// address of a file, or git+https:// for a repository.",
             )
         expected = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
-        target = self._new_folder() / filename
+        target = self.new_folder() / filename
         self._files.download(url, target, expected)
         return self.from_path(target)
 
@@ -106,32 +103,31 @@ class Wheelhouse:
         """Returns an empty wheel that satisfies requirements on another name of the framework."""
         public = version.partition("+")[0]
         requires = [f"{distribution}=={public}"]
-        wheel = write_empty_wheel(self._new_folder(), name, f"{public}+standin", requires)
+        wheel = write_empty_wheel(self.new_folder(), name, f"{public}+standin", requires)
         return self._stage(wheel, WheelOrigin(STAND_IN, distribution))
 
     def publish(self, wheels: Iterable[LockedFile]) -> None:
         """Fills NAME.wheels/, and removes what only the earlier lock needed."""
+        folder = self._recipe.wheels_folder
+        local = {file.filename: file for file in wheels if file.source == "local"}
+        unneeded = (x for x in self._own if x.source == "local" and x.filename not in local)
         try:
-            local = {file.filename: file for file in wheels if file.source == "local"}
-            self._replace_wheels(self._recipe.wheels_folder, local)
+            for filename, file in local.items():
+                if not _has_file(folder, file):
+                    with scratch_path(folder) as copy:
+                        shutil.copyfile(self._staged[file], copy)
+                        move_into_place(copy, folder / filename)
+            for file in unneeded:
+                if _has_file(folder, file):
+                    (folder / file.filename).unlink()
+                    if not any(folder.iterdir()):
+                        folder.rmdir()
         except OSError as error:
             raise StackbuildError(
                 "unwritable",
-                f"Cannot write to {self._recipe.wheels_folder}: {error.strerror}.",
+                f"Cannot write to {folder}: {error.strerror}.",
                 "Copy the recipe to a folder of your own, and lock it there.",
             ) from None
-
-    def _replace_wheels(self, folder: Path, local: dict[str, LockedFile]) -> None:
-        for filename, file in local.items():
-            if not _has_file(folder, file):
-                with scratch_path(folder) as copy:
-                    shutil.copyfile(self._staged[file], copy)
-                    move_into_place(copy, folder / filename)
-        for file in self._own:
-            if file.source == "local" and file.filename not in local and _has_file(folder, file):
-                (folder / file.filename).unlink()
-                if not any(folder.iterdir()):
-                    folder.rmdir()
 
     def _from_git(self, source: GitSource) -> LockedFile:
         # A branch stays at its locked commit, as a range stays at its locked version.
@@ -140,7 +136,7 @@ class Wheelhouse:
         locked = next((x for x in self._origins if x._replace(commit="") in forms), origin)
         if locked.commit and (same := self._reuse(locked)):
             return self._stage(self._staged[same], origin._replace(commit=locked.commit))
-        folder = self._new_folder()
+        folder = self.new_folder()
         origin = origin._replace(commit=source.check_out(folder, locked.commit))
         return self._build(folder, source.label, origin, source.subdirectory)
 
@@ -157,11 +153,11 @@ class Wheelhouse:
     def _build(
         self, source: Path, name: str, origin: WheelOrigin, subdirectory: str = ""
     ) -> LockedFile:
-        self._reporter.note(f"Building a wheel of {name}.")
+        self._files.reporter.note(f"Building a wheel of {name}.")
         built = self._build_wheel(source, name, subdirectory)
         if not built.name.endswith("-none-any.whl"):
             raise BuildFailedError(name, f"its build gave {built.name}.")
-        wheel = self._new_folder() / built.name
+        wheel = self.new_folder() / built.name
         with translate_archive_errors(built.name):
             repack(built, wheel)
         return self._stage(wheel, origin)
@@ -186,7 +182,7 @@ class Wheelhouse:
         self._staged[file] = wheel.resolve()
         return file
 
-    def _new_folder(self) -> Path:
+    def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._work))
 
 
