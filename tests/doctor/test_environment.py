@@ -309,7 +309,7 @@ def as_on_windows(env, name, *path, attempt=None):
     )
     install, host = read_install(load_framework(name), packages), Host((find_gpu("3060"),))
     attempt = attempt or interpreter.ImportResult(True, 0, None, "")
-    return examine(install, attempt, packages, host, [], is_here=False).findings
+    return examine(install, attempt, host, [], is_here=False).findings
 
 
 def test_on_windows_cuda_11_0_lacks_one_dll(env, tmp_path):

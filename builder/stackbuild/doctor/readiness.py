@@ -102,9 +102,8 @@ def docker_readiness() -> Readiness:
     has_toolkit = "nvidia" in offered or bool(shutil.which("nvidia-container-runtime-hook"))
     passes_gpus = has_toolkit or shares_one_device(engine)
     gpus = "" if passes_gpus else ", with no sign of NVIDIA's Container Toolkit"
-    return Readiness(
-        "docker", True, f"Engine {engine.get('ServerVersion')}{gpus}.", None, passes_gpus
-    )
+    detail = f"Engine {engine.get('ServerVersion')}{gpus}."
+    return Readiness("docker", True, detail, passes_gpus=passes_gpus)
 
 
 def _not_ready(name: str, error: StackbuildError) -> Readiness:

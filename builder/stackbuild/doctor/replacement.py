@@ -43,16 +43,17 @@ def find_replacement(
 
     `windows` means native Windows, not WSL2. `host_options` describe another machine to `new`.
     """
+
+    def command(*words: str) -> str:
+        return shell_command(["stackbuild", *words], windows=windows)
+
     facts = load_framework(framework)
     spec = _spec(facts, version)
     try:
         choice, preface = _choice(spec, host, python), ""
     except InputError:
         unknown = f"stackbuild has no facts on {facts.title} {version}. It can look it up."
-        return Replacement(
-            unknown,
-            (shell_command(["stackbuild", "choose", spec, *host_options], windows=windows),),
-        )
+        return Replacement(unknown, (command("choose", spec, *host_options),))
     if choice.runs == "no":
         preface = f"No stack of {facts.titled(version)} runs here. "
         host = host if (nearest := _nearest(facts, version, host)) else Host()
@@ -60,16 +61,13 @@ def find_replacement(
         choice = _choice(spec, host, python)
         host_options = host_options if nearest else ("--gpu", "none")
 
-    commands = [["wsl", "install"] if windows else ["build"]]
-    commands[0].append(choice.catalogue or _RECIPE)
-    if not choice.catalogue:
-        pin = ["--python", python] if python and python == choice.python else []
-        commands.insert(0, ["new", spec, *pin, *host_options, "-o", _RECIPE])
-    return Replacement(
-        preface + _describe(facts, choice) + ("" if preface else _with_a_gpu(spec, host)),
-        tuple(shell_command(["stackbuild", *words], windows=windows) for words in commands),
-        choice.catalogue,
-    )
+    summary = preface + _describe(facts, choice) + ("" if preface else _with_a_gpu(spec, host))
+    verb = ("wsl", "install") if windows else ("build",)
+    if choice.catalogue:
+        return Replacement(summary, (command(*verb, choice.catalogue),), choice.catalogue)
+    pin = ["--python", python] if python and python == choice.python else []
+    new = command("new", spec, *pin, *host_options, "-o", _RECIPE)
+    return Replacement(summary, (new, command(*verb, _RECIPE)))
 
 
 def _spec(framework: Framework, version: str | None) -> str:
@@ -81,7 +79,7 @@ def _spec(framework: Framework, version: str | None) -> str:
 
 
 def _choice(spec: str, host: Host, python: str | None) -> Choice:
-    """Prefers a stack from the catalogue to one with the same Python."""
+    """Chooses a stack. One from the catalogue is preferred, even with another Python."""
     usual = choose(spec, host, catalogue=catalogue_recipes())
     if usual.catalogue or not python:
         return usual

@@ -12,7 +12,6 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.base.versions import join_sorted
 from stackbuild.compat.choose import Choice, choose
-from stackbuild.compat.frameworks import pythons_in
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.compat.torch_index import is_pytorch_index, torch_index
@@ -28,11 +27,9 @@ from stackbuild.project.packages import (
     combine_by_name,
     contradicts,
     marker_holds,
+    on_linux,
 )
-from stackbuild.project.period import (
-    find_period,
-    not_before_release,
-)
+from stackbuild.project.period import find_period, not_before_release
 from stackbuild.project.reading.folder import read_project
 from stackbuild.project.releases import Releases, list_releases
 from stackbuild.project.trial import Trial
@@ -68,9 +65,9 @@ def draft_recipe(
     solvers_for = cache(partial(Solvers, client))  # This reads each index page once.
     look_up = release_look_up(settings, reporter)
 
-    on_linux = _on_linux(project.deps)
-    spec = framework_spec(on_linux, _on_linux(project.constraints), options.spec, notes)
-    pinned = [dep for dep in on_linux if dep.pin and not links.has(dep.name)]
+    deps = on_linux(project.deps)
+    spec = framework_spec(deps, on_linux(project.constraints), options.spec, notes)
+    pinned = [dep for dep in deps if dep.pin and not links.has(dep.name)]
     pins: dict[Dependency, Releases] = {}
     if pinned:
         with suppress(StackbuildError):  # The trial meets the same failure later, and reports it.
@@ -79,18 +76,7 @@ def draft_recipe(
     period = find_period(options.as_of, options.project, project.files, pins, notes)
     period = period and not_before_release(period, spec)
     as_of = period.day if period else None
-
-    def choose_with(spec: str, host: Host, python: str | None, cuda: str | None) -> Choice:
-        return choose(
-            spec,
-            host,
-            catalogue=catalogue_recipes(),
-            python=python,
-            cuda=cuda,
-            as_of=as_of,
-            look_up=look_up,
-        )
-
+    choose_with = partial(choose, catalogue=catalogue_recipes(), as_of=as_of, look_up=look_up)
     choice = preferred_choice(choose_with, spec, options.host, options.python, project, pins, notes)
     if choice.runs == "no" or not choice.python:
         raise _nothing_runs(choice, options)
@@ -118,14 +104,6 @@ def draft_recipe(
         changes=tuple(dict.fromkeys(notes.changes)),
         left_out=tuple(dict.fromkeys(notes.left_out)),
         warnings=tuple(dict.fromkeys(notes.warnings)),
-    )
-
-
-def _on_linux(deps: tuple[Dependency, ...]) -> list[Dependency]:
-    """Returns the requirements that apply on Linux with any Python, as none is chosen yet."""
-    pythons = pythons_in("3..")[::-1]
-    return list(
-        dict.fromkeys(dep for python in pythons for dep in deps if marker_holds(dep, python))
     )
 
 
@@ -220,9 +198,8 @@ def _with_packages(
     conda, solution = project.conda, Solution()
     try:
         with solvers_for(stack.index) as solvers:
-            pip, conda, solution = Trial(stack, solvers, builder, notes).run(
-                pip, conda, constraints
-            )
+            trial = Trial(stack, solvers, builder, notes)
+            pip, conda, solution = trial.run(pip, conda, constraints)
     except StackbuildError as failure:
         notes.warnings.append(f"The requirements were not tried. {failure.message}")
         for constraint in constraints:

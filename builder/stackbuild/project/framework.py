@@ -1,6 +1,6 @@
 """Chooses the framework's release and build for a project, and matches its companions to it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -31,9 +31,6 @@ from stackbuild.project.releases import Releases, is_installable
 _ONNX_RUNTIME = "onnxruntime"
 # These Keras releases have the version number of the TensorFlow that they belong to.
 _KERAS_IN_STEP = SpecifierSet(">=2.6,<2.16")
-
-Choose = Callable[[str, Host, str | None, str | None], Choice]
-"""Takes a spec, a host, a Python and a CUDA."""
 
 _BEST_FIRST = ("native", "jit", "unknown", "no")
 _ANY_GPU = Host((Gpu("any GPU", None),))
@@ -178,7 +175,7 @@ def _match_framework(dep: Dependency, stack: Stack, notes: Notes) -> Dependency:
 
 
 def preferred_choice(
-    choose: Choose,
+    choose: partial[Choice],
     spec: str,
     host: Host,
     python: str | None,
@@ -190,11 +187,11 @@ def preferred_choice(
 
     A `python` from the user overrides the project's.
     """
-    choice = choose(spec, host, python, None)
+    choice = choose(spec, host, python=python)
     best = _best_pythons(project.pythons, pins)
     if not python and (usual := choice.python) and usual not in best:
         python = min(best, key=lambda other: python_distance(usual, other))
-        choice = choose(spec, host, python, None)
+        choice = choose(spec, host, python=python)
         if choice.python == python and _suits(usual, project.pythons):
             notes.changes.append(f"Python is {python}, as more pins install on it than on {usual}.")
     is_asked_for = "+" in spec or (project.torch_index and not project.indexes)
@@ -203,7 +200,9 @@ def preferred_choice(
     if host.gpus and project.cuda == NO_CUDA:
         notes.changes.append("The project has a CPU build. --gpu none would keep to one.")
     elif host.gpus and project.cuda and project.cuda != choice.cuda:
-        choice = _with_project_cuda(partial(choose, spec, host, python), choice, project, notes)
+        choice = _with_project_cuda(
+            partial(choose, spec, host, python=python), choice, project, notes
+        )
     if choice.python and not _suits(choice.python, project.pythons):
         asked = " or ".join(map(str, project.pythons))
         notes.changes.append(f"The project asks for Python {asked}, and gets {choice.python}.")
@@ -211,11 +210,11 @@ def preferred_choice(
 
 
 def _with_project_cuda(
-    choose: Callable[[str], Choice], best: Choice, project: Project, notes: Notes
+    choose: partial[Choice], best: Choice, project: Project, notes: Notes
 ) -> Choice:
     why = "no such build is available"
     with suppress(InputError):
-        fixed = choose(str(project.cuda))
+        fixed = choose(cuda=project.cuda)
         if _BEST_FIRST.index(fixed.runs) > _BEST_FIRST.index(best.runs):
             why = "that suits this GPU and driver better"
         elif _avoids_index(fixed, project) and best.source != "index":
@@ -251,9 +250,9 @@ def _best_pythons(ranges: Sequence[SpecifierSet], pins: Mapping[Dependency, Rele
     return [python for python in allowed if misses[python] == min(misses.values())]
 
 
-def _without_index(choose: Choose, choice: Choice) -> Choice:
+def _without_index(choose: partial[Choice], choice: Choice) -> Choice:
     """Returns the release's default CUDA build, which also runs on a CPU, if it is usable."""
-    usual = choose(choice.requirement.partition("+")[0], _ANY_GPU, choice.python, None)
+    usual = choose(choice.requirement.partition("+")[0], _ANY_GPU, python=choice.python)
     if usual.source == "index" or usual.runs == "no":
         return choice
     why = (

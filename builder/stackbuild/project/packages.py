@@ -1,7 +1,7 @@
 """Renames, drops and combines a project's packages by the facts in packages.toml."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -29,7 +29,6 @@ def matches_any(name: str, patterns: Iterable[str]) -> bool:
 
 
 def why_unwanted(name: str) -> str | None:
-    """Returns the reason why no stack should have this package, if there is one."""
     if name in package_facts()["needs_nvcc"]:
         return "compiles CUDA code as it installs, and stacks have no nvcc"
     if name in _standard_modules():
@@ -93,15 +92,16 @@ def _renamed(dep: Dependency, notes: Notes) -> Dependency:
 
 
 def marker_holds(dep: Dependency, python: str) -> bool:
-    """Returns whether the marker is true in a stack with this Python."""
     try:
         return applies(dep.requirement, python)
     except (UndefinedComparison, UndefinedEnvironmentName):
         return False
 
 
-def marker_may_hold(dep: Dependency) -> bool:
-    return any(marker_holds(dep, python) for python in pythons_in("3.."))
+def on_linux(deps: Sequence[Dependency]) -> list[Dependency]:
+    """Returns the requirements that apply on Linux with any Python, the newest Python's first."""
+    found = (dep for python in pythons_in("3..")[::-1] for dep in deps if marker_holds(dep, python))
+    return list(dict.fromkeys(found))
 
 
 def combine_by_name(

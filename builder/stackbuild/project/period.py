@@ -22,8 +22,6 @@ _NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 @dataclass(frozen=True)
 class Period:
-    """An as-of date, with the reason for it."""
-
     day: date
     why: str
 

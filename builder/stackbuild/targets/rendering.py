@@ -1,12 +1,10 @@
-"""Fills templates, and writes the results into a folder that may hold the user's files too.
-
-The Dockerfile and the WSL setup scripts both use this.
-"""
+"""Fills templates, and writes the results into a folder that may hold the user's files too."""
 
 import posixpath
+import re
 import shlex
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -16,13 +14,10 @@ from stackbuild.base.files import move_into_place, scratch_path
 from stackbuild.model import places
 
 INPUTS = "stack-files"
-HEADER = "# Written by `stackbuild render`. Delete this line to keep it from being replaced."
+NOTICE = "Written by `stackbuild render`. Delete this line to keep it from being replaced."
 
 
-def fill_template(
-    template: Path, filters: Mapping[str, Callable[[str], str]] | None = None, **values: object
-) -> str:
-    """Renders a Jinja template with these values, and any filters beyond the shared ones."""
+def fill_template(template: Path, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(template.parent),
         undefined=jinja2.StrictUndefined,
@@ -31,21 +26,26 @@ def fill_template(
         comment_start_string="{##",  # A shell writes a length as ${#name}.
     )
     environment.filters.update(
-        filters or {},
         any_of=lambda words: "{" + ",".join(words) + "}",
         basename=posixpath.basename,
         dirname=posixpath.dirname,
+        ps=powershell_string,
         sh=shlex.quote,
     )
     return environment.get_template(template.name).render(
-        header=HEADER, places=places, inputs=INPUTS, **values
+        header=f"# {NOTICE}", places=places, inputs=INPUTS, **values
     )
 
 
+def powershell_string(text: str) -> str:
+    """Quotes text for PowerShell, which treats typographic single quotes as quotes too."""
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+
+
 def is_user_owned(path: Path) -> bool:
-    """Returns whether the file exists without `HEADER`, and so must not be replaced."""
+    """Returns whether the file exists without `NOTICE`, and so must not be replaced."""
     try:
-        return path.exists() and HEADER.encode() not in path.read_bytes()
+        return path.exists() and NOTICE.encode() not in path.read_bytes()
     except OSError as error:
         raise _cannot_write(path.parent, error) from error
 

@@ -17,11 +17,11 @@ from stackbuild.model import places
 from stackbuild.model.lock_json import lock_to_json, read_lock
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.store.store import Store
+from stackbuild.targets.rendering import powershell_string
 from stackbuild.targets.wsl import setup_scripts as scripts
 from stackbuild.targets.wsl.failures import error_for
 from stackbuild.targets.wsl.filesystem.distro import distro_chunks
 from stackbuild.targets.wsl.places import COMPILE_COMMAND
-from stackbuild.targets.wsl.setup_scripts import powershell_string
 from support.tools import needs
 from support.wsl import Windows, needs_stand_in, programs
 

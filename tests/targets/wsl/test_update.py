@@ -7,8 +7,8 @@ import pytest
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.base.progress import Reporter
 from stackbuild.targets.wsl import places
-from stackbuild.targets.wsl.filesystem.update import UPDATE_COMMAND, update_archive
 from stackbuild.targets.wsl.marker import marker_from_json
+from stackbuild.targets.wsl.update import UPDATE_COMMAND, update_archive
 from support.distro import Distro, exported, needs_distro, stack_of, tar_of
 from support.packages import Symlink, deb
 

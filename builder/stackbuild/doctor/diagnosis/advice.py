@@ -11,26 +11,24 @@ from stackbuild.compat.cuda import describe_span, is_known_toolkit, soname, tool
 from stackbuild.compat.frameworks import Build, Release, pythons_in
 from stackbuild.compat.kernels import library_runs
 from stackbuild.compat.tables import table
-from stackbuild.doctor.diagnosis.context import (
-    LogContext,
-    cudnn_release,
-    likely_release,
-    toolkits_having,
-)
+from stackbuild.doctor.diagnosis.context import LogContext, cudnn_release, likely_release
 from stackbuild.doctor.diagnosis.rulebook import Rule
 from stackbuild.doctor.diagnosis.signs import Hit
+from stackbuild.model.finding import Finding
 
 _LIBRARIES = ("cuda", "cupti", "cudnn", "msvc", "library")
 _CAPITALS = ("cublasLt", "cusparseLt", "nvJitLink", "nvToolsExt", "libGL", "libSM", "libX")
+_MAX_QUOTES = 4
 _CONDA = "conda install -c conda-forge"
 
 
 @dataclass(frozen=True)
 class Advice:
-    """A rule that matched. Each public property is a placeholder that the rule's text may use."""
+    """A rule that matched. Its text may use any public property, or `_REPAIRS`, in braces."""
 
     rule: Rule
     hits: Sequence[Hit]
+    circumstances: Sequence[Hit]
     context: LogContext
     loaded: Sequence[str]
     """The libraries that the log shows being opened."""
@@ -40,6 +38,18 @@ class Advice:
             return repair(self.context)
         values = (hit.values[name] for hit in self.hits if name in hit.values)
         return str(next(values, None) or getattr(self, name))
+
+    @cached_property
+    def finding(self) -> Finding:
+        quotes = [*dict.fromkeys(hit.quote for hit in self.hits)][:_MAX_QUOTES]
+        quotes += [hit.quote for hit in self.circumstances]
+        return Finding(
+            self.rule.cause,
+            re.sub(r"^the ", "The ", self.rule.summary.format_map(self)),
+            "\n".join(dict.fromkeys(filter(None, quotes))),
+            self.rule.fix.format_map(self),
+            tuple(self.names or re.findall(r"^[\w-]+", self.rule.pin or "")),
+        )
 
     @cached_property
     def names(self) -> list[str]:
@@ -78,17 +88,17 @@ class Advice:
     @property
     def toolkits(self) -> str:
         """Says which CUDA the missing libraries belong to, and which one is installed."""
-        if not (wanted := toolkits_having([*self.names, *self._cudart])):
+        if not (wanted := _toolkits_having([*self.names, *self._cudart])):
             return ""
         with_some = {toolkit for name in self.names for toolkit in toolkits_with(name)}
-        present = [c for c in toolkits_having(self.loaded) if c not in with_some]
+        present = [c for c in _toolkits_having(self.loaded) if c not in with_some]
         has = self.context.toolkit or describe_span(present)
         where = " It is installed, but not found." if has in wanted else f" The log shows {has}."
         return f" That needs CUDA {describe_span(wanted)}.{where if has else ''}"
 
     @property
     def install_cuda(self) -> str:
-        wanted = toolkits_having([*self.names, *self._cudart])
+        wanted = _toolkits_having([*self.names, *self._cudart])
         build = self._build
         toolkit = build.cuda if build else None
         if wanted and toolkit not in wanted:
@@ -130,7 +140,7 @@ class Advice:
         first = self.context.facts.releases[0]
         if not ((build := self.context.gpu_build(first)) and build.cuda):
             return False
-        wanted = toolkits_having(self.names)
+        wanted = _toolkits_having(self.names)
         is_earlier = bool(wanted) and version_key(wanted[-1]) < version_key(build.cuda)
         return is_earlier or self._is_before(build.cudnn or "0")
 
@@ -159,6 +169,12 @@ class Advice:
         hits = self.hits if self.rule.cause == "cudnn-mismatch" else ()
         needed = next((hit.values["needed"] for hit in hits if "needed" in hit.values), None)
         return needed and minor(cudnn_release(needed))
+
+
+def _toolkits_having(libraries: Sequence[str]) -> list[str]:
+    """Returns the toolkits that have all of these libraries, ignoring unknown ones."""
+    each = [found for name in libraries if (found := toolkits_with(name))]
+    return [one for one in dict.fromkeys(each[0]) if all(one in e for e in each)] if each else []
 
 
 def restore_case(library: str) -> str:
@@ -260,8 +276,7 @@ def install_xla_tools(context: LogContext) -> str:
 
 
 def _path_advice(context: LogContext) -> str:
-    on_windows = context.system == "Windows"
-    return "bin folder on PATH" if on_windows else "lib folder on LD_LIBRARY_PATH"
+    return "bin folder on PATH" if context.system == "Windows" else "lib folder on LD_LIBRARY_PATH"
 
 
 def _from_conda(context: LogContext, packages: str) -> str:

@@ -110,9 +110,7 @@ class LogContext:
     def release(self) -> Release | None:
         version = (self.version or "").partition("+")[0]
         releases = self.facts.releases if self.facts else ()
-        return next(
-            (release for release in releases if versions_match(version, release.version)), None
-        )
+        return next((one for one in releases if versions_match(version, one.version)), None)
 
     @property
     def built_for(self) -> str | None:
@@ -126,18 +124,18 @@ class LogContext:
 
 
 def read_context(text: str) -> LogContext:
-    table = read_smi(text) if re.search(r"Driver Version *:|\(UUID", text) else None
+    smi = read_smi(text) if re.search(r"Driver Version *:|\(UUID", text) else None
     written = unwrap(text)
     # A model's loader may name the release that trained it, before the one that runs.
     text = re.sub(r"trained with (\w+) \S+ yours is", r"\1", written.lower())
     framework = _framework(text)
     versions = [form.format(_NAMES[framework]) + _RELEASE for form in _VERSIONS if framework]
     system = next((name for name, sign in _SYSTEMS.items() if re.search(sign, text, re.M)), None)
-    driver = table.host.driver if table else None
+    driver = smi.host.driver if smi else None
     if not driver and (number := _first(text, *_DRIVERS)):
         driver = read_driver(number, windows=system in ("Windows", "WSL") or None)
     python, built = _first(text, *_PYTHONS), _first(text, *_BUILT_FOR)
-    listed = [gpu for gpu in table.host.gpus if gpu.capability] if table else []
+    listed = [gpu for gpu in smi.host.gpus if gpu.capability] if smi else []
     return LogContext(
         framework=framework,
         version=_first(text, *versions),
@@ -146,7 +144,7 @@ def read_context(text: str) -> LogContext:
         toolkit=_first(text, *_TOOLKITS),
         cudnn=(cudnn := _first(text, *_CUDNNS)) and cudnn_release(cudnn),
         driver=driver,
-        cuda_allowed=(table and table.cuda) or _driver_cuda(text),
+        cuda_allowed=(smi and smi.cuda) or _driver_cuda(text),
         gpu=_gpu(written, listed[0] if listed else None),
         kernels=_kernels(text),
         system=system,
@@ -190,8 +188,10 @@ def _gpu(written: str, listed: Gpu | None) -> Gpu | None:
     if not (stated := _first(written.lower(), *_CAPABILITIES)):
         return named
     # Of several GPUs, the one that is named first may not be the one that the error is about.
-    fits = named and named.capability in (None, _dotted(stated))
-    return Gpu(named.name if named and fits else UNNAMED.name, _dotted(stated))
+    capability = _dotted(stated)
+    if not named or named.capability not in (None, capability):
+        named = UNNAMED
+    return Gpu(named.name, capability)
 
 
 def _kernels(text: str) -> tuple[str, ...]:
@@ -230,7 +230,7 @@ def deduce(context: LogContext) -> Iterator[tuple[str, str]]:
 def likely_release(
     context: LogContext, libraries: Sequence[str], pin: str | None, cudnn: str | None
 ) -> Release | None:
-    """Returns the log's release, or if it names none, the newest that has these needs."""
+    """Returns the log's release, or else the newest that needs these libraries, pin or cuDNN."""
     if context.version or not (facts := context.facts):
         return context.release
     asked = {name for name in libraries if cuda.toolkits_with(name) or "cudnn" in name}
@@ -250,21 +250,14 @@ def likely_release(
     return None
 
 
-def toolkits_having(libraries: Sequence[str]) -> list[str]:
-    """Returns the toolkits that have all of these libraries, ignoring unfacts ones."""
-    each = [found for name in libraries if (found := cuda.toolkits_with(name))]
-    return [one for one in dict.fromkeys(each[0]) if all(one in e for e in each)] if each else []
-
-
 def _lacks_windows_gpu(framework: Framework, context: LogContext) -> bool:
     if context.version:
         return not framework.has_windows_gpu(minor(context.version))
     if not framework.last_windows_gpu:
         return False
     early = [r for r in framework.releases if framework.has_windows_gpu(r.version)]
-    return not early or version_key(context.python or "") > version_key(
-        pythons_in(early[-1].python)[-1]
-    )
+    python = version_key(context.python or "")
+    return not early or python > version_key(pythons_in(early[-1].python)[-1])
 
 
 def _loads_another_toolkit(context: LogContext) -> bool:

@@ -1,7 +1,7 @@
 """Matches a log against the rules, and returns its causes with the root cause first."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from stackbuild.doctor.diagnosis.signs import Hit, ScanResult, scan
 from stackbuild.doctor.diagnosis.text import read_blocks, redact_log, shorten, squeeze, unwrap
 from stackbuild.model.finding import Cause, Finding
 
-_MAX_QUOTES, _SHORT_LINE = 4, 200
+_SHORT_LINE = 200
 _ERROR = re.compile(r"^(?:[\w.]{0,80}(?:Error|Exception)|ERROR|error): .*", re.MULTILINE)
 
 Matches = dict[str, list[Hit]]
@@ -29,12 +29,14 @@ class Harmless:
 class Diagnosis:
     causes: Sequence[Advice]
     """The best rule for each cause, likeliest first."""
-    findings: Sequence[Finding]
-    """The same causes, with their text filled in."""
     harmless: Sequence[Harmless]
     context: LogContext
     unexplained: str | None
     """The last error, if no finding accounts for it."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [cause.finding for cause in self.causes]
 
 
 def diagnose(log: Iterable[str], given: Mapping[str, Any] | None = None) -> Diagnosis:
@@ -52,19 +54,13 @@ def diagnose(log: Iterable[str], given: Mapping[str, Any] | None = None) -> Diag
         restore_case(name) for hit in matches.get("opened", ()) for name in hit.values.values()
     ]
     matched = [
-        Advice(rule, hits, context, loaded)
+        Advice(rule, hits, [matches[name][0] for name in rule.when], context, loaded)
         for rule in book.rules
         if (hits := _apply(rule, seen, matches))
     ]
-    causes = _rank(matched)
     is_explained = any(one.rule.weight in ("fatal", "symptom") for one in matched)
-    return Diagnosis(
-        causes,
-        [_finding(advice, matches) for advice in causes],
-        harmless,
-        context,
-        None if is_explained else _last_error(seen.text, matches),
-    )
+    unexplained = None if is_explained else _last_error(seen.text, matches)
+    return Diagnosis(_rank(matched), harmless, context, unexplained)
 
 
 def _circumstances(seen: ScanResult, context: LogContext) -> Matches:
@@ -98,22 +94,6 @@ def _rank(matched: Sequence[Advice]) -> list[Advice]:
     for advice in ordered:
         first.setdefault(advice.rule.cause, advice)
     return list(first.values())
-
-
-def _finding(advice: Advice, matches: Matches) -> Finding:
-    rule = advice.rule
-    return Finding(
-        rule.cause,
-        re.sub(r"^the ", "The ", rule.summary.format_map(advice)),
-        "\n".join(dict.fromkeys(filter(None, _evidence(advice, matches)))),
-        rule.fix.format_map(advice),
-        tuple(advice.names or re.findall(r"^[\w-]+", rule.pin or "")),
-    )
-
-
-def _evidence(advice: Advice, matches: Matches) -> Iterator[str]:
-    yield from [*dict.fromkeys(hit.quote for hit in advice.hits)][:_MAX_QUOTES]
-    yield from (matches[name][0].quote for name in advice.rule.when)
 
 
 def _last_error(text: str, matches: Matches) -> str | None:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from stackbuild.base import toml
 from stackbuild.model.finding import Cause
 
 Weight = Literal["fatal", "gpu-lost", "warning", "symptom"]
-SEVEREST_FIRST: tuple[Weight, ...] = ("fatal", "gpu-lost", "warning", "symptom")
+SEVEREST_FIRST = get_args(Weight)
 
 _FOLDER = Path(__file__).with_name("rules")
 # Among rules of equal weight, the earlier one is closer to the root cause.
@@ -46,7 +46,7 @@ class Rule(Pattern):
     """A symptom has several causes, so it is reported only if nothing more severe explains it."""
     summary: str
     fix: str
-    """As in `summary`, braces hold a value from the sign or a placeholder of advice.py."""
+    """Braces here and in `summary` name a value from the sign, or a placeholder in advice.py."""
     pin: str | None = None
     """The requirement that fixes it, unless the facts on the release have a tighter one."""
     release: str | None = None
@@ -68,9 +68,8 @@ class Rulebook:
 
     @property
     def signs(self) -> list[str]:
-        patterns = [*self.rules, *self.noise]
-        signs = [sign for one in self.circumstances.values() for sign in one.signs]
-        return signs + [sign for one in patterns for sign in one.signs]
+        groups = self.circumstances.values(), self.rules, self.noise
+        return [sign for group in groups for one in group for sign in one.signs]
 
 
 @cache

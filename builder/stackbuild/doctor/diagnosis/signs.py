@@ -52,7 +52,6 @@ class Hit:
 @dataclass(frozen=True)
 class ScanResult:
     hits: Mapping[str, list[Hit]]
-    """The matches of each sign that the log contains."""
     text: str
     """All of a short log. Of a long one, both ends and the first blocks that contain a sign."""
 

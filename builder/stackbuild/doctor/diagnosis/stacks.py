@@ -85,14 +85,13 @@ def _release(framework: str, advice: Advice) -> tuple[str | None, str]:
 def explain_in_stack(output: str) -> list[Finding]:
     """Returns the causes of a failed check or build step, with fixes that edit the recipe."""
     diagnosis = diagnose(io.StringIO(output), {"system": "Linux"})
-    pairs = zip(diagnosis.findings, diagnosis.causes, strict=True)
-    return [replace(finding, fix=_in_stack(advice) or finding.fix) for finding, advice in pairs]
+    return [replace(advice.finding, fix=_in_stack(advice)) for advice in diagnosis.causes]
 
 
-def _in_stack(advice: Advice) -> str | None:
+def _in_stack(advice: Advice) -> str:
     if advice.pin:
         return f"Add `{advice.pin}` to the recipe's `pip:`, {_AGAIN}"
-    return _STACK_FIXES.get(advice.rule.cause)
+    return _STACK_FIXES.get(advice.rule.cause, advice.finding.fix)
 
 
 def _host(context: LogContext) -> Host:

@@ -9,7 +9,7 @@ from stackbuild.compat import drivers
 from stackbuild.compat.host import Host
 from stackbuild.compat.kernels import Kernels, find_mismatch, listed_kernels
 from stackbuild.compat.reasons import as_sentence
-from stackbuild.doctor.environment.install import EnvPackages, Install, is_distribution_of
+from stackbuild.doctor.environment.install import EnvPackages, Install
 from stackbuild.model.finding import Finding
 from stackbuild.verify.audit.tree import Tree
 from stackbuild.verify.audit.verdict import gpu_libraries
@@ -22,57 +22,55 @@ _CUDA_PACKAGES = ("cudatoolkit", "cudnn", "pytorch-cuda", "nvidia-cudnn-*", "nvi
 class _Shadow:
     evidence: str
     fix: str
-    over_cuda: bool = False
+    hides_gpu_build: bool = False
 
 
 def cuda_packages(packages: EnvPackages) -> list[str]:
     names = (*packages.conda, *(package.name for package in packages.every))
-    return [name for name in names if any(fnmatch(name, sign) for sign in _CUDA_PACKAGES)]
+    return [name for name in names if any(fnmatch(name, glob) for glob in _CUDA_PACKAGES)]
 
 
-def check_build(
-    install: Install, packages: EnvPackages, host: Host, signs: list[str]
-) -> Iterator[Finding]:
-    """Reports a shadowed or CPU-only build. `signs` are CUDA packages that nothing else uses."""
-    shadow = _shadowed_conda(install, packages) or _shadowed_pip(install, packages)
+def check_build(install: Install, host: Host, idle_cuda: list[str]) -> Iterator[Finding]:
+    """Reports a shadowed or CPU-only build. No framework uses the packages in `idle_cuda`."""
+    shadow = _shadowed_conda(install) or _shadowed_pip(install)
     wanted = [f"This machine has the {gpu.name}." for gpu in host.gpus[:1]]
-    wanted += [f"The environment has {join_sorted(signs)}."] if signs else []
-    if install.for_gpu or not (wanted or (shadow and shadow.over_cuda)):
+    wanted += [f"The environment has {join_sorted(idle_cuda)}."] if idle_cuda else []
+    if install.for_gpu or not (wanted or (shadow and shadow.hides_gpu_build)):
         if shadow:
             summary = f"One copy of {install.framework.title} shadows another."
             yield Finding("package-shadowed", summary, shadow.evidence, shadow.fix)
         return
     evidence = [f"{install.folder} was built without CUDA.", *wanted]
     last, release = install.framework.last_windows_gpu, install.release or "0"
-    if packages.python.windows and last and not install.framework.has_windows_gpu(release):
-        yield _not_on_windows(install, last, packages, "\n".join(evidence))
+    if install.env.python.windows and last and not install.framework.has_windows_gpu(release):
+        yield _not_on_windows(install, last, "\n".join(evidence))
         return
     yield Finding(
         "cpu-only-build",
         f"{install.title} is a CPU build, so it cannot use a GPU with any driver or toolkit.",
         "\n".join([shadow.evidence, *evidence] if shadow else evidence),
-        shadow.fix if shadow and shadow.over_cuda else _cuda_build(install, packages),
+        shadow.fix if shadow and shadow.hides_gpu_build else _cuda_build(install),
     )
 
 
-def _shadowed_conda(install: Install, packages: EnvPackages) -> _Shadow | None:
+def _shadowed_conda(install: Install) -> _Shadow | None:
     """Detects a pip copy that has overwritten conda's, or precedes it on sys.path."""
     framework = install.framework
     names = {"torch": ("pytorch",), "tensorflow": ("tensorflow-base",)}.get(framework.name, ())
-    record = next(filter(None, map(packages.conda.get, (*names, framework.name))), None)
+    record = next(filter(None, map(install.env.conda.get, (*names, framework.name))), None)
     if not record or not install.version:
         return None
     has_cuda = any(word in record.build for word in ("cuda", "gpu"))
-    is_inside = install.folder.is_relative_to(packages.python.prefix)
+    is_inside = install.folder.is_relative_to(install.env.python.prefix)
     is_same = version_key(install.release or "") == version_key(record.version)
     # Conda's builds of PyTorch have versions such as 1.7.0a0, so only pip's record tells.
     by_pip = any(owner.installer in ("pip", "uv") for owner in install.owners)
     if is_inside and (not by_pip or (is_same and install.for_gpu >= has_cuda)):
         return None
-    steps = ["Remove pip's copy, so that conda's is used:", _uninstall(install, packages)]
+    steps = ["Remove pip's copy, so that conda's is used:", _uninstall(install)]
     if is_inside:
         exact = f"{record.name}={record.version}={record.build}"
-        steps.append(packages.conda_install("--force-reinstall", exact))
+        steps.append(install.env.conda_install("--force-reinstall", exact))
     return _Shadow(
         f"conda installed {record.name} {record.version} ({record.build}), "
         f"but Python imports pip's {install.version} from {install.folder.parent}.",
@@ -81,10 +79,10 @@ def _shadowed_conda(install: Install, packages: EnvPackages) -> _Shadow | None:
     )
 
 
-def _shadowed_pip(install: Install, packages: EnvPackages) -> _Shadow | None:
-    copies = [p for p in packages.every if is_distribution_of(install.framework, p.name)]
-    inside = [p for p in copies if p.folder.is_relative_to(packages.python.prefix)]
-    if inside and not install.folder.is_relative_to(packages.python.prefix):
+def _shadowed_pip(install: Install) -> _Shadow | None:
+    copies = install.env.copies_of(install.framework)
+    inside = [p for p in copies if p.folder.is_relative_to(install.env.python.prefix)]
+    if inside and not install.folder.is_relative_to(install.env.python.prefix):
         return _Shadow(
             f"Python imports {install.folder}, ahead of {inside[0].name} {inside[0].version} in "
             f"{inside[0].folder}.",
@@ -100,40 +98,38 @@ def _shadowed_pip(install: Install, packages: EnvPackages) -> _Shadow | None:
     return _Shadow(
         f"{join_sorted(f'{p.name} {p.version}' for p in rivals)}"
         " have overwritten each other's files.",
-        f"Remove them all, and install one:\n{_uninstall(install, packages)}\n"
-        f"{packages.pip('install', f'{keep.name}=={keep.version}')}",
-        over_cuda=for_gpu is not None,
+        f"Remove them all, and install one:\n{_uninstall(install)}\n"
+        f"{install.env.pip('install', f'{keep.name}=={keep.version}')}",
+        hides_gpu_build=for_gpu is not None,
     )
 
 
-def _uninstall(install: Install, packages: EnvPackages) -> str:
+def _uninstall(install: Install) -> str:
     names = sorted({owner.name for owner in install.owners}) or [install.framework.name]
-    return packages.pip("uninstall", *names)
+    return install.env.pip("uninstall", *names)
 
 
-def _not_on_windows(install: Install, last: str, packages: EnvPackages, evidence: str) -> Finding:
+def _not_on_windows(install: Install, last: str, evidence: str) -> Finding:
     title, name = install.framework.title, install.framework.name
     summary, fix = f"{title} has no GPU build for Windows", "Use it in WSL2, as a stack does."
     if last != "none":
         summary += f" after {last}"
         final = [r for r in install.framework.releases if minor(r.version) == last][-1]
-        if in_ranges(packages.python.version, final.python):
-            back = packages.pip("install", f"{name}=={final.version}")
+        if in_ranges(install.env.python.version, final.python):
+            back = install.env.pip("install", f"{name}=={final.version}")
             fix += f" Or go back, and then install NVIDIA's toolkit and cuDNN:\n{back}"
     return Finding("windows-gpu-unsupported", f"{summary}.", evidence, fix)
 
 
-def _cuda_build(install: Install, packages: EnvPackages) -> str:
-    framework, release = install.framework, install.release
-    build = next((b for b in framework.cuda_builds(release) if b.source == "pypi"), None)
+def _cuda_build(install: Install) -> str:
+    framework = install.framework
+    build = next((b for b in framework.cuda_builds(install.release) if b.source == "pypi"), None)
     # PyPI has PyTorch's CUDA builds only for Linux.
-    if not build or (packages.python.windows and framework.has_own_index):
+    if not build or (install.env.python.windows and framework.has_own_index):
         index = ", from its own wheel index" if framework.has_own_index else ""
         return f"Replace it with a CUDA build of {framework.title}{index}."
-    wanted = packages.pip("install", f"{build.with_extras}=={release}", *build.requires)
-    return (
-        f"Replace it with the CUDA {build.cuda} build:\n{_uninstall(install, packages)}\n{wanted}"
-    )
+    commands = f"{_uninstall(install)}\n{install.pip_install(build)}"
+    return f"Replace it with the CUDA {build.cuda} build:\n{commands}"
 
 
 def check_gpus(install: Install, binaries: Tree, host: Host) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.base.versions import in_ranges, join_sorted, version_key
-from stackbuild.doctor.environment.install import EnvPackages, Install, PipPackage
+from stackbuild.doctor.environment.install import Install, PipPackage
 from stackbuild.doctor.environment.interpreter import ImportResult
 from stackbuild.model.finding import Finding
 
@@ -22,26 +22,22 @@ class _Limit:
     why: str
 
 
-def check_versions(
-    install: Install, packages: EnvPackages, attempt: ImportResult
-) -> Iterator[Finding]:
-    declared = [*_declared_limits(install, packages)]
+def check_versions(install: Install, attempt: ImportResult) -> Iterator[Finding]:
+    declared = [*_declared_limits(install)]
     # Conda's packagers change a framework's limits without updating its metadata.
     is_repackaged = attempt.imported and any(o.installer == "conda" for o in install.owners)
     limits = [*_known_limits(install), *(() if is_repackaged else declared)]
     broken: dict[str, tuple[PipPackage, _Limit]] = {}
     for limit in limits:
-        if (package := packages.get(limit.name)) and not _meets(package, limit.versions):
+        if (package := install.env.get(limit.name)) and not _meets(package, limit.versions):
             broken.setdefault(limit.name, (package, limit))
     for name, (package, limit) in broken.items():
-        versions = SpecifierSet()
-        for other in (*limits, *declared):
-            versions &= other.versions if other.name == name else SpecifierSet()
-        wanted = f"{name}{versions}"
+        ranges = (str(other.versions) for other in (*limits, *declared) if other.name == name)
+        wanted = f"{name}{SpecifierSet(','.join(ranges))}"
         fix = (
-            packages.conda_install(wanted)
+            install.env.conda_install(wanted)
             if package.installer == "conda"
-            else packages.pip("install", wanted)
+            else install.env.pip("install", wanted)
         )
         yield Finding(
             "dependency-drift",
@@ -52,19 +48,17 @@ def check_versions(
         )
 
 
-def check_missing(
-    install: Install, packages: EnvPackages, attempt: ImportResult
-) -> Iterator[Finding]:
-    """Reports missing dependencies. Many are unused, so only if the import lacked a module."""
+def check_missing(install: Install, attempt: ImportResult) -> Iterator[Finding]:
+    """Reports missing dependencies, but only if the import lacked one, as many are unused."""
     if attempt.imported or "No module named" not in attempt.output:
         return
-    if limits := [one for one in _declared_limits(install, packages) if not packages.get(one.name)]:
+    if limits := [one for one in _declared_limits(install) if not install.env.get(one.name)]:
         wanted = (f"{limit.name}{limit.versions}" for limit in limits)
         yield Finding(
             "dependency-missing",
             f"{install.title} needs packages that are not installed.",
             f"Its metadata asks for {join_sorted(limit.name for limit in limits)}.",
-            f"Install them:\n{packages.pip('install', *wanted)}",
+            f"Install them:\n{install.env.pip('install', *wanted)}",
         )
 
 
@@ -75,8 +69,8 @@ def _known_limits(install: Install) -> Iterator[_Limit]:
                 yield _Limit(canonicalize_name(wanted.name), wanted.specifier, known.why)
 
 
-def _declared_limits(install: Install, packages: EnvPackages) -> Iterator[_Limit]:
-    markers = {**packages.python.markers, "extra": ""}
+def _declared_limits(install: Install) -> Iterator[_Limit]:
+    markers = {**install.env.python.markers, "extra": ""}
     for owner in install.owners:
         for line in owner.requires if owner.version.partition("+")[0] == install.release else ():
             with suppress(InvalidRequirement):  # Old metadata has lines that today's rules refuse.

@@ -11,15 +11,16 @@ from stackbuild.base.versions import minor
 from stackbuild.compat.frameworks import framework_names, load_framework
 from stackbuild.compat.host import Host
 from stackbuild.doctor.diagnosis.diagnose import diagnose
-from stackbuild.doctor.environment import dependencies, libraries
 from stackbuild.doctor.environment.builds import check_build, check_gpus, cuda_packages
-from stackbuild.doctor.environment.install import EnvPackages, Install, read_install, read_packages
+from stackbuild.doctor.environment.dependencies import check_missing, check_versions
+from stackbuild.doctor.environment.install import Install, read_install, read_packages
 from stackbuild.doctor.environment.interpreter import (
     ImportResult,
     Interpreter,
     find_interpreter,
     try_import,
 )
+from stackbuild.doctor.environment.libraries import check_copies, check_cuda, check_visual_cpp
 from stackbuild.doctor.environment.search import Library, read_needs, search
 from stackbuild.model.finding import Finding
 
@@ -43,56 +44,41 @@ class Environment:
 def examine_environment(
     given: Path, host: Host, reporter: Reporter, *, is_here: bool
 ) -> Environment:
-    """Examines each framework there. `is_here` says that `host` is this machine."""
+    """Examines each framework of the `given` Python. `is_here` says that `host` is this machine."""
     python = find_interpreter(given, framework_names())
     packages = read_packages(python)
     installs = [read_install(load_framework(name), packages) for name in python.modules]
-    signs = [] if any(one.for_gpu for one in installs) else cuda_packages(packages)
+    idle_cuda = [] if any(one.for_gpu for one in installs) else cuda_packages(packages)
     frameworks = []
     for install in installs:
         with reporter.task(f"Importing {install.title}", None):
             attempt = try_import(python, install.framework.name)
-        frameworks.append(examine(install, attempt, packages, host, signs, is_here=is_here))
+        frameworks.append(examine(install, attempt, host, idle_cuda, is_here=is_here))
     return Environment(python, frameworks)
 
 
 def examine(
-    install: Install,
-    attempt: ImportResult,
-    packages: EnvPackages,
-    host: Host,
-    signs: list[str],
-    *,
-    is_here: bool,
+    install: Install, attempt: ImportResult, host: Host, idle_cuda: list[str], *, is_here: bool
 ) -> FrameworkReport:
-    needs = read_needs(install, packages.python)
-    found = search(needs, packages.python)
-    drift = [
-        *dependencies.check_missing(install, packages, attempt),
-        *dependencies.check_versions(install, packages, attempt),
-    ]
+    needs = read_needs(install)
+    found = search(needs, install.env.python)
+    drift = [*check_missing(install, attempt), *check_versions(install, attempt)]
     # What the framework has shown that it can load outweighs our model of the loader.
     if attempt.gpus or (attempt.imported and install.framework.name == "torch"):
         found = [library for library in found if library.found]
-    of_libraries = [
-        *libraries.check_cuda(install, found, packages),
-        *libraries.check_copies(install, found, packages),
-    ]
-    of_build = [
-        *check_build(install, packages, host, signs),
-        *check_gpus(install, needs.binaries, host),
-    ]
+    of_libraries = [*check_cuda(install, found), *check_copies(install, found)]
+    of_build = [*check_build(install, host, idle_cuda), *check_gpus(install, needs.binaries, host)]
     findings = [*of_build, *of_libraries, *drift]
     if not attempt.imported:
-        findings = [*libraries.check_visual_cpp(install, found), *findings]
-        findings = _after_failure(install, attempt, packages, findings)
+        findings = [*check_visual_cpp(install, found), *findings]
+        findings = _after_failure(install, attempt, findings)
     elif is_here and not (of_build or of_libraries):
         findings = [*_missed_gpu(install, attempt, host), *findings]
     return FrameworkReport(install, attempt, found, findings)
 
 
 def _after_failure(
-    install: Install, attempt: ImportResult, packages: EnvPackages, findings: Sequence[Finding]
+    install: Install, attempt: ImportResult, findings: Sequence[Finding]
 ) -> list[Finding]:
     """Puts first a finding that the import's output confirms, or else diagnoses that output."""
     # TensorFlow warns of each library that it lacks, and then imports all the same.
@@ -114,7 +100,7 @@ def _after_failure(
     ordered = sorted(findings, key=lambda finding: not explains(finding))
     if ordered and explains(ordered[0]):
         return ordered
-    if cause := _diagnose_output(install, attempt, packages):
+    if cause := _diagnose_output(install, attempt):
         return [cause, *ordered]
     unexplained = Finding(
         "import-failed",
@@ -125,16 +111,14 @@ def _after_failure(
     return [unexplained, *ordered]
 
 
-def _diagnose_output(
-    install: Install, attempt: ImportResult, packages: EnvPackages
-) -> Finding | None:
+def _diagnose_output(install: Install, attempt: ImportResult) -> Finding | None:
     """Returns the first fatal cause in the output. Warnings do not stop an import."""
     given = {"framework": install.framework.name, "version": install.version}
-    given["python"] = minor(packages.python.version)
-    diagnosis = diagnose(io.StringIO(attempt.output), given)
-    for finding, cause in zip(diagnosis.findings, diagnosis.causes, strict=True):
+    given["python"] = minor(install.env.python.version)
+    for cause in diagnose(io.StringIO(attempt.output), given).causes:
         if cause.rule.weight in ("fatal", "symptom"):
-            fix = re.sub(r"python -m pip (\w+)", lambda pip: packages.pip(pip[1]), finding.fix)
+            finding = cause.finding
+            fix = re.sub(r"python -m pip (\w+)", lambda pip: install.env.pip(pip[1]), finding.fix)
             return replace(finding, fix=fix)
     return None
 

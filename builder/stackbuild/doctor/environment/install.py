@@ -27,6 +27,7 @@ _CUDA_ON_WINDOWS = re.compile(rf"""\bcuda_version{_EQUALS}['"]64_(\d\d?)(\d)['"]
 _CUDNN = re.compile(rf"""\bcudnn_version(?:_number)?{_EQUALS}['"](?:64_)?(\d\d?)\b""")
 _VERSION = re.compile(rf"""^__version__{_EQUALS}['"]([^'"]+)""", re.MULTILINE)
 _IS_CUDA_BUILD = re.compile(rf"is_cuda_build{_EQUALS}True")
+_CPU_ONNX = re.compile(rf"""package_name{_EQUALS}['"]onnxruntime['"]""")
 _JAX_CUDA = re.compile(r"^jax-cuda(\d+)-plugin |^jaxlib .*\+cuda(\d\d)")
 
 
@@ -57,6 +58,10 @@ class EnvPackages:
 
     def get(self, name: str) -> PipPackage | None:
         return next((one for one in self.every if one.name == canonicalize_name(name)), None)
+
+    def copies_of(self, framework: Framework) -> list[PipPackage]:
+        names = (*framework.distributions, *framework.elsewhere)
+        return [one for one in self.every if one.name in names]
 
     def pip(self, verb: str, *words: str) -> str:
         """Returns a pip command for this environment, or a uv command if it has no pip."""
@@ -98,15 +103,16 @@ class Install:
     """An installed framework, as its own files describe it."""
 
     framework: Framework
+    env: EnvPackages
     folder: Path
     version: str | None
     owners: Sequence[PipPackage]
     """The distributions of this framework in its folder. They overwrite each other's files."""
-    for_gpu: bool
-    cuda: str | None
-    """The CUDA that it was built for. None also if a CUDA build does not say."""
-    cudnn: str | None
-    build: Build | None
+    for_gpu: bool = False
+    cuda: str | None = None
+    """The CUDA that it was built for. It is None if the build does not say."""
+    cudnn: str | None = None
+    build: Build | None = None
     """The CUDA build in the facts that is most like it."""
 
     @property
@@ -117,6 +123,9 @@ class Install:
     def release(self) -> str | None:
         return self.version and self.version.partition("+")[0]
 
+    def pip_install(self, build: Build) -> str:
+        return self.env.pip("install", f"{build.with_extras}=={self.release}", *build.requires)
+
 
 def read_install(framework: Framework, packages: EnvPackages) -> Install:
     folder = packages.python.modules[framework.name]
@@ -124,11 +133,7 @@ def read_install(framework: Framework, packages: EnvPackages) -> Install:
         f for pattern in _BUILD_INFO.get(framework.name, ()) for f in folder.parent.glob(pattern)
     )
     info = "\n".join(file.read_text("utf-8", "replace") for file in files)
-    owners = [
-        p
-        for p in packages.every
-        if p.folder == folder.parent and is_distribution_of(framework, p.name)
-    ]
+    owners = [copy for copy in packages.copies_of(framework) if copy.folder == folder.parent]
     stated = _VERSION.search(info)
     version = stated[1] if stated else owners[0].version if owners else None
 
@@ -136,10 +141,10 @@ def read_install(framework: Framework, packages: EnvPackages) -> Install:
     for_gpu = {
         "tensorflow": bool(_IS_CUDA_BUILD.search(info)),
         # The CPU's wheel, installed over the GPU's, leaves these libraries and replaces the info.
-        "onnxruntime": any(folder.glob("capi/*providers_cuda*")) and _is_gpu_package(info),
+        "onnxruntime": any(folder.glob("capi/*providers_cuda*")) and not _CPU_ONNX.search(info),
     }.get(framework.name, cuda is not None)
     if not for_gpu:
-        return Install(framework, folder, version, owners, False, None, None, None)
+        return Install(framework, packages, folder, version, owners)
 
     builds = framework.cuda_builds(version and version.partition("+")[0])
     build = next((b for b in builds if not cuda or versions_match(cuda, b.cuda or "")), None)
@@ -147,15 +152,7 @@ def read_install(framework: Framework, packages: EnvPackages) -> Install:
     if build:
         cuda = build.cuda
         cudnn = build.cudnn if not cudnn or cudnn == major(build.cudnn or "") else cudnn
-    return Install(framework, folder, version, owners, True, cuda, cudnn, build)
-
-
-def is_distribution_of(framework: Framework, distribution: str) -> bool:
-    return distribution in (*framework.distributions, *framework.elsewhere)
-
-
-def _is_gpu_package(info: str) -> bool:
-    return not re.search(rf"""package_name{_EQUALS}['"]onnxruntime['"]""", info)
+    return Install(framework, packages, folder, version, owners, True, cuda, cudnn, build)
 
 
 def _cuda(framework: Framework, info: str, packages: EnvPackages) -> str | None:

@@ -43,7 +43,6 @@ class Interpreter:
     modules: Mapping[str, Path]
     """The folder that each framework would be imported from."""
     markers: Mapping[str, str]
-    """Its PEP 508 environment markers."""
 
     @property
     def version(self) -> str:
@@ -56,8 +55,6 @@ class Interpreter:
 
 @dataclass(frozen=True)
 class ImportResult:
-    """The result of importing a framework and counting its GPUs."""
-
     imported: bool
     gpus: int | None
     """None if the framework did not say."""

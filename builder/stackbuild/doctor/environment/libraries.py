@@ -21,9 +21,7 @@ def check_visual_cpp(install: Install, libraries: Sequence[Library]) -> Iterator
         )
 
 
-def check_cuda(
-    install: Install, libraries: Sequence[Library], packages: EnvPackages
-) -> Iterator[Finding]:
+def check_cuda(install: Install, libraries: Sequence[Library]) -> Iterator[Finding]:
     missing = [one for one in libraries if not one.found and not VISUAL_CPP.fullmatch(one.name)]
     if not missing:
         return
@@ -36,11 +34,11 @@ def check_cuda(
     folders = [*dict.fromkeys(file.parent for file in strays)]
     for folder in folders:
         names = join_sorted(file.name for file in strays if file.parent == folder)
-        evidence.append(f"{folder} has {names}, but is not on {_variable(packages)}.")
+        evidence.append(f"{folder} has {names}, but is not on {_variable(install.env)}.")
     if len(strays) == len(missing):
-        fix = _put_first(folders, packages)
+        fix = _put_first(folders, install.env)
     else:
-        fix = _install_cuda(install, packages, cudnn if only_cudnn else f"{cuda} and {cudnn}")
+        fix = _install_cuda(install, cudnn if only_cudnn else f"{cuda} and {cudnn}")
     yield Finding(
         "cudnn-missing" if only_cudnn else "cuda-library-missing",
         f"{install.title} cannot find {lacks}, so it cannot use a GPU.",
@@ -50,16 +48,14 @@ def check_cuda(
     )
 
 
-def check_copies(
-    install: Install, libraries: Sequence[Library], packages: EnvPackages
-) -> Iterator[Finding]:
+def check_copies(install: Install, libraries: Sequence[Library]) -> Iterator[Finding]:
     hiding = []
     for one in libraries:
         if not one.found or VISUAL_CPP.fullmatch(one.name):
             continue
         if "cudnn" in one.name and _is_before(one.found, install.cudnn):
-            yield _old_cudnn(install, one, one.found, packages)
-        elif own := _own_copy_behind(one.found, one.hidden, packages):
+            yield _old_cudnn(install, one, one.found)
+        elif own := _own_copy_behind(one.found, one.hidden, install.env):
             hiding.append((one.found, own))
     if hiding:
         folders = join_sorted(str(found.parent) for found, _ in hiding)
@@ -67,11 +63,11 @@ def check_copies(
             "cuda-library-hidden",
             f"{install.title} loads other copies of CUDA's libraries than this environment's.",
             "\n".join(f"{_shown(found)} comes before {_shown(own)}." for found, own in hiding),
-            f"Take {folders} off {_variable(packages)}.",
+            f"Take {folders} off {_variable(install.env)}.",
         )
 
 
-def _old_cudnn(install: Install, library: Library, found: Path, packages: EnvPackages) -> Finding:
+def _old_cudnn(install: Install, library: Library, found: Path) -> Finding:
     others = (*library.hidden, *library.elsewhere)
     better = next((f for f in others if version_of(f) and not _is_before(f, install.cudnn)), None)
     cudnn = f"cuDNN {install.cudnn}"
@@ -79,9 +75,7 @@ def _old_cudnn(install: Install, library: Library, found: Path, packages: EnvPac
         "cudnn-mismatch",
         f"{install.title} was built for {cudnn}, and finds an older one.",
         f"It loads {_shown(found)}" + (f", which hides {_shown(better)}." if better else "."),
-        _put_first([better.parent], packages)
-        if better
-        else _install_cuda(install, packages, cudnn),
+        _put_first([better.parent], install.env) if better else _install_cuda(install, cudnn),
     )
 
 
@@ -124,16 +118,15 @@ def _put_first(folders: Sequence[Path], packages: EnvPackages) -> str:
     )
 
 
-def _install_cuda(install: Install, packages: EnvPackages, what: str) -> str:
-    build, python = install.build, packages.python
-    if build and build.cuda_from == "conda-forge" and packages.conda:
+def _install_cuda(install: Install, what: str) -> str:
+    build, python = install.build, install.env.python
+    if build and build.cuda_from == "conda-forge" and install.env.conda:
         day = install.framework.releases[-1].day
         cuda = cuda_choices(build, day)[0]
         wanted = [f"cudatoolkit={cuda}", f"cudnn={cudnn_choices(build, cuda, day)[0]}"]
-        return f"Install {what}:\n{packages.conda_install('-c', 'conda-forge', *wanted)}"
+        return f"Install {what}:\n{install.env.conda_install('-c', 'conda-forge', *wanted)}"
     from_wheels = build and build.source == "pypi" and build.cuda_from != "conda-forge"
     if build and from_wheels and not python.windows:
-        wanted = [f"{build.with_extras}=={install.release}", *build.requires]
-        return f"Install the wheels of {what} that it asks for:\n{packages.pip('install', *wanted)}"
+        return f"Install the wheels of {what} that it asks for:\n{install.pip_install(build)}"
     folder = "bin" if python.windows else "lib64"
-    return f"Install {what} from NVIDIA, with the {folder} folder on {_variable(packages)}."
+    return f"Install {what} from NVIDIA, with the {folder} folder on {_variable(install.env)}."

@@ -62,32 +62,28 @@ class Needs:
     """The framework's own binaries, on Linux."""
 
 
-def read_needs(install: Install, python: Interpreter) -> Needs:
-    site, name = install.folder.parent, install.framework.name
+def read_needs(install: Install) -> Needs:
+    python, site, name = install.env.python, install.folder.parent, install.framework.name
     files = sorted(f for pattern in _BINARIES[name] for f in site.glob(pattern) if f.is_file())
     needs = (_on_windows if python.windows else _on_linux)(install, python, files)
     preloads = install.release and in_ranges(install.release, _PRELOADING.get(name, ""))
     return replace(
         needs,
         names=[*dict.fromkeys(needs.names)],
-        after=[*needs.after, *(_wheel_folders(python) if preloads else ())],
+        after=[*needs.after, *(_nvidia_wheel_folders(python) if preloads else ())],
     )
 
 
 def _needs_of_library(path: Path, loader: Needs) -> Needs:
     """Returns the needs of a Linux library. It inherits an RPATH only if it has no RUNPATH."""
     binary, place = _elf(path) or Binary(), path.as_posix()
-    before = (
-        []
-        if binary.runpath
-        else [*map(Path, expand_search_path(binary.rpath, place)), *loader.before]
-    )
+    rpath = [*map(Path, expand_search_path(binary.rpath, place)), *loader.before]
+    before = [] if binary.runpath else rpath
     after = [*map(Path, expand_search_path(binary.runpath, place)), *loader.after]
     return Needs([*filter(_is_required_cuda, binary.needed)], before, after, Tree())
 
 
-def _wheel_folders(python: Interpreter) -> list[Path]:
-    """Returns the library folders of NVIDIA's wheels."""
+def _nvidia_wheel_folders(python: Interpreter) -> list[Path]:
     patterns = ("nvidia/*/bin", "nvidia/*/bin/x86_64") if python.windows else ("nvidia/*/lib",)
     return [found for site in python.path for p in patterns for found in sorted(site.glob(p))]
 
@@ -232,7 +228,7 @@ def _in_loader_cache() -> list[Path]:
 
 
 def _likely_folders(python: Interpreter) -> Iterator[Path]:
-    yield from _wheel_folders(python)
+    yield from _nvidia_wheel_folders(python)
     yield from (site / "torch" / "lib" for site in python.path)
     if python.windows:
         yield python.prefix / "Library" / "bin"

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, replace
-from functools import partial
 from pathlib import Path
 
 from stackbuild.base.errors import InputError
@@ -16,7 +15,7 @@ from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.versions import join_sorted
 from stackbuild.compat.frameworks import find_framework, framework_names, load_framework
-from stackbuild.doctor.environment.install import EnvPackages, Install, read_install, read_packages
+from stackbuild.doctor.environment.install import Install, read_install, read_packages
 from stackbuild.doctor.environment.interpreter import Interpreter, find_interpreter, probe_variables
 from stackbuild.doctor.environment.search import read_needs
 from stackbuild.model.check import Check, GpuOptions
@@ -69,10 +68,7 @@ def smoke_test_environment(
         reason = f"none of {join_sorted(framework_names())} is installed"
         checks.append(Check("framework", "failed" if gpu.required else "skipped", reason))
     for install in installs:
-        name, prober = (
-            install.framework.name,
-            EnvironmentProber(install, packages, gpu.gpus, reporter),
-        )
+        name, prober = install.framework.name, EnvironmentProber(install, gpu.gpus, reporter)
         with reporter.stage(f"test {name}"):
             found = to_checks(
                 runner.framework_checks(prober, require_gpu=gpu.required, strict=True)
@@ -86,19 +82,19 @@ class EnvironmentProber(HostProber):
 
     noun = "build"
 
-    def __init__(
-        self, install: Install, packages: EnvPackages, gpus: str, reporter: Reporter
-    ) -> None:
-        framework, judge = install.framework, partial(_judge, install, packages.python)
-        version = install.version or "unknown"
+    def __init__(self, install: Install, gpus: str, reporter: Reporter) -> None:
+        def judge(capability: str) -> Verdict:
+            libraries = gpu_libraries(read_needs(install).binaries)  # These are read only on Linux.
+            return judge_binaries(libraries, install.cudnn, capability)
+
+        framework, version = install.framework, install.version or "unknown"
         super().__init__(version, install.cuda, install.cudnn, gpus, judge, reporter)
-        self._install = install
-        self._python = packages.python
+        self._install, self._python = install, install.env.python
         self.expected = {
             **dict.fromkeys(("version", "cuda", "cudnn")),
             "framework": framework.name,
             "for_gpu": install.for_gpu,
-            "companions": [name for name in framework.companions if packages.get(name)],
+            "companions": [name for name in framework.companions if install.env.get(name)],
             "libraries": [],
         }
 
@@ -140,12 +136,6 @@ def _rival_distributions(install: Install) -> tuple[list[str], str]:
     # On Windows and macOS, `tensorflow` is an empty package that asks for another one.
     rivals = [name for name in names if name in install.framework.distributions]
     return rivals or names, str(install.folder.parent)
-
-
-def _judge(install: Install, python: Interpreter, capability: str) -> Verdict:
-    """Judges a GPU by the framework's own binaries, which is possible only on Linux."""
-    libraries = gpu_libraries(read_needs(install, python).binaries)
-    return judge_binaries(libraries, install.cudnn, capability)
 
 
 def _run_probe(

@@ -15,7 +15,7 @@ from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text
 from stackbuild.compat.frameworks import find_framework
 from stackbuild.project.model import Dependency, Project, merge_projects, omission, source_error
-from stackbuild.project.packages import marker_may_hold
+from stackbuild.project.packages import on_linux
 from stackbuild.project.reading.pip_lines import read_pip_lines
 from stackbuild.recipe.document import MAX_DEPTH, Text
 from stackbuild.recipe.requirements import SIZE_LIMIT
@@ -89,17 +89,16 @@ def _from_source(line: str, tool: Mapping[str, Any], path: Path) -> str:
     named = re.match(r"([\w.-]*) *(\[[^\]]*\])?", line)
     name, extras = (canonicalize_name(named[1]), named[2] or "") if named else ("", "")
     for fields in _variants(tool.get("uv", {}).get("sources", {}), name):
-        if "marker" in fields and not marker_may_hold(Dependency(name, marker=fields["marker"])):
+        if "marker" in fields and not on_linux([Dependency(name, marker=fields["marker"])]):
             continue
         if fields.get("workspace"):
-            return f"./{_member(name, tool['uv'].get('workspace', {}), path)}{extras}"
+            return f"./{_workspace_folder(name, tool['uv'].get('workspace', {}), path)}{extras}"
         if direct := _direct_requirement(name + extras, fields):
             return direct
     return line
 
 
-def _member(name: str, workspace: Mapping[str, Any], path: Path) -> str:
-    """Returns the folder of a member of uv's workspace."""
+def _workspace_folder(name: str, workspace: Mapping[str, Any], path: Path) -> str:
     for pattern in _as_list(workspace.get("members", [])):
         for found in sorted(glob.glob(f"{pattern}/pyproject.toml", root_dir=path.parent)):  # noqa: PTH207
             member = _load(path.parent / found).get("project", {})
@@ -227,7 +226,6 @@ def _index_options(tool: Mapping[str, Any], used: Collection[str], path: Path) -
         raise source_error(problem, "Add its `url` to the file.")
     for settings in (uv, uv.get("pip", {})):
         for key in _UV_OPTIONS:
-            values = settings.get(key, [])
-            yield from (f"--{key} {x}" for x in ([values] if isinstance(values, str) else values))
+            yield from (f"--{key} {value}" for value in _as_list(settings.get(key, [])))
         if settings.get("no-index"):
             yield "--no-index"

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -52,11 +53,7 @@ def build_with_docker(
 ) -> Image:
     name = name or lock.name
     mask_in_messages(index or "")  # pip prints it, and a failed build's output is shown.
-    with (
-        engine.session(f"build {name}") as api,
-        temporary_folder() as context,
-        store.in_use(),
-    ):
+    with engine.session(f"build {name}") as api, temporary_folder() as context, store.in_use():
         render(lock, context, mirrors=mirrors, index=index, wheels_folder=wheels_folder)
         Path(context, CERTIFICATES, "host.crt").write_bytes(trusted_authorities())
         if recipe:
@@ -87,7 +84,6 @@ def build_with_docker(
 def network_arguments(
     lock: Lock, mirrors: Mirrors, index: str | None, proxy: Proxy
 ) -> dict[str, str]:
-    """Returns the build arguments for this machine's mirrors and proxy."""
     arguments = build_arguments(lock, mirrors, index)
     if lock.wheels:
         # Only the step that checks each wheel against the lock's hash trusts these.
@@ -107,7 +103,7 @@ def follow_build(events: Iterable[dict[str, Any]], reporter: Reporter) -> None:
     for event in events:
         text = event.get("stream", "")
         if started := _STEP.fullmatch(text):
-            step, output = _shorten(text), ""
+            step, output = textwrap.shorten(redact(text), 100, placeholder="..."), ""
             if started[1] in ("RUN", "COPY"):
                 reporter.note(step)
         elif not text.startswith(_BOOKKEEPING):
@@ -136,11 +132,6 @@ def _embed_recipe(lock: Lock, recipe: str, context: Path) -> None:
         for files, folder in ((wheels, places.WHEELS), (own, posixpath.dirname(places.LOCK))):
             if files:
                 dockerfile.write(f"COPY {' '.join(files)} {folder}/\n")
-
-
-def _shorten(step: str) -> str:
-    line = " ".join(redact(step).split())
-    return line if len(line) <= 100 else f"{line[:97]}..."
 
 
 def import_base(api: docker.APIClient, store: Store, layer: Layer) -> str:

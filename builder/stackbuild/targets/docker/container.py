@@ -5,15 +5,19 @@ import os
 import posixpath
 import socket
 import sys
-import tarfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from tarfile import SYMTYPE
 from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
+
+from stackbuild.archives.gzip_writer import END_OF_TAR
+from stackbuild.archives.tar import read_tar
+from stackbuild.archives.tar_writer import encode_member, tar_header
 
 # The engine swallows the keys that detach, and its default, Ctrl-P, is a shell's history key.
 _UNLIKELY_KEYS = "ctrl-^,ctrl-_,ctrl-^"
@@ -34,20 +38,16 @@ class Container:
             chunks, _ = self._api.get_archive(self.id, path)
         except NotFound:
             return b""
-        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
-            member = archive.getmembers()[0]
-            content = archive.extractfile(member) if member.isfile() else None
-            return content.read() if content else b""
+        members = read_tar(io.BytesIO(b"".join(chunks)))
+        return b"".join(next(members)[1])
 
     def make_links(self, folder: str, links: Mapping[str, str]) -> None:
         """Makes symbolic links in `folder`, which must be a volume."""
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w") as archive:
-            for path, target in links.items():
-                member = tarfile.TarInfo(posixpath.relpath(path, folder))
-                member.type, member.linkname = tarfile.SYMTYPE, target
-                archive.addfile(member)
-        self._api.put_archive(self.id, folder, buffer.getvalue())
+        archive = b""
+        for path, target in links.items():
+            header = tar_header(posixpath.relpath(path, folder), SYMTYPE, target=target)
+            archive += b"".join(encode_member(header))
+        self._api.put_archive(self.id, folder, archive + END_OF_TAR)
 
     def start(self, *, stdin: bool) -> None:
         api = self._api
@@ -126,14 +126,6 @@ def create_container(
     )
     created = api.create_container(image, user=f"{uid}:{gid}", host_config=config, **options)
     return Container(api, created["Id"])
-
-
-def writer(descriptor: int) -> Write:
-    def write(data: bytes) -> None:
-        while data:
-            data = data[os.write(descriptor, data) :]
-
-    return write
 
 
 def _feed(connection: Any) -> None:

@@ -6,28 +6,17 @@ from pathlib import Path
 from stackbuild.base.files import write_atomically
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
-
-PATH = Path(".devcontainer", "devcontainer.json")
-
-_HEADER = "// Written by `stackbuild render`. Delete this line to keep it from being replaced."
-# Editors look here second, so our file would hide one that the user keeps here.
-_ALTERNATIVE = ".devcontainer.json"
+from stackbuild.targets.rendering import NOTICE, is_user_owned
 
 
 def render(lock: Lock, folder: Path) -> Path | None:
     """Writes the file and returns its path, or returns None if the user has their own."""
-    path = folder / PATH
-    if (folder / _ALTERNATIVE).exists() or (
-        path.exists() and _HEADER.encode() not in path.read_bytes()
-    ):
+    path = folder / ".devcontainer" / "devcontainer.json"
+    # Editors prefer this path to .devcontainer.json, so our file would hide the user's.
+    if is_user_owned(path) or (folder / ".devcontainer.json").exists():
         return None
-    write_atomically(path, f"{_HEADER}\n{json.dumps(_settings(lock), indent=2)}\n".encode())
-    return path
-
-
-def _settings(lock: Lock) -> dict[str, object]:
     gpu = {"hostRequirements": {"gpu": "optional"}} if lock.cuda else {}
-    return {
+    settings = {
         "name": lock.name,
         "build": {"dockerfile": "../Dockerfile", "context": ".."},
         **gpu,
@@ -41,3 +30,5 @@ def _settings(lock: Lock) -> dict[str, object]:
             }
         },
     }
+    write_atomically(path, f"// {NOTICE}\n{json.dumps(settings, indent=2)}\n".encode())
+    return path

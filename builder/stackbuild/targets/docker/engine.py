@@ -10,7 +10,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.base.progress import Reporter, track_progress
+from stackbuild.base.progress import Reporter
 from stackbuild.model import places
 from stackbuild.model.image import Image
 from stackbuild.store.store import Store
@@ -66,9 +66,7 @@ def load(store: Store, image: Image, reporter: Reporter) -> str:
         tag = tag_for(api, image.name, reporter)
         if not _is_same_image(inspect(api, tag), image):
             with reporter.task(f"Loading {tag} into Docker", image.size) as advance:
-                check_events(
-                    api.load_image(track_progress(archive_chunks(store, image, tag), advance))
-                )
+                check_events(api.load_image(archive_chunks(store, image, tag, advance)))
     return tag
 
 
@@ -119,9 +117,9 @@ def _is_same_image(details: dict[str, Any] | None, image: Image) -> bool:
     """Compares by content, because Docker's two image stores derive IDs differently."""
     if details is None:
         return False
-    theirs, ours = details.get("Config") or {}, image.config.get("config", {})
+    loaded, stored = details.get("Config") or {}, image.config.get("config", {})
     return details["RootFS"].get("Layers") == [layer.diff_id for layer in image.layers] and all(
-        (theirs.get(key) or None) == (ours.get(key) or None) for key in _RUN_SETTINGS
+        (loaded.get(key) or None) == (stored.get(key) or None) for key in _RUN_SETTINGS
     )
 
 

@@ -33,10 +33,8 @@ class Supervisor:
 
     def finish(self, container: Container, write_stdout: Write, write_stderr: Write) -> int:
         """Copies the command's output and returns its exit code, without waiting for its jobs."""
-        stdout, stderr = (
-            MarkedStream(self._marker, write_stdout),
-            MarkedStream(self._marker, write_stderr),
-        )
+        stdout = MarkedStream(self._marker, write_stdout)
+        stderr = MarkedStream(self._marker, write_stderr)
         for out, err in container.output():
             # stdout may be binary, so it is searched only once the marker has been asked for.
             if self._tty or stderr.exit_code is not None:

@@ -1,4 +1,4 @@
-"""The Docker runtime: one container for each command, removed when its last process ends."""
+"""Runs each command in a Docker container, which is removed when its last process ends."""
 
 import hashlib
 import os
@@ -19,13 +19,7 @@ from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.progress import Reporter
 from stackbuild.model.image import Image
-from stackbuild.runtime.console import (
-    following_size,
-    in_foreground,
-    is_interactive,
-    passing_signals,
-    raw_mode,
-)
+from stackbuild.runtime import console
 from stackbuild.runtime.gpus import (
     ALL,
     NONE,
@@ -44,7 +38,6 @@ from stackbuild.targets.docker.container import (
     Write,
     container_account,
     create_container,
-    writer,
 )
 from stackbuild.targets.docker.engine import find_image_id, load, session
 from stackbuild.targets.docker.gpus import (
@@ -72,21 +65,23 @@ class Docker(Runtime):
     name = "docker"
 
     def attach(self, request: RunRequest) -> int:
-        tty = is_interactive()
+        tty = console.is_interactive()
         # A job in the background would be stopped for reading the keyboard.
-        stdin = in_foreground() or not os.isatty(0)
+        stdin = console.in_foreground() or not os.isatty(0)
         supervisor, reader_left = Supervisor(tty=tty), threading.Event()
         with (
             self._start(request, supervisor, stdin=stdin, tty=tty) as container,
             ExitStack() as attached,
         ):
-            attached.enter_context(passing_signals(lambda number: container.kill(number.name)))
+            attached.enter_context(
+                console.passing_signals(lambda number: container.kill(number.name))
+            )
             if tty:
-                attached.enter_context(raw_mode())
-                attached.enter_context(following_size(container.resize))
+                attached.enter_context(console.raw_mode())
+                attached.enter_context(console.following_size(container.resize))
             if stdin:
                 container.feed_stdin()
-            streams = (_until_reader_leaves(writer(n), container, reader_left) for n in (1, 2))
+            streams = (_writer(n, container, reader_left) for n in (1, 2))
             exit_code = supervisor.finish(container, *streams)
         return _KILLED_BY_SIGPIPE if reader_left.is_set() else exit_code
 
@@ -117,7 +112,7 @@ class Docker(Runtime):
         """Starts a container, trying each GPU request in turn, since only a start tests one."""
         launch = plan_launch(request, self.image, self.stack_home, self.settings)
         if tty:
-            launch = replace(launch, command=(*_terminal_setup(request.command), *launch.command))
+            launch = replace(launch, command=(*_terminal_prefix(request.command), *launch.command))
         if supervisor:
             launch = replace(launch, command=(*supervisor.prefix, *launch.command))
         with session(f"run {self.image.name}") as api, ExitStack() as cleanup:
@@ -198,8 +193,7 @@ class Docker(Runtime):
             return count_listed_gpus(_capture(container, TRIAL_SECONDS).stdout)
 
 
-def _terminal_setup(command: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns a prefix for `command` that sets up the terminal first."""
+def _terminal_prefix(command: tuple[str, ...]) -> tuple[str, ...]:
     # The engine can set the size only after the start, when the command may have asked already.
     columns, rows = os.get_terminal_size(1)
     # Only a shell could resume what Ctrl-Z stops, and the user's own is out of reach.
@@ -207,18 +201,19 @@ def _terminal_setup(command: tuple[str, ...]) -> tuple[str, ...]:
     return ("/bin/sh", "-c", f'stty rows {rows} cols {columns} {suspend}; exec "$@"', "sh")
 
 
-def _until_reader_leaves(write: Write, container: Container, left: threading.Event) -> Write:
+def _writer(descriptor: int, container: Container, left: threading.Event) -> Write:
     """Returns a `write` that stops the command once its reader has left, as in `run … | head`."""
 
-    def guarded(data: bytes) -> None:
+    def write(data: bytes) -> None:
         try:
-            write(data)
+            while data:
+                data = data[os.write(descriptor, data) :]
         except BrokenPipeError:
             if not left.is_set():
                 left.set()
                 container.kill("SIGPIPE")
 
-    return guarded
+    return write
 
 
 def _capture(

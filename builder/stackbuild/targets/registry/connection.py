@@ -5,7 +5,6 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,14 +58,18 @@ class Connection:
         self._plain_http = plain_http
         self._is_local = is_loopback(urlsplit(f"//{host}").hostname or "")
         self._hooks = {"response": self._check_redirect}
-        self._auth = _Authenticator(host, self._send, reporter)
+        self._reporter = reporter
+        self._scheme = ""
+        self._challenge: dict[str, str] = {}
+        self._tokens: dict[Scopes, Authorization] = {}
+        self._lock = threading.Lock()
         self.root, response = self._ping(_api_host(host))
         with response:
             if response.status_code == 404:
                 hint = "Check the part of the reference before its first slash."
                 raise StackbuildError("not-a-registry", f"{host} is not an image registry.", hint)
             if response.status_code == 401 and self._is_own(response.url):
-                self._auth.record_challenge(response, Authorization())
+                self._record_challenge(response, Authorization())
 
     def request(self, method: str, url: str, scopes: Scopes, **options: Any) -> requests.Response:
         """Returns the response whatever its status. A refused token is renewed once."""
@@ -74,7 +77,7 @@ class Connection:
         response = self._send(method, url, auth=sent, **options)
         # A challenge from storage that the registry redirects to is never answered.
         if response.status_code == 401 and self._is_own(response.url):
-            self._auth.record_challenge(response, sent)
+            self._record_challenge(response, sent)
             if (renewed := self._authorization(url, scopes)) != sent:
                 response.close()
                 return self._send(method, url, auth=renewed, **options)
@@ -96,7 +99,7 @@ class Connection:
 
     def error_for(self, response: requests.Response, what: str) -> StackbuildError:
         if response.status_code in (401, 403) and self._is_own(response.url):
-            return self._auth.access_error(what)
+            return self._access_error(what)
         return response_error(response, what)
 
     def _ping(self, host: str) -> tuple[str, requests.Response]:
@@ -144,48 +147,14 @@ class Connection:
                 "On a network that you trust, --plain-http allows that.",
             )
 
-    def _authorization(self, url: str, scopes: Scopes) -> Authorization:
-        """Returns credentials for the registry's own URLs. requests drops them at other hosts."""
-        return self._auth.authorization(scopes) if self._is_own(url) else Authorization()
-
     def _is_own(self, url: str) -> bool:
         return _origin(url) == _origin(self.root)
 
-
-def _origin(url: str) -> tuple[str, str]:
-    parts = urlsplit(url)
-    usual_port = ":443" if parts.scheme == "https" else ":80"
-    return parts.scheme, parts.netloc.lower().removesuffix(usual_port)
-
-
-def _api_host(host: str) -> str:
-    """Returns the API's host, which for Docker Hub differs from the one in image names."""
-    if not host.startswith("docker."):  # Other registries skip the slow import.
-        return host
-    from docker import auth
-
-    return urlsplit(auth.INDEX_URL).netloc if host == auth.INDEX_NAME else host
-
-
-class _Authenticator:
-    """Keeps one registry's latest challenge and its tokens. Threads may share it."""
-
-    def __init__(
-        self, host: str, send: Callable[..., requests.Response], reporter: Reporter
-    ) -> None:
-        self._host = host
-        self._send = send
-        self._reporter = reporter
-        self._scheme = ""
-        self._challenge: dict[str, str] = {}
-        self._tokens: dict[Scopes, Authorization] = {}
-        self._lock = threading.Lock()
-
     @cached_property
     def _login(self) -> Login | None:
-        return find_login(self._host, self._reporter)
+        return find_login(self.host, self._reporter)
 
-    def record_challenge(self, response: requests.Response, sent: Authorization) -> None:
+    def _record_challenge(self, response: requests.Response, sent: Authorization) -> None:
         """Notes the scheme that a 401 asks for, and drops the token that it refused."""
         scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
         with self._lock:
@@ -194,7 +163,10 @@ class _Authenticator:
                 self._challenge = {k.lower(): a or b for k, a, b in _PARAMETER.findall(rest)}
             self._tokens = {scopes: t for scopes, t in self._tokens.items() if t is not sent}
 
-    def authorization(self, scopes: Scopes) -> Authorization:
+    def _authorization(self, url: str, scopes: Scopes) -> Authorization:
+        """Returns credentials for the registry's own URLs. requests drops them at other hosts."""
+        if not self._is_own(url):
+            return Authorization()
         with self._lock:
             if self._scheme != "bearer":
                 return _basic(self._login if self._scheme == "basic" else None)
@@ -202,23 +174,23 @@ class _Authenticator:
                 self._tokens[scopes] = self._new_token(scopes)
             return self._tokens[scopes]
 
-    def access_error(self, what: str) -> StackbuildError:
+    def _access_error(self, what: str) -> StackbuildError:
         """Explains a refusal. Registries refuse a missing repository like a private one."""
         if self._login:
-            message = f"{self._host} refused the login from {self._login.origin} for {what}."
+            message = f"{self.host} refused the login from {self._login.origin} for {what}."
             advice = "Check the password, its permissions, and the repository's name."
         else:
-            message = f"{self._host} needs a login for {what}."
+            message = f"{self.host} needs a login for {what}."
             advice = "If the image is public, check its name."
-        return StackbuildError("access-denied", message, f"{advice}\n{login_hint(self._host)}")
+        return StackbuildError("access-denied", message, f"{advice}\n{login_hint(self.host)}")
 
     def _new_token(self, scopes: Scopes) -> Authorization:
         realm, asked_at = self._challenge.get("realm") or "", time.monotonic()
         with self._request_token(realm, scopes) as response:
             if response.status_code in (400, 401, 403):
-                raise self.access_error("a token")
+                raise self._access_error("a token")
             if response.status_code != 200:
-                raise response_error(response, f"a token for {self._host}")
+                raise response_error(response, f"a token for {self.host}")
             try:
                 answer = json.loads(read_body(response))
                 token = answer.get("token") or answer["access_token"]
@@ -245,6 +217,21 @@ class _Authenticator:
         }
         # A redirect would send the form, and the secret in it, to another address.
         return self._send("POST", realm, data=form, auth=Authorization(), allow_redirects=False)
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return parts.scheme, parts.netloc.lower().removesuffix(usual_port)
+
+
+def _api_host(host: str) -> str:
+    """Returns the API's host, which for Docker Hub differs from the one in image names."""
+    if not host.startswith("docker."):  # Other registries skip the slow import.
+        return host
+    from docker import auth
+
+    return urlsplit(auth.INDEX_URL).netloc if host == auth.INDEX_NAME else host
 
 
 def _basic(login: Login | None) -> Authorization:

@@ -1,7 +1,7 @@
 """Pulls a stack from a registry into the store, keeping its digest."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from stackbuild.base.errors import InputError, StackbuildError
@@ -16,12 +16,7 @@ from stackbuild.net.errors import FetchError
 from stackbuild.net.transfer import Transfer, lock_partial, missing_bytes
 from stackbuild.store.naming import IncomingImage
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.blobs import (
-    STREAMS,
-    find_repositories,
-    labelled_layers,
-    record_blobs,
-)
+from stackbuild.targets.registry import blobs
 from stackbuild.targets.registry.reference import DEFAULT_TAG, Reference
 from stackbuild.targets.registry.repository import Repository
 
@@ -31,24 +26,20 @@ _SEARCH_BYTES = 8 << 20
 
 @dataclass(frozen=True)
 class RemoteStack:
-    """A stack in a registry, known by its manifest, configuration and lock."""
-
     image: Image
     manifest: bytes
     lock: Lock
 
 
+@dataclass(frozen=True)
 class Puller:
     """Pulls one reference. The caller must hold `Store.in_use` throughout."""
 
-    def __init__(
-        self, store: Store, repository: Repository, reference: Reference, reporter: Reporter
-    ) -> None:
-        self._store = store
-        self._repository = repository
-        self._reference = reference
-        self._reporter = reporter
-        self._received: list[int] = []
+    store: Store
+    repository: Repository
+    reference: Reference
+    reporter: Reporter
+    _received: list[int] = field(default_factory=list)
 
     @property
     def downloaded_bytes(self) -> int:
@@ -57,11 +48,11 @@ class Puller:
     def inspect(self) -> RemoteStack:
         """Downloads only the manifest, the configuration and the lock."""
         try:
-            content = self._manifest(self._reference.version)
+            content = self._manifest(self.reference.version)
             if entry := entry_for_linux(content):
                 content = self._manifest(entry.digest)
             manifest = read_manifest(content)
-            image = image_of(str(self._reference), manifest, self._config(manifest.config))
+            image = image_of(str(self.reference), manifest, self._config(manifest.config))
         except ValueError as error:
             raise self._not_a_stack(str(error)) from None
         return RemoteStack(image, content, self._find_lock(image))
@@ -72,14 +63,14 @@ class Puller:
         The origin includes the tag unless that is only a version, because one repository may have
         a tag for each of several stacks whose locks have the same name.
         """
-        reference = self._reference
+        reference = self.reference
         repository = f"{reference.host}/{reference.repository}"
         tag = re.sub(r"-[0-9a-f]{12}$", "", reference.tag or DEFAULT_TAG)
         if tag not in (DEFAULT_TAG, stack.lock.name) and not re.match(r"v?[0-9]", tag):
             return IncomingImage(stack.image, stack.lock, f"{repository}:{tag}")
 
         def was_in_repository(image: Image) -> bool:
-            seen = (find_repositories(self._store, reference, x.digest) for x in image.layers)
+            seen = (blobs.find_repositories(self.store, reference, x.digest) for x in image.layers)
             return all(reference.repository in repositories for repositories in seen)
 
         return IncomingImage(stack.image, stack.lock, repository, was_in_repository)
@@ -87,33 +78,35 @@ class Puller:
     def check_room(self, stack: RemoteStack) -> int:
         """Returns the bytes still to download, and raises if they do not fit on the disk."""
         needed = sum(
-            missing_bytes(self._store.incoming / blob.sha256, blob.size)
+            missing_bytes(self.store.incoming / blob.sha256, blob.size)
             for blob in {layer.descriptor for layer in stack.image.layers}
-            if not self._store.has_blob(blob)
+            if not self.store.has_blob(blob)
         )
-        require_room((self._store.blobs, needed))
+        require_room((self.store.blobs, needed))
         return needed
 
     def pull(self, stack: RemoteStack, name: str) -> Image:
-        jobs = [partial(self._fetch_layer, *pair) for pair in labelled_layers(stack.image).items()]
-        run_all(jobs, STREAMS)
-        image = self._store.adopt(name, stack.manifest)
-        record_blobs(self._store, self._reference, image)
+        jobs = [
+            partial(self._fetch_layer, *pair) for pair in blobs.labelled_layers(stack.image).items()
+        ]
+        run_all(jobs, blobs.STREAMS)
+        image = self.store.adopt(name, stack.manifest)
+        blobs.record_blobs(self.store, self.reference, image)
         return image
 
     def _manifest(self, version: str) -> bytes:
-        if (content := self._repository.manifest(version)) is None:
+        if (content := self.repository.manifest(version)) is None:
             raise StackbuildError(
                 "not-found",
-                f"{self._repository} has no image with the "
+                f"{self.repository} has no image with the "
                 f"{'digest' if ':' in version else 'tag'} {version}.",
                 "Check the repository's name and the tag with whoever published it.",
             )
         return content
 
     def _config(self, blob: Descriptor) -> bytes:
-        path = self._store.blob_path(blob.digest)
-        if self._store.has_blob(blob) and sha256_of(path) != blob.sha256:
+        path = self.store.blob_path(blob.digest)
+        if self.store.has_blob(blob) and sha256_of(path) != blob.sha256:
             path.unlink()
         self._fetch_blob(blob, lambda byte_count: None)
         return path.read_bytes()
@@ -125,7 +118,7 @@ class Puller:
                 allowance -= layer.size
                 self._fetch_layer(layer, "the lock")
                 try:
-                    if lock := self._store.lock_in(layer, f"The lock in {self._reference}"):
+                    if lock := self.store.lock_in(layer, f"The lock in {self.reference}"):
                         return lock
                 except InputError as error:
                     if error.code == "lock-invalid":
@@ -134,34 +127,34 @@ class Puller:
         raise self._not_a_stack("it has no lock")
 
     def _fetch_layer(self, layer: Layer, label: str) -> None:
-        with self._reporter.task(label, layer.size) as advance:
+        with self.reporter.task(label, layer.size) as advance:
             self._fetch_blob(layer.descriptor, advance)
 
     def _fetch_blob(self, blob: Descriptor, advance: Advance) -> None:
-        if self._store.has_blob(blob):
+        if self.store.has_blob(blob):
             return
-        self._store.incoming.mkdir(parents=True, exist_ok=True)
-        path = self._store.incoming / blob.sha256
+        self.store.incoming.mkdir(parents=True, exist_ok=True)
+        path = self.store.incoming / blob.sha256
         with lock_partial(path, advance):
-            if self._store.has_blob(blob):  # Another process downloaded it while we waited.
+            if self.store.has_blob(blob):  # Another process downloaded it while we waited.
                 return
             path.touch()
             try:
-                repository = self._repository
+                repository = self.repository
                 transfer = Transfer(repository.client, blob, path, advance, repository.open)
                 attempt = partial(transfer.download, repository.blob_url(blob))
                 repository.client.retry(attempt, lambda: transfer.furthest, patient=True)
             except FetchError as error:
                 if error.code == "hash-mismatch":
-                    raise self._repository.digest_error(blob.digest) from None
+                    raise repository.digest_error(blob.digest) from None
                 error.hint += "\nThe next pull resumes where this one stopped."
                 raise
             self._received.append(transfer.received)
-            self._store.keep_blob(path, blob.digest)
+            self.store.keep_blob(path, blob.digest)
 
     def _not_a_stack(self, reason: str) -> StackbuildError:
         return StackbuildError(
             "not-a-stack",
-            f"{self._reference} is not a stack: {reason}.",
+            f"{self.reference} is not a stack: {reason}.",
             "Pull an image that stackbuild made. Use `docker pull` for other images.",
         )

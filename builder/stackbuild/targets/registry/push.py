@@ -13,14 +13,9 @@ from stackbuild.base.workers import run_all
 from stackbuild.model.image import Descriptor, Image
 from stackbuild.model.manifest import read_manifest
 from stackbuild.recipe.catalogue import catalogue
-from stackbuild.store.blobs import DamagedStoreError, hex_of
+from stackbuild.store.blobs import DamagedStoreError, drop_blob, hex_of
 from stackbuild.store.store import Store
-from stackbuild.targets.registry.blobs import (
-    STREAMS,
-    find_repositories,
-    labelled_layers,
-    record_blobs,
-)
+from stackbuild.targets.registry import blobs
 from stackbuild.targets.registry.connection import Connection
 from stackbuild.targets.registry.reference import Reference
 from stackbuild.targets.registry.repository import Repository
@@ -56,21 +51,21 @@ def push(
             _upload(target, blob, store.blob_path(blob.digest), advance)
             return blob.size
 
-    blobs = {layer.descriptor: label for layer, label in labelled_layers(image).items()}
-    blobs[read_manifest(manifest).config] = "configuration"
-    uploaded = run_all([partial(send, *pair) for pair in blobs.items()], STREAMS)
+    labels = {layer.descriptor: label for layer, label in blobs.labelled_layers(image).items()}
+    labels[read_manifest(manifest).config] = "configuration"
+    uploaded = run_all([partial(send, *pair) for pair in labels.items()], blobs.STREAMS)
     tags = reference.version, f"{image.name}-{hex_of(image.digest)[:12]}"
     for tag in reversed(tags):
         # A registry that enforces immutable tags refuses even the same manifest a second time.
         if target.manifest(tag) != manifest:
             target.put_manifest(tag, manifest, image.media_type)
-    record_blobs(store, reference, image)
+    blobs.record_blobs(store, reference, image)
     return PushResult(tags, sum(uploaded))
 
 
 def _mount_candidates(store: Store, image: Image, to: Reference, blob: Descriptor) -> list[str]:
     """Lists other repositories of the registry that may already have the blob."""
-    names = list(find_repositories(store, to, blob.digest))
+    names = list(blobs.find_repositories(store, to, blob.digest))
     if blob.size >= _MIN_SEARCH_SIZE:
         # A CI job has no records. Stacks that end alike, as in -cu112, share their CUDA layers.
         ending = f"-{image.name.rpartition('-')[2]}"
@@ -90,27 +85,26 @@ def _upload(target: Repository, blob: Descriptor, path: Path, advance: Advance) 
     except StackbuildError as error:
         # The registry checks every digest, so the file is hashed only after a refusal.
         if error.code == "registry-failed" and sha256_of(path) != blob.sha256:
-            path.unlink()
-            raise DamagedStoreError(path, "it does not have its digest") from None
+            raise drop_blob(path, "it does not have its digest") from None
         raise
 
 
+@dataclass
 class _Body:
     """An upload body with a known length, which can be streamed more than once."""
 
-    def __init__(self, path: Path, size: int, advance: Advance) -> None:
-        self._path = path
-        self._size = size
-        self._advance = advance
-        self._reported = 0
+    path: Path
+    size: int
+    advance: Advance
+    reported: int = 0
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
     def __iter__(self) -> Iterator[bytes]:
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             while chunk := file.read(_CHUNK_SIZE):
                 yield chunk
-                reached = max(self._reported, file.tell())  # The bar never moves back.
-                self._advance(reached - self._reported)
-                self._reported = reached
+                reached = max(self.reported, file.tell())  # The bar never moves back.
+                self.advance(reached - self.reported)
+                self.reported = reached

@@ -28,6 +28,7 @@ def cyclonedx(image: Image, lock: Lock, metadata: ImageMetadata) -> Json:
         *(_wheel(file, metadata.wheel_licences.get(file.name, ())) for file in lock.wheels),
     ]
     system = {"type": "operating-system", "bom-ref": "debian", "name": "debian", "version": _DEBIAN}
+    tool = {"type": "application", "name": "stackbuild", "version": __version__}
     subject = {
         "type": "container",
         "bom-ref": image.digest,
@@ -41,11 +42,7 @@ def cyclonedx(image: Image, lock: Lock, metadata: ImageMetadata) -> Json:
         "serialNumber": uuid.uuid5(uuid.NAMESPACE_OID, f"{image.digest} {__version__}").urn,
         "version": 1,
         "metadata": {
-            "tools": {
-                "components": [
-                    {"type": "application", "name": "stackbuild", "version": __version__}
-                ]
-            },
+            "tools": {"components": [tool]},
             "component": subject,
         },
         "components": [system, *sorted(packages, key=lambda package: package["purl"])],
@@ -66,10 +63,10 @@ def licence_entries(stated: Sequence[str]) -> list[Json]:
             continue
         if re.fullmatch(r"(?!LicenseRef-)[\w.-]+", spdx):
             entries.append({"license": {"id": spdx}})
+        elif len(stated) == 1:
+            entries.append({"expression": spdx})
         else:
-            entries.append(
-                {"expression": spdx} if len(stated) == 1 else {"license": {"name": text}}
-            )
+            entries.append({"license": {"name": text}})
     return entries
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stackbuild.base.errors import StackbuildError
-from stackbuild.targets.wsl.failures import code_for, error_for
+from stackbuild.targets.wsl.failures import FAILURES, error_for
 
 ProcessResult = subprocess.CompletedProcess[bytes]
 
@@ -28,8 +28,6 @@ _LONGEST_EXCERPT = 600
 
 @dataclass(frozen=True)
 class Wsl:
-    """The wsl.exe of this machine."""
-
     program: str
 
     def argv(
@@ -159,8 +157,9 @@ def _error_code_in(stdout: bytes) -> str:
 
 
 def _wsl_error(stdout: bytes, stderr: bytes, distro: str) -> StackbuildError:
-    if code := code_for(_error_code_in(stdout)):
-        return error_for(code, excerpt(stderr) if code == "import-failed" else "", name=distro)
+    for code, failure in FAILURES.items():
+        if _error_code_in(stdout) in failure.codes:
+            return error_for(code, excerpt(stderr) if code == "import-failed" else "", name=distro)
     return StackbuildError(
         "wsl-failed",
         f"wsl.exe failed: {excerpt(stderr, stdout) or 'it gave no reason.'}",

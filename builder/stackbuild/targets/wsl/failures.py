@@ -30,11 +30,6 @@ def error_for(code: str, detail: str = "", **values: str) -> StackbuildError:
     return StackbuildError(code, message, hint.format(**values))
 
 
-def code_for(wsl_code: str) -> str | None:
-    """Returns stackbuild's error code for one of wsl.exe's, if it is a known one."""
-    return next((code for code, failure in FAILURES.items() if wsl_code in failure.codes), None)
-
-
 @contextmanager
 def errors_as_no_wsl() -> Iterator[None]:
     """Gives any error the code `no-wsl`, which makes the caller try the next runtime."""

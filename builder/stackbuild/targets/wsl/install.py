@@ -142,9 +142,8 @@ class Installer:
         self, name: str, location: Location, chunks: Iterable[bytes], seconds: float | None
     ) -> None:
         folder = str(location.windows)
-        if self._release >= version_key(
-            WSL_FOR_FILES
-        ):  # `--import` would skip the first-run script.
+        # `--import` would skip the first-run script.
+        if self._release >= version_key(WSL_FOR_FILES):
             verb = ["--install", "--from-file", "-", "--name", name, "--location", folder]
             verb.append("--no-launch")
         else:

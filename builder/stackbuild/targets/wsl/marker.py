@@ -72,9 +72,7 @@ def read_file_marker(path: Path) -> Marker:
                 raise tarfile.ReadError
             marker = marker_from_json(b"".join(content))
             file.seek(max(file.seek(0, os.SEEK_END) - ENDING_SIZE, 0))
-            is_complete = (
-                file.read()[:-_GZIP_TRAILER_SIZE] == gzip_ending(0, 0)[:-_GZIP_TRAILER_SIZE]
-            )
+            is_complete = file.read().startswith(gzip_ending(0, 0)[:-_GZIP_TRAILER_SIZE])
     except EOFError:
         is_complete = False
     except ARCHIVE_ERRORS:

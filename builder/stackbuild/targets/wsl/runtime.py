@@ -234,7 +234,6 @@ def not_installed(stack: str) -> StackbuildError:
 
 
 def update_hint(stack: str, distro: str) -> str:
-    """Returns the sentence that tells how to bring a distro up to date."""
     name = "" if distro == stack else f" --name {distro}"
     return f"Run `stackbuild wsl update {stack}{name}`."
 

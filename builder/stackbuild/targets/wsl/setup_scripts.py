@@ -36,14 +36,13 @@ def render(lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None) -> 
         POWERSHELL: _powershell_script(lock).encode("ascii"),
     }
     contents = {name: text for name, text in scripts.items() if not is_user_owned(folder / name)}
-    contents[f"{INPUTS}/downloads.txt"] = _download_list(lock).encode()
-    contents |= {f"{INPUTS}/test/{name}": text for name, text in _smoke_test_files(lock).items()}
+    contents[f"{INPUTS}/downloads.txt"] = "".join(map(_download_line, _downloads(lock))).encode()
+    tests = {
+        "smoke.py": (SCRIPTS / "smoke.py").read_text("utf-8"),
+        **standalone_files(lock, allow_extra_packages=True),
+    }
+    contents |= {f"{INPUTS}/test/{name}": text.encode() for name, text in tests.items()}
     return write_files(folder, contents)
-
-
-def powershell_string(text: str) -> str:
-    """Quotes text for PowerShell, which treats typographic single quotes as quotes too."""
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
 
 
 def _downloads(lock: Lock) -> tuple[LockedFile, ...]:
@@ -51,12 +50,9 @@ def _downloads(lock: Lock) -> tuple[LockedFile, ...]:
     return (lock.micromamba, *lock.conda, *lock.wheels)
 
 
-def _download_list(lock: Lock) -> str:
-    """Returns one line for each download. A lock allows no space in any of these fields."""
-    return "".join(
-        f"{file.source} {canonicalize_name(file.name)} {file.path} {file.size} {file.sha256}\n"
-        for file in _downloads(lock)
-    )
+def _download_line(file: LockedFile) -> str:
+    # A lock allows no space in any of these fields.
+    return f"{file.source} {canonicalize_name(file.name)} {file.path} {file.size} {file.sha256}\n"
 
 
 def _shell_script(lock: Lock, addresses: dict[str, str]) -> str:
@@ -81,13 +77,9 @@ def _shell_script(lock: Lock, addresses: dict[str, str]) -> str:
 def _powershell_script(lock: Lock) -> str:
     return fill_template(
         Path(__file__).with_name(f"{POWERSHELL}.j2"),
-        filters={"ps": powershell_string},
         lock=lock,
-        failures=failures.FAILURES,
-        windows_build=failures.WINDOWS_BUILD,
-        wsl_for_files=failures.WSL_FOR_FILES,
-        query_seconds=int(exe.QUERY_SECONDS),
-        start_seconds=int(exe.START_SECONDS),
+        failures=failures,
+        exe=exe,
         driver=lock.cuda and drivers.wsl2_floor(lock.cuda).windows,
         capability=table("drivers")["wsl2"]["capability"],
         marker=re.escape(MARKER.lstrip("/")),
@@ -96,13 +88,6 @@ def _powershell_script(lock: Lock) -> str:
         compile_command=COMPILE_COMMAND,
         test_command=TEST_COMMAND,
     )
-
-
-def _smoke_test_files(lock: Lock) -> dict[str, bytes]:
-    """Returns a distro's smoke test, set to accept the packages that users add with pip."""
-    script = (SCRIPTS / "smoke.py").read_text(encoding="utf-8")
-    texts = {"smoke.py": script, **standalone_files(lock, allow_extra_packages=True)}
-    return {name: text.encode() for name, text in texts.items()}
 
 
 def _below_prefix(path: str) -> str:

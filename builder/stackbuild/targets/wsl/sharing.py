@@ -37,8 +37,6 @@ class VolumePath:
 
 @dataclass(frozen=True)
 class DistroPath:
-    """A path in a distro's own file system."""
-
     distro: str
     path: PurePosixPath
 

@@ -1,22 +1,27 @@
-"""Updates an installed distro to another build of a stack, and keeps the user's files."""
+"""Updates an installed distro to another build of a stack, and keeps the user's files.
 
-from collections.abc import Callable, Iterable, Sequence
+inside/update.sh replaces the whole prefix. The Debian system is left to apt and the user.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.progress import Reporter
 from stackbuild.model.check import Check
 from stackbuild.model.image import Image
+from stackbuild.rootfs.scan import LayerEntry
+from stackbuild.rootfs.splice import LayerPart, splice
 from stackbuild.store.store import Store
 from stackbuild.targets.wsl.exe import ProcessResult, excerpt, raise_if_wsl_failed
 from stackbuild.targets.wsl.failures import error_for
-from stackbuild.targets.wsl.filesystem.update import (
-    CHECK_COMMAND,
-    EXIT_ALTERED,
-    UPDATE_COMMAND,
-    check_script,
-    update_archive,
+from stackbuild.targets.wsl.filesystem.added_files import (
+    file,
+    format_inventory,
+    is_updatable,
+    script,
 )
+from stackbuild.targets.wsl.filesystem.distro import distro_contents, reuse_key, size_on_disk
 from stackbuild.targets.wsl.install import ImageSource
 from stackbuild.targets.wsl.installed import (
     list_registered,
@@ -26,10 +31,23 @@ from stackbuild.targets.wsl.installed import (
     smoke_test,
 )
 from stackbuild.targets.wsl.locations import default_parent
-from stackbuild.targets.wsl.marker import Marker
+from stackbuild.targets.wsl.marker import Marker, marker_to_json
 from stackbuild.targets.wsl.prerequisites import check_gpu, require_wsl
 from stackbuild.targets.wsl.records import DistroRecord, read_records
 
+_STAGE = "/opt/.stackbuild-update"
+_BEGIN = "export PATH=/usr/sbin:/usr/bin:/sbin:/bin; umask 022; exec 9</opt; flock 9"
+UPDATE_COMMAND = (
+    "/bin/sh",
+    "-ec",
+    f"{_BEGIN}; rm -rf {_STAGE}; mkdir {_STAGE}; trap 'rm -rf {_STAGE}' EXIT; cd {_STAGE}; "
+    "tar -xzpf - --numeric-owner; sh update/apply",
+)
+"""The command that applies the archive on its stdin, as root, once all of it has arrived."""
+_CHECK_COMMAND = ("/bin/sh", "-ec", f'{_BEGIN}; eval "$(cat)"', "sh")
+"""The command that runs the script on its stdin, as root. Append the Python version."""
+_EXIT_ALTERED = 3
+"""The exit code of `_CHECK_COMMAND` if the stack's files were changed, and need an update."""
 _NEW_STEPS = (
     "The recipe's `run:` steps differ from the distro's. An update brings only what they wrote in "
     "/opt and /usr/local; `stackbuild wsl install --name NEW` makes a distro with all of it."
@@ -55,15 +73,17 @@ class Updater:
     def update(self, source: ImageSource, name: str | None) -> UpdateResult:
         agreed = None
         if source.name:  # Check the distro and ask the user before a long build, if possible.
-            name, agreed = self._choose_distro(name, source.name, agreed)
+            name, agreed = self._choose_distro(name, source.name, None)
         elif name:
             self._require_updatable(name)
         image = source.image()
         name, marker = self._choose_distro(name, image.name, agreed)
         lock, notes = self._store.lock_of(image), None
         if marker.digest == image.digest:
-            checked = self._run_as_root(name, [*CHECK_COMMAND, lock.python], [check_script()])
-            if checked.returncode == EXIT_ALTERED:
+            # This sets aside any pip installs that hide the stack's packages.
+            check = (script("", part).content or b"" for part in ("pip-installs.sh", "check.sh"))
+            checked = self._run_as_root(name, [*_CHECK_COMMAND, lock.python], check)
+            if checked.returncode == _EXIT_ALTERED:
                 marker = replace(marker, layers=())
             else:
                 notes = _read_notes(name, checked)
@@ -138,6 +158,50 @@ class Updater:
         error = error_for("no-distro", name=stack)
         error.hint = "Give the distro's --name, or run `stackbuild wsl install` first."
         raise error
+
+
+@dataclass(frozen=True)
+class UpdateArchive:
+    size_unpacked: int
+    """The space that the update needs. Reused files are hard-linked, and need none."""
+    chunks: Iterator[bytes]
+
+
+def update_archive(
+    store: Store, image: Image, installed: Marker, reporter: Reporter
+) -> UpdateArchive:
+    """Returns the update to `image`. Files of the layers that the distro has are not sent."""
+    contents = distro_contents(store, image, reporter)
+    lock = contents.lock
+    kept_layers = tuple(layer for layer in contents.marker.layers if layer in installed.layers)
+    pieces: list[LayerPart | list[LayerEntry]] = []
+    reused: list[LayerEntry] = []
+    for part in contents.parts:
+        entries = part.scan.entries
+        positions = frozenset(n for n in part.positions if is_updatable(entries[n]))
+        sent = replace(part, positions=positions)
+        if reuse_key(part) in kept_layers:
+            reused += sent.entries
+            pieces.append([entry for entry in sent.entries if not entry.is_file])
+        elif sent.positions:
+            pieces.append(sent)
+    instructions = {
+        "reused": format_inventory(entry for entry in reused if entry.is_file),
+        "apt": "".join(f"{name}\n" for name in lock.apt),
+        "debian": "".join(f"{deb.name} {deb.version}\n" for deb in (*lock.base, *lock.debian)),
+        "name": image.name,
+        "python": lock.python,
+        "earlier-python": installed.python,
+        "done.json": marker_to_json(contents.marker),
+        "half-done.json": marker_to_json(replace(installed, digest="", layers=kept_layers)),
+        "altered.json": marker_to_json(replace(installed, layers=())),
+    }
+    pieces.append(contents.updatable_files)
+    pieces.append([file(f"/update/{name}", text) for name, text in instructions.items()])
+    pieces.append([script("/update/apply", "update.sh")])
+    pieces.append([script("/update/pip-installs.sh", "pip-installs.sh")])
+    size = sum(size_on_disk(x.entries if isinstance(x, LayerPart) else x) for x in pieces)
+    return UpdateArchive(size, splice(store, pieces, f"Sending {image.name}", reporter))
 
 
 def _read_notes(name: str, result: ProcessResult) -> list[str]:

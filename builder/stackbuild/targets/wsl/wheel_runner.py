@@ -53,8 +53,6 @@ def open_wsl_runner(
 
 @dataclass(frozen=True)
 class WslRunner:
-    """Runs the build system's Python in the temporary distro."""
-
     python: str
     wsl: Wsl
     distro: str

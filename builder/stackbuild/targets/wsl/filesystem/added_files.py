@@ -78,7 +78,8 @@ def updatable_files(image: Image, lock: Lock) -> Iterator[LayerEntry]:
     if lock.cuda:
         # cuDNN 8 opens the driver by this name. Windows supplies it as a copy and not a link,
         # so ldconfig leaves it out of its cache.
-        yield symlink(f"{SYSTEM_LIBRARIES}/libcuda.so", f"{places.DRIVER}/libcuda.so.1")
+        link, driver = f"{SYSTEM_LIBRARIES}/libcuda.so", f"{places.DRIVER}/libcuda.so.1"
+        yield LayerEntry(link, tarfile.SYMTYPE, 0o777, target=driver)
 
 
 def _profile(image: Image, lock: Lock) -> str:
@@ -194,10 +195,6 @@ def file(
 
 def folder(path: str, mode: int = 0o755, ids: tuple[int, int] = (0, 0)) -> LayerEntry:
     return LayerEntry(path, tarfile.DIRTYPE, mode, ids)
-
-
-def symlink(path: str, target: str) -> LayerEntry:
-    return LayerEntry(path, tarfile.SYMTYPE, 0o777, target=target)
 
 
 def script(path: str, source: str) -> LayerEntry:

@@ -41,8 +41,6 @@ _DISK_BLOCK = 4096
 
 @dataclass(frozen=True)
 class DistroContents:
-    """Everything that goes into a distro: parts of the image's layers, and the added files."""
-
     marker: Marker
     lock: Lock
     parts: list[LayerPart]
@@ -67,7 +65,6 @@ def contents_chunks(store: Store, contents: DistroContents, reporter: Reporter) 
 
 
 def distro_contents(store: Store, image: Image, reporter: Reporter) -> DistroContents:
-    """Reads an image's layers, and decides what its distro holds."""
     scans = scan_layers(store, image.layers, image.name, reporter, keep=_TO_READ)
     present = {entry.path: entry for part in _visible_parts(scans, []) for entry in part.entries}
     if LOCK not in present:
