@@ -1,8 +1,8 @@
-"""How soon the quick commands answer, beside a bare Python and pip.
+"""Times the quick commands, and a bare Python and pip for comparison.
 
 Usage: python benchmarks/answers.py [RUNS]
 
-The commands take turns, so that a busy moment slows them alike.
+The commands take turns, so that a busy moment slows them all equally.
 """
 
 import importlib.util
@@ -14,7 +14,7 @@ import tempfile
 
 from run import STACKBUILD, seconds
 
-# This environment's pip if it has one, as another may belong to another Python.
+# Prefer this environment's pip, because the one on PATH may belong to another Python.
 PIP = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else [shutil.which("pip")]
 COMMANDS = {
     "python -c pass": [sys.executable, "-c", "pass"],

@@ -1,4 +1,4 @@
-"""Build a stack beside its peers, and print Markdown. docs/benchmarks.md has the method."""
+"""Compares a build with other tools, and prints Markdown. docs/benchmarks.md has the method."""
 
 import argparse
 import sys
@@ -30,7 +30,7 @@ PARTS = ("ours", "floor", "pixi", "hand", "docker", "link", "profile")
 LINK_MEGABITS = 100
 STACKBUILD = (sys.executable, "-m", "stackbuild")
 ADDED = ("tqdm", "tabulate")
-NVIDIAS = ("cudatoolkit", "cudnn", "nccl")
+NVIDIA_PACKAGES = ("cudatoolkit", "cudnn", "nccl")
 RATIOS = (
     ("`docker build` over our cold build", "docker", "cold", "3 or more"),
     ("micromamba and pip over our cold build", "hand", "cold", "none"),
@@ -42,7 +42,7 @@ RATIOS = (
 
 
 class Benchmark:
-    """Each part starts from an empty folder, and leaves its figures in `found`."""
+    """One method for each of PARTS. Each starts in an empty folder, and adds to `results`."""
 
     def __init__(self, stack, then, folder):
         self.stack, self.then, self.folder = stack, then, folder
@@ -51,35 +51,35 @@ class Benchmark:
         self.settings = Settings(folder, folder / "cache")
         self.store = Store(self.settings)
         self.downloads = Downloads(self.settings, self.mirrors, Reporter())
-        self.found = {}
+        self.results = {}
 
     def ours(self):
         cold = self.stackbuild("build", self.stack, "--no-test")
         show("cold build to a finished image", cold)
         first = self.stackbuild("run", self.stack, "--", *self.first_import)
-        self.found |= {"cold": cold.seconds, "import": cold.seconds + first.seconds}
-        show("then the first import", first, f"{self.found['import']:.1f} s in all")
+        self.results |= {"cold": cold.seconds, "import": cold.seconds + first.seconds}
+        show("then the first import", first, f"{self.results['import']:.1f} s in all")
         show("nothing changed", self.stackbuild("build", self.stack, "--no-test"))
         show("nothing changed, with the test", self.stackbuild("build", self.stack))
         image = self.store.get(self.lock.name)
-        self.size(image)
-        self.added(image)
+        self.measure_size(image)
+        self.add_packages(image)
         if self.then:
-            self.sibling(image)
+            self.build_sibling(image)
 
-    def size(self, image):
+    def measure_size(self, image):
         folders = [unpack_layer(self.store, layer) for layer in image.layers]
         files = [path for x in folders for path in x.rglob("*") if not path.is_symlink()]
-        self.found["size"] = sum(path.stat().st_size for path in files if path.is_file())
+        self.results["size"] = sum(path.stat().st_size for path in files if path.is_file())
         prefix = unpack_root(self.store, image.layers) / places.PREFIX[1:]
         intact = [
             sha256_of(prefix / entry["_path"]) == entry["sha256"]
             for file in self.lock.conda
-            if file.name in NVIDIAS
+            if file.name in NVIDIA_PACKAGES
             for entry in conda_info(conda_members(self.downloads.get(file), file.filename)).paths
             if entry["path_type"] == "hardlink"
         ]
-        sizes = f"{megabytes(self.found['size'])} MB, {megabytes(image.size)} MB compressed"
+        sizes = f"{megabytes(self.results['size'])} MB, {megabytes(image.size)} MB compressed"
         row(
             "image",
             "",
@@ -88,7 +88,7 @@ class Benchmark:
             f"{sizes}; {sum(intact)} of NVIDIA's {len(intact)} files unmodified",
         )
 
-    def added(self, image):
+    def add_packages(self, image):
         recipe = self.folder / "added.yaml"
         for count, work in enumerate(
             ("one pip package added, no index cached", "another added"), 1
@@ -100,8 +100,11 @@ class Benchmark:
             new = [layer.size for layer in image.layers if layer not in earlier.layers]
             show(work, run, f"{len(new)} new layers, the largest {megabytes(max(new))} MB")
 
-    def sibling(self, image):
-        """The big files in common leave the cache, so one that is decoded has to be fetched."""
+    def build_sibling(self, image):
+        """Builds the `--then` stack, to show that it reuses the first one's large layers.
+
+        Their packages are deleted from the cache first, so repacking one would show as a download.
+        """
         lock = lock_of(self.then)
         common = [x for x in lock.packages if x in self.lock.packages and x.size >= OWN_LAYER_SIZE]
         for file in common:
@@ -121,12 +124,12 @@ class Benchmark:
         decoding = floor.decoding_seconds(files, self.downloads)
         cpu = f"{decoding * floor.CORES:.0f}"
         row("floor: decoding", f"{decoding:.1f}", cpu, "", f"over {floor.CORES} cores")
-        self.found["floor"] = max(fetching, decoding)
+        self.results["floor"] = max(fetching, decoding)
 
     def pixi(self):
         run = peers.pixi(self.lock, self.mirrors, self.first_import, self.folder)
         show("pixi to the first import", run)
-        self.found["pixi"] = run.seconds
+        self.results["pixi"] = run.seconds
 
     def docker(self):
         base = Assembler(self.store, self.downloads, Reporter()).base_layer(self.lock)
@@ -138,14 +141,14 @@ class Benchmark:
             run, size = peers.docker_build(self.lock, self.mirrors, micromamba, blob, context)
         note = f"{megabytes(size)} MB; storage driver {peers.storage_driver()}"
         row("`docker build`", f"{run.seconds:.1f}", "", "", note)
-        self.found |= {"docker": run.seconds, "docker size": size}
+        self.results |= {"docker": run.seconds, "docker size": size}
 
     def hand(self):
         micromamba = self.downloads.get(self.lock.micromamba)
         runs = peers.by_hand(self.lock, self.mirrors, micromamba, self.folder)
         for tool, run in runs.items():
             show(f"by hand: {tool}", run)
-        self.found["hand"] = sum(run.seconds for run in runs.values())
+        self.results["hand"] = sum(run.seconds for run in runs.values())
 
     def link(self):
         paths = {file: self.downloads.get(file) for file in self.lock.packages}
@@ -155,14 +158,14 @@ class Benchmark:
             run = measure([*STACKBUILD, "build", self.stack, "--no-test"], env, self.folder)
         fetching = sum(file.size for file in paths) / rate
         show(f"cold build at {LINK_MEGABITS} Mbit/s", run, f"the link needs {fetching:.1f} s")
-        self.found |= {"link": run.seconds, "link seconds": fetching}
+        self.results |= {"link": run.seconds, "link seconds": fetching}
 
     def profile(self):
         samples = self.folder / "samples"
         command = sampling.under_perf([*STACKBUILD, "build", self.stack, "--no-test"], samples)
         run = measure(command, {"STACKBUILD_HOME": self.folder}, self.folder)
-        offered = run.seconds * floor.CORES
-        show("cold build under perf", run, f"the cores offered {offered:.0f} s")
+        available = run.seconds * floor.CORES
+        show("cold build under perf", run, f"{available:.0f} CPU seconds were available")
         for kind, share in sampling.shares(samples).items():
             row(kind, "", f"{share * run.cpu_seconds:.0f}", "", f"{share:.0%}")
 
@@ -190,30 +193,30 @@ def main():
     parser.add_argument("stack", help="a name from the catalogue")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--then", metavar="STACK", help="a stack to build after it")
-    asked = parser.parse_args()
+    options = parser.parse_args()
 
-    found, status = {}, 0
-    header(f"`{asked.stack}`", "seconds", "CPU seconds", "peak MB", "notes")
-    for part in asked.parts:
+    results, status = {}, 0
+    header(f"`{options.stack}`", "seconds", "CPU seconds", "peak MB", "notes")
+    for part in options.parts:
         with empty_folder() as folder:
-            benchmark = Benchmark(asked.stack, asked.then, folder)
+            benchmark = Benchmark(options.stack, options.then, folder)
             try:
                 getattr(benchmark, part)()
-            except CommandError as error:  # The other parts are still worth their minutes.
+            except CommandError as error:  # The other parts can still run.
                 row(part, "failed", "", "", "")
                 print(error, file=sys.stderr)
                 status = 1
             except KeyboardInterrupt:  # The ratios so far are still printed.
                 status = 130
                 break
-            found |= benchmark.found
-    if found.keys() >= {"floor", "link"}:
-        found["link floor"] = max(found["floor"], found["link seconds"])
+            results |= benchmark.results
+    if results.keys() >= {"floor", "link"}:
+        results["link floor"] = max(results["floor"], results["link seconds"])
     print()
     header("ratio", "measured", "target")
     for name, above, below, target in RATIOS:
-        if above in found and below in found:
-            row(name, f"{found[above] / found[below]:.3f}", target)
+        if above in results and below in results:
+            row(name, f"{results[above] / results[below]:.3f}", target)
     return status
 
 

@@ -1,4 +1,4 @@
-"""Time and memory of `diagnose` on logs of 100 MB, beside grep for four phrases.
+"""Measures `diagnose` on logs of 100 MB, and a grep for four phrases for comparison.
 
 Usage: python benchmarks/diagnose.py
 
@@ -37,9 +37,9 @@ def write(path, line):
             log.write(last)
 
 
-def measured(*command):
-    """Its output, and its wall seconds, CPU seconds and peak MB as a table's cells."""
-    # An installed program has its bytecode.
+def measure(*command):
+    """Returns a command's output, and its wall time, CPU time and peak MB as table cells."""
+    # Allow bytecode, as an installed program would have it.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as process:
@@ -53,15 +53,15 @@ def main():
     print(
         "| | wall s | CPU s | peak MB | grep: wall s | CPU s | peak MB |\n|---" + "|--:" * 6 + "|"
     )
-    measured(STACKBUILD, "doctor")
-    print(f"| `doctor` | {measured(STACKBUILD, 'doctor')[1]} | | | |", flush=True)
+    measure(STACKBUILD, "doctor")
+    print(f"| `doctor` | {measure(STACKBUILD, 'doctor')[1]} | | | |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.txt")
         for name, line in LINES.items():
             write(log, line)
-            output, ours = measured(STACKBUILD, "diagnose", log, "--json")
+            output, ours = measure(STACKBUILD, "diagnose", log, "--json")
             assert json.loads(output)["findings"][0]["cause"] == "out-of-memory"
-            _, peer = measured("grep", "-ciE", "out of memory|cudnn|driver|no kernel image", log)
+            _, peer = measure("grep", "-ciE", "out of memory|cudnn|driver|no kernel image", log)
             print(f"| {name} | {ours} | {peer} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""How often the first cause that `diagnose` gives is the expected one.
+"""Counts how often the first cause that `diagnose` gives is the expected one.
 
 Usage: python benchmarks/diagnose_accuracy.py FOLDER
 

@@ -1,4 +1,4 @@
-"""What no installer can avoid: fetching a lock's files, and decoding them."""
+"""Times the work that no installer can avoid: downloading and decompressing a lock's files."""
 
 import bz2
 import io
@@ -29,10 +29,10 @@ def download_seconds(files, downloads):
 
 
 def decoding_seconds(files, downloads):
-    """The usual decoders' processor time with every core busy, shared evenly. Nothing is kept."""
+    """Returns the standard decoders' CPU time divided by the cores. The output is discarded."""
     jobs = [job for file in files for job in _jobs(file, downloads.get(file))]
     with ThreadPoolExecutor(CORES) as pool:
-        return sum(pool.map(lambda job: _weighed(*job), jobs)) / CORES
+        return sum(pool.map(lambda job: _weighted_seconds(*job), jobs)) / CORES
 
 
 def _jobs(file, path):
@@ -44,7 +44,7 @@ def _jobs(file, path):
     return [(partial(_deb if file.filename.endswith(".deb") else _zip, path), 1)]
 
 
-def _weighed(decode, weight):
+def _weighted_seconds(decode, weight):
     started = time.thread_time()
     decode()
     return weight * (time.thread_time() - started)

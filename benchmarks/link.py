@@ -1,4 +1,4 @@
-"""A loopback mirror of one lock's files, behind a link that all its connections share."""
+"""Serves a lock's files on loopback, with one bandwidth limit for all connections."""
 
 import threading
 import time
@@ -20,8 +20,8 @@ class _Link:
         self._free_at = 0.0
         self._guard = threading.Lock()
 
-    def carry(self, size):
-        """Like a socket's buffer, it makes up for a sender that was up to 0.1 s late."""
+    def throttle(self, size):
+        """Waits until `size` bytes may pass. A sender can catch up 0.1 s, as with a buffer."""
         with self._guard:
             now = time.monotonic()
             self._free_at = max(self._free_at, now - 0.1) + size * self._seconds_per_byte
@@ -31,7 +31,7 @@ class _Link:
 
 @contextmanager
 def slow_mirror(paths, bytes_per_second):
-    """Gives the variables that lead a build to it. `paths` has each locked file's place on disk."""
+    """Yields the variables that make a build use the mirror. `paths` maps locked files to paths."""
     link = _Link(bytes_per_second)
     by_filename = {file.filename: path for file, path in paths.items()}
     wheels = {canonicalize_name(x.name): x.filename for x in paths if x.filename.endswith(".whl")}
@@ -49,7 +49,7 @@ def slow_mirror(paths, bytes_per_second):
             self.end_headers()
             with by_filename[name].open("rb") as file:
                 while packet := file.read(_PACKET):
-                    link.carry(len(packet))
+                    link.throttle(len(packet))
                     self.wfile.write(packet)
 
         def log_message(self, *_):

@@ -1,4 +1,4 @@
-"""Time and peak memory of a command, and rows of Markdown."""
+"""Measures a command's time and peak memory, and prints Markdown tables."""
 
 import os
 import re

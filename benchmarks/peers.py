@@ -1,4 +1,4 @@
-"""Other ways to install a lock's packages. Each is given the exact files, and solves nothing."""
+"""Installs a lock's packages with other tools, which are given the exact versions."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ PIP_STEP = "RUN /opt/env/bin/python -m pip install -q --no-cache-dir -r /setup/r
 
 
 def by_hand(lock, mirrors, micromamba, folder):
-    """The runs of micromamba and pip. They make an environment, and no image."""
+    """Measures micromamba and then pip, which make an environment but no image."""
     _write_inputs(lock, mirrors, micromamba, folder)
     env = {"MAMBA_ROOT_PREFIX": folder / "mamba", "CONDA_PKGS_DIRS": folder / "pkgs"}
     create = [folder / "micromamba", "create", "-qy", "-p", folder / "env", "-f", "conda.txt"]
@@ -33,7 +33,7 @@ def by_hand(lock, mirrors, micromamba, folder):
 
 
 def docker_build(lock, mirrors, micromamba, base_layer, folder):
-    """The run, and the bytes of the image's files. Loading the base is not timed."""
+    """Returns the measured build and the image's size in bytes. Loading the base is not timed."""
     _write_inputs(lock, mirrors, micromamba, folder)
     shutil.copyfile(ssl.get_default_verify_paths().cafile, folder / "ca.crt")
     name = f"stackbuild-benchmark-{uuid.uuid4().hex[:8]}"
@@ -54,17 +54,17 @@ def storage_driver():
 
 
 def pixi(lock, mirrors, command, folder):
-    """The run that installs and then starts `command`. Locking is not timed."""
+    """Measures pixi as it installs the packages and runs `command`. Locking is not timed."""
     env = lock_pixi(lock, mirrors, folder)
     return measure(["pixi", "run", "--frozen", *command], env, folder)
 
 
 def lock_pixi(lock, mirrors, folder):
-    """Returns the variables for an install with an empty cache."""
+    """Writes and locks a pixi project, and returns variables that give it an empty cache."""
     channel = json.dumps(mirrors.conda[0])
     lines = [
         *("[workspace]", f"channels = [{channel}]", 'platforms = ["linux-64"]'),
-        f'conda-pypi-map = {{ {channel} = "names.json" }}',  # Or pixi asks a service for it.
+        f'conda-pypi-map = {{ {channel} = "names.json" }}',  # Otherwise pixi downloads one.
         *("[system-requirements]", f'cuda = "{lock.cuda}"' if lock.cuda else ""),
         *("[pypi-options]", f"index-url = {json.dumps(mirrors.pypi[0])}"),
         "[dependencies]",

@@ -1,9 +1,9 @@
-"""push and pull beside skopeo and crane, against docker-registry on loopback with TLS and a login.
+"""Compares push and pull with skopeo and crane, on a loopback registry with TLS and a login.
 
 Usage: python benchmarks/registry.py [STACK [SIBLING]]
 
 Both stacks are built first if need be. Each round gives each tool an empty registry and an empty
-folder. The sibling then follows in a repository of its own, to show the bytes that it moves.
+folder. The sibling is then pushed to its own repository and pulled, to count the bytes sent.
 
 Peak memory is never less than this script's own, about 25 MB.
 """
@@ -30,7 +30,7 @@ STACKBUILD = str(Path(sys.executable).with_name("stackbuild"))
 
 
 def measure(command, env):
-    """Wall seconds, CPU seconds and peak MB, and what the command printed."""
+    """Returns a command's wall seconds, CPU seconds and peak MB, and its output."""
     os.sync()  # So that no tool pays for another's writes.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
@@ -61,8 +61,8 @@ def commands(tool, stack, layout, registry, folder):
     }
 
 
-def layout_of_one(store, stack, folder):
-    """crane pushes a whole layout."""
+def single_image_layout(store, stack, folder):
+    """Returns an OCI layout with only this stack, because crane pushes a whole layout."""
     index = json.loads((store.layout / "index.json").read_bytes())
     index["manifests"] = [m for m in index["manifests"] if stack in m["annotations"].values()]
     folder.mkdir()
@@ -72,7 +72,7 @@ def layout_of_one(store, stack, folder):
     return folder
 
 
-def follow(sibling, registry, folder):
+def transfer_sibling(sibling, registry, folder):
     ref = f"{registry.host}/lab/{sibling}"
     steps = (["push", sibling, ref], {}), (["pull", ref], {"STACKBUILD_HOME": str(folder)})
     for arguments, env in steps:
@@ -86,7 +86,7 @@ def main(stack="tf-2.7-cu112", sibling="tf-2.8-cu112"):
         subprocess.run([STACKBUILD, "build", name, "--no-test"], check=True)
     figures, moved = defaultdict(list), []
     with tempfile.TemporaryDirectory() as temporary:
-        layout = layout_of_one(store, stack, Path(temporary, "layout"))
+        layout = single_image_layout(store, stack, Path(temporary, "layout"))
         work = Path(temporary, "work")
         for tool in ["stackbuild", *filter(shutil.which, ("skopeo", "crane"))] * ROUNDS:
             with running_registry(work / "registry") as registry:
@@ -94,7 +94,7 @@ def main(stack="tf-2.7-cu112", sibling="tf-2.8-cu112"):
                     figures[step, tool].append(measure(command, registry.env)[0])
                     print(tool, step, figures[step, tool][-1], file=sys.stderr)
                 if tool == "stackbuild" and not moved:
-                    moved += follow(sibling, registry, work / "to")
+                    moved += transfer_sibling(sibling, registry, work / "to")
                     own = set(store.get(sibling).layers) - set(store.get(stack).layers)
                     moved.append(
                         f"layers that {stack} lacks: {sum(x.size for x in own) / 1e6:.0f} MB"

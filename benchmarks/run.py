@@ -1,4 +1,4 @@
-"""What `stackbuild run` adds to a command, beside `docker run` of the same image.
+"""Compares the overhead of `stackbuild run` with `docker run` of the same image.
 
 Usage: python benchmarks/run.py [STACK [RUNTIME...]]
 
@@ -20,8 +20,8 @@ STACKBUILD = str(Path(sys.executable).with_name("stackbuild"))
 
 
 def seconds(command, folder, stdout=None):
-    """Wall and CPU."""
-    # An installed program has its bytecode.
+    """Runs a command, and returns its wall time and CPU time."""
+    # Allow bytecode, as an installed program would have it.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run(

@@ -1,4 +1,4 @@
-"""Where a command's processor time goes, by the library that perf finds it in."""
+"""Breaks down a command's CPU time by library, with perf."""
 
 import re
 import subprocess
@@ -21,7 +21,7 @@ def under_perf(command, samples):
 
 
 def shares(samples):
-    """Each kind's part of the whole."""
+    """Returns the fraction of the samples that falls to each of KINDS."""
     report = ["perf", "script", f"--input={samples}", "--fields=ip,dso"]
     lines = subprocess.check_output(report, text=True).splitlines()
     counts = Counter(next(k for k, found in KINDS.items() if re.search(found, x)) for x in lines)

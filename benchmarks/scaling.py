@@ -1,7 +1,7 @@
-"""Time and memory at the usual number of packages and files, and at ten times that.
+"""Measures a build with the usual number of packages and files, and with ten times as many.
 
-The packages are tiny and already in the cache, so what is measured is the cost of each entry.
-They lie on a real Debian base and Python, which are built beforehand.
+The packages are tiny and already in the cache, so this measures the cost of each entry.
+They are added to a real Debian base and Python, which are built beforehand.
 """
 
 import sys

@@ -1,1 +1,1 @@
-"""What the workflows' steps run. It goes with the stackbuild of the same commit."""
+"""Implements the workflows' steps. It needs the stackbuild from the same commit."""

@@ -1,4 +1,4 @@
-"""`python -m publishing STEP`. A step's inputs are variables, so that no shell reads them."""
+"""Runs `python -m publishing STEP`. Inputs are environment variables, which no shell parses."""
 
 import sys
 

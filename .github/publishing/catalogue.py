@@ -1,12 +1,12 @@
-"""The steps of publish.yml, before and after its matrix."""
+"""Defines the steps of publish.yml that run before and after its matrix."""
 
 from pathlib import Path
 
 import click
 
-from publishing.page import Entry, table
+from publishing.page import TableRow, table
 from publishing.policy import check_destination
-from publishing.registry import published
+from publishing.registry import find_published
 from publishing.runner import annotate, folder, set_outputs, summarise, variable
 from stackbuild.base.errors import InputError
 from stackbuild.model.recipe import Recipe
@@ -19,7 +19,7 @@ def recipes() -> list[Recipe]:
 
 @click.command()
 def matrix() -> None:
-    """List the recipes, or none where they cannot be published, so that a fork does not fail."""
+    """List the recipes. If publishing is not allowed, list none, so that a fork does not fail."""
     try:
         check_destination(encrypted=variable("HAS_IMAGE_KEY") == "true")
     except InputError as error:
@@ -31,14 +31,16 @@ def matrix() -> None:
 
 @click.command()
 def page() -> None:
-    """What the registry holds, whichever run put it there."""
-    held = {recipe.name: published(recipe.name) for recipe in recipes()}
+    """Write the table of the stacks in the registry, including those from earlier runs."""
+    published = {recipe.name: find_published(recipe.name) for recipe in recipes()}
     entries = [
-        Entry(each.lock, each.report.size, each.report.runs, each.report.gpu, str(each.reference))
-        for each in filter(None, held.values())
+        TableRow(
+            each.lock, each.report.size, each.report.runs, each.report.gpu, str(each.reference)
+        )
+        for each in filter(None, published.values())
     ]
     text = f"# Published stacks\n\n{table(entries)}\n"
-    if absent := [f"`{name}`" for name in held if not held[name]]:
+    if absent := [f"`{name}`" for name in published if not published[name]]:
         text += f"\nNot published: {', '.join(absent)}.\n"
     (folder("page") / "catalogue.md").write_text(text, encoding="utf-8")
     summarise(text)

@@ -1,4 +1,4 @@
-"""The lock that is to be published, and whether the registry has its image already."""
+"""Prepares the lock to publish, and decides whether the registry's image is out of date."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from stackbuild.resolve.lock_status import matching_lock
 
 
 def lock_with_security_updates(recipe: Recipe) -> Lock:
-    """Returns the committed lock with Debian's packages chosen anew, and no other file changed.
+    """Returns the committed lock with Debian's current packages, and no other file changed.
 
     If the recipe, or the code in one of its local folders, has changed since, it is locked again.
     """
@@ -37,30 +37,31 @@ def lock_with_security_updates(recipe: Recipe) -> Lock:
     return lock
 
 
-def check_same_recipe(recipe: Recipe, held: Published) -> None:
+def check_same_recipe(recipe: Recipe, published: Published) -> None:
     """Raises an error if the published image belongs to another recipe of the same name."""
-    other = Path(held.report.recipe or recipe.path)
+    other = Path(published.report.recipe or recipe.path)
     # A recipe that was moved or renamed leaves its name free.
     if (
         other.exists()
         and not other.samefile(recipe.path)
         and read_recipe(other).name == recipe.name
     ):
-        message = f"{held.reference} is the image of {other}, which has the same name."
+        message = f"{published.reference} is the image of {other}, which has the same name."
         raise InputError("name-taken", message, "Give one of the two recipes another `name:`.")
 
 
-def reason_to_build(lock: Lock, held: Published | None, *, needs_gpu: bool) -> str | None:
-    if held is None:
+def reason_to_build(lock: Lock, published: Published | None, *, needs_gpu: bool) -> str | None:
+    """Returns why the stack must be built again, or None if the published image is current."""
+    if published is None:
         return "the registry has no tested image of it"
-    # The moment moves whenever Debian signs its archive anew, though our files stay the same.
-    earlier = replace(held.lock, debian_snapshot=lock.debian_snapshot)
+    # The snapshot time changes whenever Debian signs its archive, even if our files do not.
+    earlier = replace(published.lock, debian_snapshot=lock.debian_snapshot)
     if replace(earlier, base=lock.base, debian=lock.debian) != lock:
         return "its lock has changed"
     if earlier != lock:
         return "Debian has updated its packages"
-    if held.report.stackbuild != __version__:
-        return f"stackbuild {held.report.stackbuild} built the published image"
-    if needs_gpu and not held.report.gpu:
+    if published.report.stackbuild != __version__:
+        return f"stackbuild {published.report.stackbuild} built the published image"
+    if needs_gpu and not published.report.gpu:
         return "the GPU runner has not seen the published image"
     return None

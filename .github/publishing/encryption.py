@@ -14,7 +14,7 @@ _SHORTEST_KEY = 32
 
 def encrypt(plain: Path, encrypted: Path) -> None:
     """Replaces the file `plain` with the file `encrypted`."""
-    # With the count of hashing rounds given, gpg needs no agent.
+    # Given the number of hashing rounds, gpg needs no agent.
     options = "--cipher-algo=AES256", "--compress-algo=none", "--s2k-count=65011712"
     _gpg(plain, encrypted, "--symmetric", *options)
 

@@ -1,4 +1,4 @@
-"""The catalogue's table, from locks and from what testing them showed."""
+"""Formats the catalogue's table from locks and test results."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,20 +16,20 @@ _HEAD = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class TableRow:
     lock: Lock
     size: int
     runs: dict[str, str]
-    """As `report.served` gives it."""
+    """The result of `report.capabilities_by_verdict`."""
     gpu: str | None
     reference: str
 
 
-def table(entries: Iterable[Entry]) -> str:
+def table(entries: Iterable[TableRow]) -> str:
     return "\n".join([_HEAD, *map(_row, entries)])
 
 
-def _row(entry: Entry) -> str:
+def _row(entry: TableRow) -> str:
     lock = entry.lock
     versions = [f"{load_framework(lock.framework).title} {lock.version}", f"Python {lock.python}"]
     on_gpu = ["the CPU", "", "", ""]
@@ -43,11 +43,11 @@ def _row(entry: Entry) -> str:
 
 
 def _spans(capabilities: list[str]) -> str:
-    """Such as `Kepler 3.5, Maxwell 5.2 to Turing 7.5`."""
+    """Returns ranges of GPU generations, such as `Kepler 3.5, Maxwell 5.2 to Turing 7.5`."""
     spans = []
-    for is_served, group in groupby(generations(), lambda each: each.capability in capabilities):
+    for is_supported, group in groupby(generations(), lambda each: each.capability in capabilities):
         first, *others = (f"{each.name} {each.capability}" for each in group)
-        if is_served:
+        if is_supported:
             spans.append(" to ".join([first, *others[-1:]]))
     return ", ".join(spans)
 

@@ -1,4 +1,4 @@
-"""Which registry is the repository's own, and what it holds."""
+"""Finds the repository's registry, and reads and writes the test reports in it."""
 
 import json
 import os
@@ -30,6 +30,8 @@ _EMPTY_TYPE = "application/vnd.oci.empty.v1+json"
 
 @dataclass(frozen=True)
 class Published:
+    """An image in the registry, with its lock and its test report."""
+
     reference: Reference
     lock: Lock
     report: Report
@@ -76,8 +78,8 @@ def reference_to(name: str) -> Reference:
     return parse_reference(name)
 
 
-def published(name: str) -> Published | None:
-    """The image under the moving tag, if it has a report. Only its small parts are fetched."""
+def find_published(name: str) -> Published | None:
+    """Returns the stack's latest image, if it has a report. No large layer is downloaded."""
     reference, store = reference_to(name), Store(load_settings())
     try:
         repository = _repository(reference)
@@ -102,7 +104,7 @@ def published(name: str) -> Published | None:
 
 
 def put_report(name: str, report: Report) -> None:
-    """As an OCI artifact under a tag, since not every registry lists an image's referrers."""
+    """Uploads a report as an OCI artifact. It gets a tag, as some registries lack referrers."""
     repository = _repository(reference_to(name), pushing=True)
 
     def upload(content: bytes, media_type: str) -> dict[str, object]:
@@ -122,7 +124,7 @@ def put_report(name: str, report: Report) -> None:
 
 
 def needs_login(name: str, report: Report) -> bool:
-    """Returns whether the registry refuses to show an uploaded report to a stranger."""
+    """Returns whether the registry refuses to show an uploaded report without a login."""
     reference = reference_to(name)
     try:
         with _logged_out():

@@ -1,11 +1,11 @@
-"""The steps of release.yml."""
+"""Defines the steps of release.yml."""
 
 from pathlib import Path
 
 import click
 
 from publishing.policy import repository_may_hold_images
-from publishing.registry import published
+from publishing.registry import find_published
 from publishing.runner import annotate, folder, set_outputs, stackbuild, variable
 from stackbuild import __version__
 from stackbuild.base.errors import InputError
@@ -16,7 +16,7 @@ _ASSET_LIMIT = 2 << 30
 
 @click.command()
 def version() -> None:
-    """An index takes each version once, so a wrong tag must stop the release."""
+    """Check that the tag matches the version, because PyPI accepts each version only once."""
     if (tag := variable("GITHUB_REF_NAME")) != f"v{__version__}":
         message = f"The tag is {tag}, and the package's version is {__version__}."
         raise InputError("wrong-tag", message, f"Change __version__, or tag it v{__version__}.")
@@ -26,13 +26,13 @@ def version() -> None:
 def distro() -> None:
     """Export the published image if the release may hold it, and write its line of the notes."""
     name = read_recipe(Path(variable("RECIPE"))).name
-    if not (held := published(name)):
+    if not (published := find_published(name)):
         annotate("warning", f"{name} is not published, so the release leaves it out.")
         return
-    ways = [f"`stackbuild wsl install {held.pinned}`"]
+    ways = [f"`stackbuild wsl install {published.pinned}`"]
     # A distro is about as big as its image.
-    if repository_may_hold_images() and held.report.size < _ASSET_LIMIT:
-        pulled = stackbuild("pull", str(held.pinned))["name"]
+    if repository_may_hold_images() and published.report.size < _ASSET_LIMIT:
+        pulled = stackbuild("pull", str(published.pinned))["name"]
         asset = stackbuild("export", pulled, "-o", folder("assets") / f"{name}.wsl")
         if asset["size"] < _ASSET_LIMIT:
             ways.insert(0, f"download `{name}.wsl`")
@@ -43,6 +43,7 @@ def distro() -> None:
 
 @click.command()
 def notes() -> None:
+    """Join the stacks' lines into the release notes."""
     lines = [path.read_text(encoding="utf-8") for path in sorted(folder("notes").glob("*.md"))]
     path = folder("release") / "notes.md"
     path.write_text(f"stackbuild {__version__}\n\n{''.join(lines)}", encoding="utf-8")

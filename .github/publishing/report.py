@@ -1,4 +1,4 @@
-"""What testing one image showed. It is published beside the image."""
+"""Defines the test report, which is published beside an image."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -14,9 +14,9 @@ class Report:
     stackbuild: str
     """The version that built it."""
     checks: dict[str, str]
-    """The status of each, on a machine with no GPU."""
+    """The status of each check, on a machine with no GPU."""
     runs: dict[str, str]
-    """As `served` gives it."""
+    """The result of `capabilities_by_verdict`."""
     gpu: str | None = None
     """Whether it was tested on a GPU, in words. None if no GPU runner has seen it."""
     recipe: str | None = None
@@ -27,13 +27,13 @@ class Report:
 
 
 def read_report(content: bytes) -> Report | None:
-    """None for another format, whose image is then built again."""
+    """Parses a report. Returns None for another format, so that the image is built again."""
     document = json.loads(content)
     return Report(**document) if document.pop("format") == FORMAT else None
 
 
-def served(audit: dict[str, Any]) -> dict[str, str]:
-    """The compute capabilities that have each of an audit's verdicts."""
+def capabilities_by_verdict(audit: dict[str, Any]) -> dict[str, str]:
+    """Groups an audit's compute capabilities by verdict, as in `{"native": "7.5 8.0"}`."""
     runs: dict[str, list[str]] = {}
     for generation in audit["generations"]:
         runs.setdefault(generation["runs"], []).append(generation["capability"])

@@ -1,4 +1,4 @@
-"""Talking to GitHub's runner, and to the stackbuild command."""
+"""Exchanges inputs and outputs with GitHub's runner, and runs the stackbuild command."""
 
 import json
 import os
@@ -12,12 +12,12 @@ from stackbuild.base.errors import StackbuildError
 
 
 def variable(name: str) -> str:
-    """Empty if it is unset, as a repository's variables are."""
+    """Returns an environment variable, or an empty string, as GitHub does for an unset one."""
     return os.environ.get(name, "").strip()
 
 
 def folder(name: str) -> Path:
-    """One that artifacts leave from, or arrive in."""
+    """Returns a temporary folder for uploading or downloading artifacts."""
     path = Path(os.environ["RUNNER_TEMP"], name)
     path.mkdir(exist_ok=True)
     return path
@@ -40,11 +40,11 @@ def annotate(level: str, message: str) -> None:
 
 
 def stackbuild(*arguments: str | Path) -> Any:
-    """The command's JSON. A failed check is in there, for the caller to judge."""
+    """Runs stackbuild and returns its JSON. An error is raised, but a failed check is not."""
     finished = subprocess.run(["stackbuild", *arguments, "--json"], stdout=subprocess.PIPE)
     if not finished.stdout:
         message = f"`stackbuild {arguments[0]}` ended with status {finished.returncode}."
-        raise StackbuildError("no-answer", message, "Its own words are above.")
+        raise StackbuildError("no-answer", message, "Its output is above.")
     document = json.loads(finished.stdout)
     if "error" in document:
         raise StackbuildError(**document["error"])

@@ -1,4 +1,4 @@
-"""The steps of stack.yml, in their order. An image passes between its jobs as an archive."""
+"""Defines the steps of stack.yml, in order. The image passes between jobs as an archive."""
 
 import os
 import shutil
@@ -10,8 +10,14 @@ import click
 from publishing.changes import check_same_recipe, lock_with_security_updates, reason_to_build
 from publishing.encryption import KEY_VARIABLE, decrypt, encrypt
 from publishing.policy import HOW_TO_ALLOW, check_destination, may_be_public, run_publishes
-from publishing.registry import TOKEN_VARIABLE, needs_login, published, put_report, reference_to
-from publishing.report import Report, read_report, served
+from publishing.registry import (
+    TOKEN_VARIABLE,
+    find_published,
+    needs_login,
+    put_report,
+    reference_to,
+)
+from publishing.report import Report, capabilities_by_verdict, read_report
 from publishing.runner import folder, set_outputs, stackbuild, summarise, variable
 from stackbuild import __version__
 from stackbuild.base.errors import StackbuildError
@@ -23,7 +29,7 @@ from stackbuild.recipe.read import read_recipe
 from stackbuild.store.store import Store
 from stackbuild.targets.registry.credentials import PASSWORD_VARIABLE
 
-_CARGO, _REPORT, _SBOM = "image", "report.json", "sbom.json"
+_ARTIFACT, _REPORT, _SBOM = "image", "report.json", "sbom.json"
 _IMAGE, _ENCRYPTED = "image.tar", "image.tar.gpg"
 
 
@@ -31,29 +37,35 @@ _IMAGE, _ENCRYPTED = "image.tar", "image.tar.gpg"
 def compare() -> None:
     """Take Debian's security updates, and see whether the registry holds the result."""
     recipe = read_recipe(Path(variable("RECIPE")))
-    held = None
+    published = None
     if publishes := run_publishes():
         check_destination(encrypted=variable("HAS_IMAGE_KEY") == "true")
-        if held := published(recipe.name):
-            check_same_recipe(recipe, held)
+        if published := find_published(recipe.name):
+            check_same_recipe(recipe, published)
     for secret in (PASSWORD_VARIABLE, TOKEN_VARIABLE):
         os.environ.pop(secret, None)  # Locking may run a source package's build code.
     lock = lock_with_security_updates(recipe)
     gpu = bool(publishes and lock.cuda and variable("GPU_RUNNER"))
     if not publishes:
-        reason: str | None = "a test: only the default branch and releases are published"
+        reason: str | None = "this is a test run, which publishes nothing"
     elif variable("FORCE") == "true":
-        reason = "that was asked for"
+        reason = "`force` was set"
     else:
-        reason = reason_to_build(lock, held, needs_gpu=gpu)
-    summarise(f"`{lock.name}` is built, as {reason}." if reason else f"`{lock.name}` is current.")
+        reason = reason_to_build(lock, published, needs_gpu=gpu)
+    summarise(
+        f"`{lock.name}` is built because {reason}." if reason else f"`{lock.name}` is current."
+    )
     wanted = bool(reason)
     set_outputs(name=lock.name, build=wanted, gpu=wanted and gpu, publish=wanted and publishes)
 
 
 @click.command()
 def build() -> None:
-    """Build, test and pack. Of downloads, unpacked files and the archive, one exists at a time."""
+    """Build, test and export the image.
+
+    To fit a runner's disk, the downloads are deleted before the image is unpacked, and the
+    unpacked files before the archive is written.
+    """
     recipe, settings = read_recipe(Path(variable("RECIPE"))), load_settings()
     source = f"{variable('GITHUB_SERVER_URL')}/{variable('GITHUB_REPOSITORY')}"
     built = stackbuild(
@@ -64,41 +76,43 @@ def build() -> None:
         f"--label=org.opencontainers.image.revision={variable('GITHUB_SHA')}",
         *(["--with=docker"] if read_lock(recipe.lock_path).run else []),
     )
-    name, cargo = built["name"], folder(_CARGO)
+    name, artifact = built["name"], folder(_ARTIFACT)
     shutil.rmtree(settings.cache, ignore_errors=True)
 
-    checks = _passing(name, "--runtime=sandbox")  # Docker would make one more copy.
+    checks = _require_passing_test(name, "--runtime=sandbox")  # Docker would make one more copy.
     audit = stackbuild("audit", name, "--gpu=none")
     if audit["missing"]:
         message = f"{name} lacks {', '.join(audit['missing'])}."
-        raise StackbuildError("failed", message, "`stackbuild audit` tells what asks for them.")
+        raise StackbuildError("failed", message, "`stackbuild audit` shows what needs them.")
     store = Store(settings)
     for unpacked in (store.roots, store.unpacked):
         shutil.rmtree(unpacked, ignore_errors=True)
 
     statuses: dict[str, str] = {check.name: check.status for check in checks}
-    report = Report(built["digest"], built["size"], __version__, statuses, served(audit))
+    report = Report(
+        built["digest"], built["size"], __version__, statuses, capabilities_by_verdict(audit)
+    )
     report = replace(report, recipe=variable("RECIPE"))
-    (cargo / _REPORT).write_bytes(report.to_json())
-    stackbuild("sbom", name, "-o", cargo / _SBOM)
-    stackbuild("export", name, "--format=oci", "-o", cargo / _IMAGE)
+    (artifact / _REPORT).write_bytes(report.to_json())
+    stackbuild("sbom", name, "-o", artifact / _SBOM)
+    stackbuild("export", name, "--format=oci", "-o", artifact / _IMAGE)
     set_outputs(digest=report.digest)
 
 
 @click.command()
 def seal() -> None:
     """Encrypt the image if there is a key, and stop if the artifact would expose it."""
-    encrypted, cargo = bool(variable(KEY_VARIABLE)), folder(_CARGO)
+    encrypted, artifact = bool(variable(KEY_VARIABLE)), folder(_ARTIFACT)
     check_destination(encrypted=encrypted)
     if encrypted:
         shutil.rmtree(load_settings().home)  # Makes room for the second copy.
-        encrypt(cargo / _IMAGE, cargo / _ENCRYPTED)
+        encrypt(artifact / _IMAGE, artifact / _ENCRYPTED)
 
 
 @click.command()
 def receive() -> None:
     """Import the image, which must have the digest that was built and tested."""
-    archive = folder(_CARGO) / _IMAGE
+    archive = folder(_ARTIFACT) / _IMAGE
     if (encrypted := archive.with_name(_ENCRYPTED)).exists():
         decrypt(encrypted, archive)
     image = stackbuild("import", archive, "--name", variable("NAME"))
@@ -112,13 +126,18 @@ def receive() -> None:
 
 @click.command()
 def gpu() -> None:
-    """No GPU is a failure. One that the stack has no code for is not: none suits every stack."""
+    """Test the image on the runner's GPU, and fail if there is none.
+
+    No GPU runs every stack, so a stack with no code for this GPU is only marked as untested.
+    """
     name = variable("NAME")
     audit = stackbuild("audit", name)
     if audit["gpu"] and audit["runs"] == "no":
         verdict = f"no: the runner's {audit['gpu']['name']} cannot run it"
     else:
-        (driver,) = (c for c in _passing(name, "--require-gpu") if c.kind == "gpu-driver")
+        (driver,) = (
+            c for c in _require_passing_test(name, "--require-gpu") if c.kind == "gpu-driver"
+        )
         verdict = f"yes: {driver.detail.splitlines()[0]}"
     summarise(f"`{name}` tested on a GPU? {verdict}.")
     set_outputs(verdict=verdict)
@@ -126,12 +145,12 @@ def gpu() -> None:
 
 @click.command()
 def push() -> None:
-    """The moving tag is written last. A run that stops sooner leaves the next one to build."""
+    """Push the report and then the image, so that the next run repeats an interrupted one."""
     name = variable("NAME")
-    report = read_report((folder(_CARGO) / _REPORT).read_bytes())
+    report = read_report((folder(_ARTIFACT) / _REPORT).read_bytes())
     assert report
     put_report(name, replace(report, gpu=variable("GPU_VERDICT") or None))
-    # Some registries make every new repository public, so the report tries the way first.
+    # Some registries make every new repository public, so test that with the report first.
     if not may_be_public() and not needs_login(name, report):
         raise StackbuildError(
             "would-be-public",
@@ -142,7 +161,8 @@ def push() -> None:
     summarise(f"Published {pushed['digest']}: `stackbuild pull {pushed['reference']}`")
 
 
-def _passing(name: str, *options: str) -> list[Check]:
+def _require_passing_test(name: str, *options: str) -> list[Check]:
+    """Runs the smoke test and returns its checks, or raises an error if one failed."""
     checks = [Check(**check) for check in stackbuild("test", name, *options)["checks"]]
     print_checks(checks)
     if exit_code(checks):

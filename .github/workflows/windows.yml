@@ -1,11 +1,11 @@
-# stackbuild on a real Windows and a real WSL 2. The runner has no GPU, so the stack is a CPU one.
+# Tests stackbuild on real Windows and WSL 2. The runner has no GPU, so it uses a CPU stack.
 name: windows
 
 on:
   push:
     branches: [main]
   schedule:
-    - cron: "23 4 * * 1" # WSL changes under us, with the runner's image.
+    - cron: "23 4 * * 1" # The runner's image brings new WSL versions.
   workflow_dispatch:
 
 permissions:
@@ -64,7 +64,7 @@ jobs:
           mkdir "$WORK"
           wsl --version
 
-      - name: Build, to the same layers as Linux, which adds only bytecode
+      - name: Build, and check that the layers match Linux's apart from bytecode
         env:
           LINUX: ${{ needs.linux.outputs.layers }}
         run: |

@@ -11,8 +11,8 @@ import re
 import sys
 from pathlib import Path
 
-from publishing.page import Entry, table
-from publishing.report import served
+from publishing.page import TableRow, table
+from publishing.report import capabilities_by_verdict
 from publishing.runner import stackbuild
 from stackbuild.model.lock_json import read_lock
 from stackbuild.recipe.catalogue import catalogue
@@ -34,7 +34,7 @@ def result(name, checks, audit):
         "packages": packages_hash(name),
         "failed": [check["name"] for check in checks if check["status"] == "failed"],
         "missing": audit["missing"],
-        "runs": served(audit),
+        "runs": capabilities_by_verdict(audit),
     }
 
 
@@ -49,7 +49,7 @@ def current_page():
     for name in filter(built.get, catalogue()):
         lock = read_lock(find_recipe(name).lock_path)
         size = sum(file.size for file in lock.packages)
-        entries.append(Entry(lock, size, built[name]["runs"], gpu=None, reference=name))
+        entries.append(TableRow(lock, size, built[name]["runs"], gpu=None, reference=name))
     page = PAGE.read_text(encoding="utf-8")
     return re.sub(r"(?m)(^\|.*\n)+", lambda _: f"{table(entries)}\n", page, count=1)
 

@@ -1,5 +1,5 @@
 name: Set up stackbuild
-description: Installs the stackbuild that this action came with, and offers `python -m publishing`.
+description: Installs the stackbuild that this action came with, and makes `python -m publishing` available.
 
 inputs:
   sandbox:

@@ -1,4 +1,6 @@
+import io
 import json
+import posixpath
 import subprocess
 import tarfile
 import tracemalloc
@@ -39,6 +41,17 @@ def test_a_repeated_layer_is_sent_once_and_both_stores_find_a_name(store, tiny_i
         (entry,) = json.load(tar.extractfile("index.json"))["manifests"]
     assert (classic["RepoTags"], len(classic["Layers"])) == (["tiny:latest"], 3)
     assert entry["annotations"]["io.containerd.image.name"].endswith("/library/tiny:latest")
+
+
+def test_each_folder_is_listed_before_its_files_as_apptainer_needs(store, tiny_image):
+    content = b"".join(archive_chunks(store, tiny_image("tiny", "one"), "tiny:latest"))
+    folders = [""]
+    with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+        for member in tar:
+            assert posixpath.dirname(member.name) in folders
+            if member.isdir():
+                folders.append(member.name)
+    assert folders == ["", "blobs", "blobs/sha256"]
 
 
 def test_a_lost_blob_is_reported_before_anything_is_sent(store, tiny_image):

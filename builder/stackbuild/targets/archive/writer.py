@@ -6,6 +6,7 @@ point at the same blobs, which are copied from the store as they are.
 
 import hashlib
 import json
+import tarfile
 from collections.abc import Iterator
 
 from stackbuild.archives.gzip_writer import END_OF_TAR
@@ -31,6 +32,8 @@ def archive_chunks(
     for name, document in _documents(image, sizes[image.digest], tag).items():
         content = json.dumps(document).encode()
         yield from encode_member(tar_header(name, size=len(content)), [content])
+    for folder in ("blobs", "blobs/sha256"):  # Apptainer does not create missing folders.
+        yield from encode_member(tar_header(folder, tarfile.DIRTYPE, 0o755))
     for digest, size in sizes.items():
         header = tar_header(blob_name(digest), size=size)
         yield from encode_member(header, _read_checked(store, digest, advance))
