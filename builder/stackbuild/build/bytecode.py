@@ -77,8 +77,9 @@ class BytecodeCompiler:
         key = layer_cache.key("bytecode", built.layer.diff_id, prefix.diff_id)
         if not (compiled := layer_cache.get(self._store, key)):
             with self._reporter.task(f"compiling {plan.label}", None) as advance:
-                folders = (unpack_layer(self._store, x) for x in (built.layer, base, prefix))
-                fill = partial(_fill, sources, self._python, *folders)
+                layers = (built.layer, base, prefix)
+                own, libc, python = (unpack_layer(self._store, layer) for layer in layers)
+                fill = partial(_fill, sources, self._python, own, libc, python)
                 compiled = layer_cache.write_layer(self._store, fill, advance, unpack=True)
             layer_cache.put(self._store, key, compiled)
         return compiled.layer

@@ -59,7 +59,9 @@ class CondaChooser:
         cache = self.solvers.client.settings.cache
         request, is_plain = CondaRequest.of(self.recipe, self.stack), not (limits or added)
         earlier = self.earlier if is_plain else None
-        for_python = earlier and reusable_python_files(self.recipe, request, earlier, cache)
+        for_python = None
+        if earlier:
+            for_python = reusable_python_files(self.recipe, request, earlier, cache)
         if earlier and for_python is not None:
             files = earlier.conda
         else:

@@ -67,8 +67,8 @@ class Indexes:
         if later and not is_trusted(first):
             # Its hashes cannot be trusted, so it is skipped. Private releases on it are an error.
             files = self._from_mirrors(later, project)
-            own = self._read_page(first, project, needs_trust=False) or []
-            if {file.version for file in own} - {file.version for file in files}:
+            listed = self._read_page(first, project, needs_trust=False) or []
+            if {file.version for file in listed} - {file.version for file in files}:
                 require_trusted(first)
             return files
         own = self._page(first, project)
