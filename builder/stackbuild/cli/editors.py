@@ -61,8 +61,10 @@ Jupyter  stackbuild jupyter {distro}{option}"""
 def jupyter(stack: str, port: int, no_browser: bool, **options: Any) -> int:
     """Open JupyterLab on a stack's Python, in the current folder."""
 
+    as_json = wants_json()  # `announce` runs on another thread, which has no click context.
+
     def announce(name: str, server: Server) -> None:
-        if wants_json():
+        if as_json:
             text = json.dumps({"name": name, "url": server.url, "port": server.port})
         else:
             text = f"JupyterLab for {name} is at {server.url}  (Ctrl-C stops it)"
