@@ -135,7 +135,7 @@ def test_a_gpu_that_the_stack_has_no_code_for_is_recorded_as_no_test(outputs, mo
 def test_a_distro_of_2_gib_is_left_to_the_registry(outputs, tmp_path, monkeypatch, image, distro):
     monkeypatch.setenv("RECIPE", str(RECIPE.path))
     held = replace(HELD, report=replace(REPORT, size=image))
-    monkeypatch.setattr(release, "published", lambda name: held)
+    monkeypatch.setattr(release, "find_published", lambda name: held)
     monkeypatch.setattr(
         release, "stackbuild", lambda *_: {"name": "a", "size": distro, "path": "a"}
     )
@@ -161,7 +161,7 @@ def test_a_public_release_gets_a_distro_only_by_the_owners_choice(
     event(repository=repository)
     monkeypatch.setenv("STACKBUILD_PUBLIC", choice)
     monkeypatch.setenv("RECIPE", str(RECIPE.path))
-    monkeypatch.setattr(release, "published", lambda name: HELD)
+    monkeypatch.setattr(release, "find_published", lambda name: HELD)
     monkeypatch.setattr(release, "stackbuild", lambda *_: {"name": "a", "size": 1, "path": "a"})
     release.distro.callback()
     assert outputs() == "asset=a\n" * attached
@@ -196,6 +196,6 @@ def test_a_tag_must_be_the_packages_version(monkeypatch):
 
 def test_the_page_names_what_the_registry_lacks(outputs, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "recipes", lambda: [RECIPE])
-    monkeypatch.setattr(catalogue, "published", lambda name: None)
+    monkeypatch.setattr(catalogue, "find_published", lambda name: None)
     catalogue.page.callback()
     assert "Not published: `tf-2.7-cu112`." in (tmp_path / "page/catalogue.md").read_text()
