@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stackbuild.app.failures import explaining_failures
 from stackbuild.app.lock import LockedStack, locked_stack
 from stackbuild.app.runtimes import candidates, require_runtime
 from stackbuild.app.workspace import Workspace, uses_store
@@ -39,6 +40,7 @@ class BuildResult:
 
 
 @uses_store
+@explaining_failures()
 def build(workspace: Workspace, stack: str, options: BuildOptions) -> BuildResult:
     """Locks the stack if needed, builds its image, and audits and smoke-tests it."""
     store, reporter = workspace.store, workspace.reporter
@@ -109,19 +111,17 @@ def _build_with_docker(
     name: str,
     labels: Mapping[str, str],
 ) -> Image:
-    from stackbuild.app.diagnose import explaining_failed_step
     from stackbuild.targets.docker.build import build_with_docker
 
-    with explaining_failed_step():
-        return build_with_docker(
-            locked.lock,
-            workspace.store,
-            Assembler(workspace.store, downloads, workspace.reporter),
-            workspace.reporter,
-            name=name,
-            mirrors=load_mirrors(),
-            index=locked.index,
-            wheels_folder=locked.wheels_folder,
-            recipe=locked.recipe_json,
-            labels=labels,
-        )
+    return build_with_docker(
+        locked.lock,
+        workspace.store,
+        Assembler(workspace.store, downloads, workspace.reporter),
+        workspace.reporter,
+        name=name,
+        mirrors=load_mirrors(),
+        index=locked.index,
+        wheels_folder=locked.wheels_folder,
+        recipe=locked.recipe_json,
+        labels=labels,
+    )

@@ -1,13 +1,12 @@
-"""Finds the causes behind an error log, a failed check or a failed Dockerfile step."""
+"""Finds the causes behind an error log or a failed check."""
 
 import io
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.base.errors import InputError
 from stackbuild.base.files import CHUNK, decode_text
 from stackbuild.doctor.diagnosis.diagnose import Diagnosis, diagnose
 from stackbuild.doctor.diagnosis.stacks import explain_in_stack, suggest_stack
@@ -34,15 +33,3 @@ def diagnose_log(file: str) -> tuple[Diagnosis, Replacement | None]:
 def explain(output: str, *, in_stack: bool) -> list[Finding]:
     """Returns the causes behind the output of a failed check, the likeliest first."""
     return explain_in_stack(output) if in_stack else list(diagnose(io.StringIO(output)).findings)
-
-
-@contextmanager
-def explaining_failed_step() -> Iterator[None]:
-    """Adds the likeliest cause to the error of a Dockerfile step that fails."""
-    try:
-        yield
-    except StackbuildError as error:
-        if error.code == "docker-build-failed":
-            for found in explain(error.message, in_stack=True)[:1]:
-                error.hint = f"{found.cause}: {found.summary}\n{found.fix}\n{error.hint}"
-        raise

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stackbuild.app.failures import explaining_failures
 from stackbuild.app.recipes import intact_image, load_recipe
 from stackbuild.app.stacks import built_image, recipe_behind, require_current
 from stackbuild.app.workspace import Workspace, uses_store
 from stackbuild.base.files import is_file
+from stackbuild.build.as_root import FAKEROOT
 from stackbuild.build.reuse import LayerSources
 from stackbuild.model.image import Image
 from stackbuild.model.lock import Lock, LockedFile
@@ -41,7 +43,9 @@ class LockedStack:
     @property
     def files(self) -> list[LockedFile]:
         """Returns every file that building and testing need, the biggest first."""
-        distinct = {file.sha256: file for file in (*self.lock.packages, *self.lock.sandbox)}
+        lock = self.lock
+        tools = (*lock.sandbox, *(FAKEROOT if lock.run or lock.install_scripts else ()))
+        distinct = {file.sha256: file for file in (*lock.packages, *tools)}
         return sorted(distinct.values(), key=lambda file: -file.size)
 
     def downloads(self, workspace: Workspace, local_files: Sequence[Path] = ()) -> Downloads:
@@ -95,6 +99,7 @@ def locked_stack(workspace: Workspace, stack: str) -> LockedStack:
 
 
 @uses_store
+@explaining_failures()
 def _resolve(
     workspace: Workspace, recipe: Recipe, *, security: bool, upgrade: bool, refresh: bool
 ) -> Lock:

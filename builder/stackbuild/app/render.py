@@ -1,10 +1,12 @@
 """Writes the files that install a stack without stackbuild."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from stackbuild.app.lock import locked_stack
 from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import InputError
+from stackbuild.build.assemble import Assembler
 from stackbuild.net.mirrors import load_mirrors
 from stackbuild.targets.docker import devcontainer, dockerfile
 from stackbuild.targets.rendering import INPUTS
@@ -27,9 +29,16 @@ def render_stack(
         )
     locked, mirrors, note = locked_stack(workspace, stack), load_mirrors(), workspace.reporter.note
     lock, index = locked.lock, locked.index
-    files = dockerfile.render(
-        lock, folder, mirrors=mirrors, index=index, wheels_folder=locked.wheels_folder
-    )
+    with workspace.store.in_use() if lock.nvcc else nullcontext():
+        assembler = Assembler(workspace.store, locked.downloads(workspace), workspace.reporter)
+        files = dockerfile.render(
+            lock,
+            folder,
+            mirrors=mirrors,
+            index=index,
+            wheels_folder=locked.wheels_folder,
+            toolkit=assembler.toolkit_archive(lock),
+        )
     files += setup_scripts.render(lock, folder, mirrors=mirrors, index=index)
     for script in (folder / setup_scripts.SHELL, folder / setup_scripts.POWERSHELL):
         if script not in files:

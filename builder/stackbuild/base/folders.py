@@ -62,5 +62,7 @@ class CacheFolders:
         self.indexes += [self.conda_python, self.conda_solved]
         self.file_hashes = cache / "file-hashes"
         self.container_files = cache / "container-files"
+        self.compiled = cache / "compiled"
+        self.build_logs = cache / "build-logs"
         self.cuda_jit = cache / "cuda-jit"
         self.uv = cache / "uv"  # Only the first release writes this one, and `prune` deletes it.

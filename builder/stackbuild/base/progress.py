@@ -46,5 +46,10 @@ class Reporter:
             yield advance
 
     @contextmanager
+    def status(self, label: str) -> Iterator[Callable[[str], None]]:
+        """Shows a long job whose progress is not in bytes. It yields a setter for that text."""
+        yield lambda text: None
+
+    @contextmanager
     def bar(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
         yield lambda byte_count: None

@@ -1,22 +1,28 @@
-"""Assembles an image from a lock, without running any package's code."""
+"""Assembles an image from a lock. Only install scripts and `run:` steps need a sandbox."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from stackbuild.archives.streams import chunks_of
 from stackbuild.archives.tar_writer import LayerWriter
-from stackbuild.base.errors import InputError
 from stackbuild.build import layer_cache
+from stackbuild.build.as_root import RootSandbox
 from stackbuild.build.bytecode import BytecodeCompiler
-from stackbuild.build.image_config import image_config
+from stackbuild.build.image_config import image_config, image_env
 from stackbuild.build.packages.conflicts import check_free
 from stackbuild.build.packages.installer import PackageInstaller
-from stackbuild.build.packages.plan import BuiltLayers, LayerPlan
+from stackbuild.build.packages.plan import BuiltLayer, BuiltLayers, LayerPlan
 from stackbuild.build.reuse import LayerSources, layer_list, read_files
+from stackbuild.build.scripts import install_scripts, require_sandbox_for_steps, steps_layer
 from stackbuild.build.stack_files import stack_files, stack_links
+from stackbuild.build.toolkit import toolkit_layer
 from stackbuild.build.variables import ACTIVATION_SCRIPT, plain_exports
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
 from stackbuild.model.lock import Lock
+from stackbuild.model.lock_json import lock_to_json
+from stackbuild.rootfs.loader_cache import libraries_among, read_cache, write_cache
 
 LabelledLayers = Iterator[tuple[str, Layer]]
 """What a producer yields: each of its layers, with a label for the image's history."""
@@ -35,28 +41,38 @@ class Assembler(PackageInstaller):
         reuse_from: Sequence[Image] = (),
     ) -> Image:
         """Assembles the image, embeds the `recipe` text, and stores it under `name`."""
-        if lock.run:
-            raise InputError(
-                "needs-docker",
-                f"{lock.name} has `run:` steps, and the assembler runs nothing.",
-                "Build it with `--with docker`, or use `stackbuild render`.",
-            )
-        sources = LayerSources(self.store, reuse_from, self.reporter)
-        compiler = BytecodeCompiler(lock.python, self.store, self.reporter)
+        sandbox = RootSandbox(lock, self.store, self.downloads, self.reporter)
+        require_sandbox_for_steps(sandbox)
         with self.reporter.stage("layers"):
-            packages, reused = self.install(lock, sources, on_ready=compiler.compile_early)
-            bytecode = compiler.compile(packages, reused)
+            packages, bytecode = self._packages(lock, reuse_from)
+        scripts = dict(install_scripts(sandbox, packages))
         exported = self._conda_exports(packages)
-
         # One line for each layer producer, from the bottom of the image up.
         layers = [
             *((plan.label, built.layer) for plan, built in packages.items()),
             *((f"bytecode of {plan.label}", layer) for plan, layer in bytecode.items()),
-            *self._local_wheels(lock),
-            *self._stack_files(lock, recipe, exported, packages, bytecode),
+            *((label, built.layer) for label, built in scripts.items()),
+            *self._toolkit(lock),
+            *self._settings(lock, exported, packages, scripts.values()),
         ]
+        if lock.run:
+            system = [built.layer for plan, built in packages.items() if plan.kind == "debian"]
+            system += (built.layer for built in scripts.values())
+            beneath, env = [layer for _, layer in layers], image_env(lock, exported)
+            layers.append(("run steps", steps_layer(sandbox, beneath, system, env).layer))
+        layers += [*self._local_wheels(lock), *self._records(lock, recipe, packages, bytecode)]
         config = image_config(lock, exported, labels or {}, [label for label, _ in layers])
         return self.store.save(name or lock.name, config, [layer for _, layer in layers])
+
+    def build_system(self, lock: Lock) -> list[Layer]:
+        """Returns the layers that compiling needs. The stack's own image will share most."""
+        packages, bytecode = self._packages(lock, ())
+        own = [*self._toolkit(lock), *self._settings(lock, self._conda_exports(packages), packages)]
+        return [*(x.layer for x in packages.values()), *bytecode.values(), *(x for _, x in own)]
+
+    def toolkit_archive(self, lock: Lock) -> Path | None:
+        """Returns the gzipped tar that has nvcc, if the stack does."""
+        return next((self.store.blob_path(layer.digest) for _, layer in self._toolkit(lock)), None)
 
     def base_layer(self, lock: Lock) -> Layer:
         return self.layers([LayerPlan("debian", lock.base)], lock.python)[0]
@@ -77,19 +93,59 @@ class Assembler(PackageInstaller):
                 layer_cache.put(self.store, key, built)
             yield "local wheels", built.layer
 
-    def _stack_files(
+    def _packages(
+        self, lock: Lock, reuse_from: Sequence[Image]
+    ) -> tuple[BuiltLayers, dict[LayerPlan, Layer]]:
+        """Returns the packages' layers, and their bytecode."""
+        sources = LayerSources(self.store, reuse_from, self.reporter)
+        compiler = BytecodeCompiler(lock.python, self.store, self.reporter)
+        packages, reused = self.install(lock, sources, on_ready=compiler.compile_early)
+        return packages, compiler.compile(packages, reused)
+
+    def _toolkit(self, lock: Lock) -> LabelledLayers:
+        if lock.nvcc:
+            built = toolkit_layer(
+                lock, self.store, self.downloads, self.reporter, unpack=self.unpack
+            )
+            yield "nvcc", built.layer
+
+    def _settings(
+        self,
+        lock: Lock,
+        exported: Mapping[str, str],
+        packages: BuiltLayers,
+        scripts: Iterable[BuiltLayer] = (),
+    ) -> LabelledLayers:
+        """Adds the files and links that make the stack work, which `run:` steps may change."""
+        files = stack_files(lock, exported)
+        del files[places.LOCK]
+        installed = {
+            path: bool(x.target) for one in packages.values() for path, x in one.listing.items()
+        }
+        links = dict(stack_links(lock, installed))
+        libraries = libraries_among(installed | dict.fromkeys(links, True))
+        for built in scripts:  # ldconfig has run there, and knows the folders that they added.
+            for cache in read_files(self.store, built, re.compile(places.LOADER_CACHE)).values():
+                libraries |= read_cache(cache)
+        files[places.LOADER_CACHE] = write_cache(libraries)
+        yield "settings and links", self._own_layer(files, links, packages)
+
+    def _records(
         self,
         lock: Lock,
         recipe: str | None,
-        exported: Mapping[str, str],
         packages: BuiltLayers,
         bytecode: Mapping[LayerPlan, Layer],
     ) -> LabelledLayers:
-        """Adds stackbuild's own files. They go on top, where readers look for the lock."""
-        files = stack_files(lock, exported)
+        """Adds what describes the image. It goes on top, where readers look for the lock."""
+        files = {places.LOCK: lock_to_json(lock).encode()}
         files |= {places.RECIPE: recipe.encode()} if recipe else {}
         files[places.LAYER_LIST] = layer_list(packages, bytecode, lock.python)
-        links = dict(stack_links(lock, (x for built in packages.values() for x in built.listing)))
+        yield "the lock", self._own_layer(files, {}, packages)
+
+    def _own_layer(
+        self, files: Mapping[str, bytes], links: Mapping[str, str], packages: BuiltLayers
+    ) -> Layer:
         check_free([*files, *links], packages)
 
         def fill(writer: LayerWriter) -> None:
@@ -98,7 +154,7 @@ class Assembler(PackageInstaller):
             for path, target in links.items():
                 writer.symlink(path, target)
 
-        yield "settings, links and the lock", layer_cache.write_layer(self.store, fill).layer
+        return layer_cache.write_layer(self.store, fill).layer
 
     def _conda_exports(self, packages: BuiltLayers) -> dict[str, str]:
         scripts: dict[str, bytes] = {}

@@ -47,7 +47,8 @@ def stack_links(lock: Lock, installed: Iterable[str]) -> Iterator[tuple[str, str
     nvidia_wheels = f"{places.site_packages(lock.python)}/nvidia/"
     for path in sorted(installed):
         folder, _, name = path.rpartition("/")
-        if folder == f"{places.PREFIX}/bin" and name in places.COMMANDS:
+        is_command = folder == f"{places.PREFIX}/bin" and name in places.COMMANDS
+        if is_command or path == places.wheel_ptxas(lock.python):
             yield f"{places.SYSTEM_COMMANDS}/{name}", path
         elif folder == f"{places.PREFIX}/lib" or (
             folder.startswith(nvidia_wheels) and folder.endswith("/lib")

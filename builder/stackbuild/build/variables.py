@@ -8,6 +8,7 @@ known earlier also goes into the image's configuration, for commands that bypass
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from stackbuild.compat.compilers import gpu_variables
 from stackbuild.model import places
 from stackbuild.model.lock import Lock
 from stackbuild.recipe.variables import NAME, ValuePart, referred_names, split_value
@@ -24,7 +25,7 @@ def known_values(lock: Lock, exported: Mapping[str, str]) -> dict[str, str]:
     `exported` comes from `plain_exports`. A search path keeps the folders that are known.
     """
     known = {**_defaults(lock), "CONDA_PREFIX": places.PREFIX, **exported}
-    for name, text in _dependency_order(lock.env):
+    for name, text in _dependency_order(_recipe_variables(lock)):
         values = {name: ""} | known
         if _is_search_path(name, text):
             folders = ":".join(_expand(entry, values) or "" for entry in text.split(":"))
@@ -51,7 +52,7 @@ def plain_exports(scripts: Iterable[str]) -> dict[str, str]:
 
 def shell_definitions(lock: Lock, exported: Mapping[str, str]) -> str:
     """Returns the bash code that inside/variables.sh needs above it."""
-    variables = list(_dependency_order(lock.env))
+    variables = list(_dependency_order(_recipe_variables(lock)))
     search_paths = {"PATH", *(name for name, text in variables if _is_search_path(name, text))}
     built_in = {k: v for k, v in known_values(lock, exported).items() if k not in search_paths}
     lines = [_array("_built_in", built_in), _array("_defaults", _defaults(lock)), "_recipe() {"]
@@ -61,6 +62,20 @@ def shell_definitions(lock: Lock, exported: Mapping[str, str]) -> str:
         word = "".join(_shell_word(piece, name) for piece in split_value(text))
         lines.append(f"    _value={word}; {action} {name}")
     return "\n".join([*lines, "    :", "}", "", ""])
+
+
+def _recipe_variables(lock: Lock) -> dict[str, str]:
+    """Returns the recipe's `env:`, on top of what compiling at run time needs."""
+    variables = {}
+    if lock.framework == "torch" and "g++" in lock.apt:  # The default is in /tmp, and so lost.
+        variables["TORCHINDUCTOR_CACHE_DIR"] = "${HOME}/.cache/torchinductor"
+    if lock.nvcc:
+        # All headers have the same date, so ninja would not notice that they have been replaced.
+        build = f"{lock.version}-cu{lock.cuda}-py{lock.python}"
+        variables["TORCH_EXTENSIONS_DIR"] = f"${{HOME}}/.cache/torch_extensions/{build}"
+        variables |= {"CUDA_HOME": places.CUDA_HOME, "CUDA_PATH": places.CUDA_HOME}
+        variables |= gpu_variables(lock.gpus)
+    return variables | lock.env
 
 
 def _defaults(lock: Lock) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,10 @@ from stackbuild.base.progress import Advance, Reporter
 from stackbuild.base.settings import load_settings
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress, TaskID
+
+_STATUS_SECONDS = 30
+"""How often a log, which has no bars, gets a line about a long job."""
 
 
 def open_workspace(*, offline: bool = False, plain_http: bool = False) -> Workspace:
@@ -66,15 +69,36 @@ class Terminal(Reporter):
         self.note(click.style(f"{name}: done in {time.monotonic() - started:.1f} s", dim=True))
 
     @contextmanager
+    def status(self, label: str) -> Iterator[Callable[[str], None]]:
+        if sys.stderr.isatty():
+            with self._task(label, None) as (bars, task):
+                yield lambda text: bars.update(task, status=text)
+            return
+        due = time.monotonic() + _STATUS_SECONDS
+
+        def show(text: str) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + _STATUS_SECONDS
+                self.note(f"{label}: {text}")
+
+        yield show
+
+    @contextmanager
     def bar(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
         if not sys.stderr.isatty():
             yield lambda byte_count: None
             return
+        with self._task(label, total_bytes) as (bars, task):
+            yield lambda byte_count: bars.advance(task, byte_count)
+
+    @contextmanager
+    def _task(self, label: str, total: int | None) -> Iterator["tuple[Progress, TaskID]"]:
         with self._lock:
             bars = self._bars = self._bars or _started_bars()
-            task = bars.add_task(label, total=total_bytes)
+            task = bars.add_task(label, total=total, status="")
         try:
-            yield lambda byte_count: bars.advance(task, byte_count)
+            yield bars, task
         finally:
             with self._lock:
                 bars.remove_task(task)
@@ -93,7 +117,8 @@ def _started_bars() -> "Progress":
         def render(self, task: progress.Task) -> Text:
             sizes = [filesize.decimal(int(n)) for n in (task.completed, task.total) if n]
             speed = f"  {filesize.decimal(int(task.speed))}/s" if task.speed else ""
-            return Text(" / ".join(sizes) + speed if task.completed else "", style="dim")
+            text = " / ".join(sizes) + speed if task.completed else task.fields["status"]
+            return Text(text, style="dim")
 
     label = Column(max_width=32, no_wrap=True, overflow="ellipsis")
     bars = progress.Progress(

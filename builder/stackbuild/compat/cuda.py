@@ -105,6 +105,17 @@ def wheel_limits(cuda: str) -> tuple[str, ...]:
     return tuple(f"{name}<={version}" for name, version in pairs)
 
 
+def library_wheel(library: str, cuda: str) -> str:
+    """Returns the requirement for NVIDIA's wheel of one library, in a toolkit's version."""
+    name = f"nvidia-cuda-{library}" if library in ("cupti", "nvrtc") else f"nvidia-{library}"
+    if in_ranges(cuda, "..12") or library in ("cudnn", "nccl"):
+        name += f"-cu{major(cuda)}"
+    limits = (
+        wheel_limits(cuda) if cuda in table("cuda")["wheels"]["limits"].get(major(cuda), ()) else ()
+    )
+    return next((limit for limit in limits if limit.startswith(f"{name}<")), name)
+
+
 def _linked(build: Build) -> dict[str, str]:
     if build.cuda is None or build.cudnn is None:
         return {}

@@ -1,9 +1,11 @@
 """Turns a recipe into a stack, independently of today's date and this machine's GPU."""
 
 from stackbuild.base.versions import version_key
+from stackbuild.compat.compilers import compiles_at_run_time, nvcc_for, target_gpus
 from stackbuild.compat.cuda import sonames, wheel_limits, wheel_requirements
 from stackbuild.compat.selection import Selection, select
 from stackbuild.compat.spec import ReleaseLookup
+from stackbuild.compat.verdict import kernels_of
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 
@@ -30,6 +32,9 @@ def plan(recipe: Recipe, look_up: ReleaseLookup | None = None) -> Stack:
         conda += known.conda
         limits += known.pip
 
+    apt = ["g++"] if compiles_at_run_time(framework.name, option.release.version) else []
+    if recipe.nvcc and (nvcc := nvcc_for(cuda)):
+        apt += nvcc.apt
     distribution = framework.name if from_conda else build.package
     return Stack(
         framework=framework.name,
@@ -48,6 +53,9 @@ def plan(recipe: Recipe, look_up: ReleaseLookup | None = None) -> Stack:
         pinned=(distribution, *framework.companions, *framework.pinned),
         fragile=tuple(framework.fragile),
         rivals=tuple(name for name in framework.distributions if name != distribution),
+        apt=tuple(apt),
+        undated=tuple(text.partition("==")[0] for text in build.requires if "==" in text),
+        gpus=target_gpus(recipe.gpus, cuda, kernels_of(chosen)),
     )
 
 

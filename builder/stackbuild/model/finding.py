@@ -6,6 +6,7 @@ from typing import Literal
 Cause = Literal[
     "apt-key-rotated",
     "base-image-missing",
+    "compile-failed",
     "compiler-missing",
     "container-gpu-unavailable",
     "cpu-only-build",

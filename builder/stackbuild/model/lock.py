@@ -26,6 +26,20 @@ class LockedFile:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """How one of the lock's wheels was compiled. That wheel's `origin` names its source."""
+
+    name: str
+    inputs: str
+    """A hash of all that decides the wheel, which is reused for as long as the hash holds."""
+    binaries: tuple[str, ...]
+    """Its shared libraries, by their paths in site-packages."""
+    gpus: tuple[str, ...]
+    """The capabilities that it was compiled for, or none if it has no GPU code."""
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Lock:
     name: str
     recipe_fingerprint: str
@@ -48,7 +62,7 @@ class Lock:
     base: tuple[LockedFile, ...]
     """The Debian system that every stack shares."""
     debian: tuple[LockedFile, ...]
-    """What the recipe's `apt:` adds to the base."""
+    """What `apt` adds to the base."""
     conda: tuple[LockedFile, ...]
     wheels: tuple[LockedFile, ...]
     sandbox: tuple[LockedFile, ...]
@@ -56,11 +70,25 @@ class Lock:
     micromamba: LockedFile
     """The installer of the conda files in a rendered Dockerfile or script."""
     apt: tuple[str, ...] = ()
-    """The recipe's `apt:` names, for installing on another base system."""
+    """The recipe's `apt:` names and the stack's compilers, for installing on another base."""
     env: dict[str, str] = field(default_factory=dict)
     run: tuple[str, ...] = ()
+    install_scripts: bool = False
+    """Whether building runs the install scripts of Debian's and conda's packages."""
+    gpus: tuple[str, ...] = ()
+    """The capabilities that GPU code is compiled for, oldest first."""
+    nvcc: bool = False
+    """Whether the image has the toolkit. Otherwise it only compiled the extensions."""
+    toolkit: tuple[LockedFile, ...] = ()
+    """The packages that nvcc and CUDA's headers are taken from."""
+    toolkit_gcc: str | None = None
+    """The major version of nvcc's host compiler."""
+    compilers: tuple[LockedFile, ...] = ()
+    """What stood in place of `debian` while the extensions were compiled."""
+    extensions: tuple[Extension, ...] = ()
 
     @property
     def packages(self) -> tuple[LockedFile, ...]:
         """Returns the image's packages in order. Where two have a path, the later one wins."""
-        return (*self.base, *self.debian, *self.conda, *self.wheels)
+        toolkit = (file for file in self.toolkit if self.nvcc and file not in self.wheels)
+        return (*self.base, *self.debian, *toolkit, *self.conda, *self.wheels)

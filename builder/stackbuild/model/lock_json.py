@@ -9,11 +9,15 @@ from typing import Any, TypeVar, cast
 
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import read_text, write_atomically
-from stackbuild.model.lock import FileSource, Lock, LockedFile
+from stackbuild.model.lock import Extension, FileSource, Lock, LockedFile
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
+_ADDED_IN_2 = (
+    *("install_scripts", "gpus", "nvcc", "toolkit", "toolkit_gcc", "compilers", "extensions"),
+)
+"""These keys are left out while unset, and a lock that has none of them is written as format 1."""
 SIZE_LIMIT = 4 << 20
 
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~-]*"
@@ -24,12 +28,14 @@ _SHA256 = r"[0-9a-f]{64}"
 _LINE = r"[^\x00-\x1f\x7f\ud800-\udfff]*"
 _TEXT = r"[^\x00\ud800-\udfff]*"
 _DEBIAN = "debian|debian-security"
+_CAPABILITY = r"[0-9]{1,2}\.[0-9]"
 
 
 def lock_to_json(lock: Lock) -> str:
     """Returns JSON with one line for each file, so that a diff shows which packages changed."""
+    values = {key: x for key, x in asdict(lock).items() if x or key not in _ADDED_IN_2}
     lines = []
-    for key, value in {"format": FORMAT, **asdict(lock)}.items():
+    for key, value in {"format": 2 if values.keys() & _ADDED_IN_2 else 1, **values}.items():
         if isinstance(value, tuple) and value:
             text = (
                 "[\n"
@@ -121,11 +127,23 @@ class _Object:
             raise ValueError(f"{self._prefix}{key} must be a whole number, at least {least}")
         return value
 
+    def flag(self, key: str) -> bool:
+        if type(value := self.values.get(key, False)) is not bool:
+            raise ValueError(f"{self._prefix}{key} must be true or false")
+        return value
+
+    def variables(self, key: str) -> dict[str, str]:
+        found = _Object(self.get(key), self._prefix + key)
+        return {
+            _check(name, r"[A-Za-z_][A-Za-z0-9_]*", f"a name in {key}"): found.text(name, _TEXT)
+            for name in found.values
+        }
+
     def texts(self, key: str, pattern: str) -> tuple[str, ...]:
         return tuple(_check(item, pattern, where) for item, where in self.items(key))
 
     def items(self, key: str) -> list[tuple[object, str]]:
-        value = self.get(key)
+        value = self.values.get(key, []) if key in _ADDED_IN_2 else self.get(key)
         if not isinstance(value, list):
             raise ValueError(f"{self._prefix}{key} must be a list")
         return [(item, f"{self._prefix}{key}[{index}]") for index, item in enumerate(value)]
@@ -144,6 +162,16 @@ def _file(entry: _Object, sources: str, path: str) -> LockedFile:
     )
 
 
+def _extension(entry: _Object) -> Extension:
+    return Extension(
+        name=entry.text("name", _WORD),
+        inputs=entry.text("inputs", _SHA256),
+        binaries=entry.texts("binaries", _LINE),
+        gpus=entry.texts("gpus", _CAPABILITY),
+        variables=entry.variables("variables"),
+    )
+
+
 def _lock(document: _Object) -> Lock:
     def files(key: str, sources: str, path: str) -> tuple[LockedFile, ...]:
         found: dict[str, LockedFile] = {}
@@ -154,7 +182,6 @@ def _lock(document: _Object) -> Lock:
         return tuple(found.values())
 
     conda_path = rf"{_PATH}\.(conda|tar\.bz2)"
-    env = _Object(document.get("env"), "env")
     return Lock(
         name=document.text("name", _WORD),
         recipe_fingerprint=document.text("recipe_fingerprint", _SHA256),
@@ -175,9 +202,13 @@ def _lock(document: _Object) -> Lock:
         sandbox=files("sandbox", "conda", conda_path),
         micromamba=_file(_Object(document.get("micromamba"), "micromamba"), "conda", conda_path),
         apt=document.texts("apt", _WORD),
-        env={
-            _check(name, r"[A-Za-z_][A-Za-z0-9_]*", "a name in env"): env.text(name, _TEXT)
-            for name in env.values
-        },
+        env=document.variables("env"),
         run=document.texts("run", _TEXT),
+        install_scripts=document.flag("install_scripts"),
+        gpus=document.texts("gpus", _CAPABILITY),
+        nvcc=document.flag("nvcc"),
+        toolkit=files("toolkit", "debian|conda|pypi|index", _PATH),
+        toolkit_gcc=document.optional_text("toolkit_gcc", "[0-9]+"),
+        compilers=files("compilers", _DEBIAN, _PATH),
+        extensions=tuple(_extension(_Object(*item)) for item in document.items("extensions")),
     )

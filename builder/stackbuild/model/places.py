@@ -12,6 +12,8 @@ LOGIN_SCRIPT = "/etc/profile.d/stackbuild_activate.sh"
 CONSTRAINTS = f"{PREFIX}/etc/constraints.txt"
 LICENSES = f"{PREFIX}/share/licenses"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+LOADER_CACHE = "/etc/ld.so.cache"
+CUDA_HOME = f"{PREFIX}/cuda-toolkit"
 SYSTEM_LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 SYSTEM_COMMANDS = "/usr/local/bin"
 PATH = f"{PREFIX}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -35,8 +37,8 @@ CUDA_LIBRARIES = (
 )
 """Libraries linked into SYSTEM_LIBRARIES from the prefix's `lib` and the `nvidia-*` wheels.
 
-The loader then finds them with no LD_LIBRARY_PATH and no ld.so.cache, while the prefix's other
-libraries stay out of the system's way.
+The loader then finds them with no LD_LIBRARY_PATH, while the prefix's other libraries stay out of
+the system's way.
 """
 
 LIBDEVICE = f"{PREFIX}/nvvm/libdevice/libdevice.10.bc"
@@ -49,3 +51,8 @@ def site_packages(python: str) -> str:
 
 def interpreter(python: str) -> str:
     return f"{PREFIX}/bin/python{python}"
+
+
+def wheel_ptxas(python: str) -> str:
+    """Returns where NVIDIA's wheel puts ptxas. It is linked into SYSTEM_COMMANDS for XLA."""
+    return f"{site_packages(python)}/nvidia/cuda_nvcc/bin/ptxas"

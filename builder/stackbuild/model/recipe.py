@@ -70,6 +70,9 @@ class Recipe:
     """True for an image's recipe whose index address was left out of the image."""
     env: dict[str, str] = field(default_factory=dict)
     run: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
+    """The compute capabilities of the GPUs that it names."""
+    nvcc: bool = False
     parent: "Recipe | None" = None
     image: str | None = None
     """For a parent, the stored image that `extends` named."""
@@ -111,6 +114,8 @@ class Recipe:
             "index": self.index and redact(self.index),
             "env": self.env,
             "run": self.run,
+            "gpus": self.gpus,
+            "nvcc": self.nvcc,
         }
         text = json.dumps({key: value for key, value in meaning.items() if value}, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()

@@ -36,3 +36,9 @@ class Stack:
     """Names that pip inside the stack holds to the locked minor version, such as numpy."""
     rivals: tuple[str, ...] = ()
     """Other distributions of the same framework, which would overwrite its files."""
+    apt: tuple[str, ...] = ()
+    """The compilers that the framework, or `nvcc: true`, needs at run time."""
+    undated: tuple[str, ...] = ()
+    """Wheels that the facts pin, so that `as_of` does not apply to them."""
+    gpus: tuple[str, ...] = ()
+    """The capabilities that GPU code is compiled for, oldest first."""

@@ -1,5 +1,6 @@
 """Drafts a recipe: reads the project, dates it, chooses the framework, and tries the packages."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import Settings
 from stackbuild.base.versions import join_sorted
 from stackbuild.compat.choose import Choice, choose
+from stackbuild.compat.gpus import find_gpu
 from stackbuild.compat.host import Host
 from stackbuild.compat.plan import plan
 from stackbuild.compat.torch_index import is_pytorch_index, torch_index
@@ -86,6 +88,7 @@ def draft_recipe(
         python=choice.python,
         cuda=choice.cuda or NO_CUDA,
         cudnn=choice.cudnn,
+        gpus=_gpu_names(options.host) if choice.cuda else (),
         index=_index(choice, project, private_index),
         as_of=as_of,
         files=project.files,
@@ -105,6 +108,15 @@ def draft_recipe(
         left_out=tuple(dict.fromkeys(notes.left_out)),
         warnings=tuple(dict.fromkeys(notes.warnings)),
     )
+
+
+def _gpu_names(host: Host) -> tuple[str, ...]:
+    """Returns the GPUs as a recipe names them. If one is unknown, the recipe should serve all."""
+    names: list[str | None] = []
+    for gpu in host.gpus:
+        is_model = re.fullmatch(r"[\w -]+", gpu.name, re.ASCII) and find_gpu(gpu.name) == gpu
+        names += [gpu.name] if is_model and gpu.capability else gpu.capabilities
+    return tuple(dict.fromkeys(filter(None, names))) if all(names) else ()
 
 
 def _nothing_runs(choice: Choice, options: DraftOptions) -> StackbuildError:

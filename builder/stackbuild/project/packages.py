@@ -29,8 +29,6 @@ def matches_any(name: str, patterns: Iterable[str]) -> bool:
 
 
 def why_unwanted(name: str) -> str | None:
-    if name in package_facts()["needs_nvcc"]:
-        return "compiles CUDA code as it installs, and stacks have no nvcc"
     if name in _standard_modules():
         return "part of Python itself"
     return next(
@@ -65,12 +63,15 @@ def clean_up(project: Project, notes: Notes) -> Project:
     deps = [_renamed(dep, notes) for dep in project.deps]
     names = [*(dep.name for dep in deps), *(s.name for s in project.sources if s.name)]
     unwanted = {name: why for name in names if (why := why_unwanted(name))}
-    notes.left_out += [LeftOut(name, why) for name, why in unwanted.items()]
-    if compiled := [name for name in unwanted if name in package_facts()["needs_nvcc"]]:
+    with_address = {source.name for source in project.sources}
+    if absent := [
+        x for x in names if x in package_facts()["needs_address"] and x not in with_address
+    ]:
+        unwanted |= dict.fromkeys(absent, "PyPI does not have its source")
         notes.warnings.append(
-            f"Stacks have no nvcc to compile {', '.join(compiled)}. If there is a wheel for this"
-            " stack, add its address under `pip:`."
+            f"To compile {', '.join(absent)}, add the git address or the folder under `pip:`."
         )
+    notes.left_out += [LeftOut(name, why) for name, why in unwanted.items()]
     return replace(
         project,
         deps=tuple(dep for dep in deps if dep.name not in unwanted),

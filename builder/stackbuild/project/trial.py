@@ -5,16 +5,19 @@ from contextlib import suppress
 from dataclasses import replace
 
 from stackbuild.base.errors import InputError
+from stackbuild.compat.compilers import nvcc_for
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.project.model import Dependency, Notes
 from stackbuild.project.packages import is_tied_to_build
 from stackbuild.project.releases import list_releases, nearest_installable, newest_by
+from stackbuild.resolve.pypi.solver import WheelSolver
+from stackbuild.resolve.pypi.sources import Needs, Source
 from stackbuild.resolve.pypi.uv import ConflictError, Problem, Solution
 from stackbuild.resolve.solvers import Solvers
 from stackbuild.resolve.wheel_builder import BuildFailedError, WheelBuilder
 
-_NEEDS_COMPILER = "its source does not build as pure Python, so try it under `conda:`"
+_NEEDS_COMPILER = "its source does not build for this stack, so try it under `conda:`"
 
 
 class Trial:
@@ -23,7 +26,7 @@ class Trial:
         self._solvers = solvers
         self._notes = notes
         recipe = Recipe("draft", solvers.work / "draft.yaml", stack.framework)
-        self._solver = solvers.wheels(recipe, stack, builder)
+        self._solver = solvers.wheels(recipe, stack, builder, self._describe)
         # With no pip requirement, the framework comes from conda-forge.
         self._framework = stack.pip or (
             solvers.uv.pin_installed(stack.distribution, stack.version),
@@ -76,7 +79,7 @@ class Trial:
                     return list(deps), {}
             except BuildFailedError as failure:
                 if failure.name not in current:
-                    self._notes.warnings.append(f"{failure.name} needs a compiler. {failure.hint}")
+                    self._notes.warnings.append(f"{failure.name} does not build. {failure.hint}")
                     return list(deps), {}
                 involved = [current[failure.name]]
                 if not involved[0].versions:
@@ -106,11 +109,20 @@ class Trial:
             constraints=self._stack.known_breaks,
             excluded=self._stack.rivals,
             as_of=self._stack.as_of,
+            own_as_of=dict.fromkeys(self._stack.undated),
         )
         try:
             return self._solver.solve(problem)[1]
         except (ConflictError, BuildFailedError):  # `lock` lets packages be newer where they must.
             return self._solver.solve(replace(problem, as_of=None))[1]
+
+    def _describe(self, source: Source, needs: Needs, solver: WheelSolver) -> bytes:
+        """Takes a package for one with no requirements, as reading them downloads the stack."""
+        if needs.uses_cuda and self._stack.cuda and not nvcc_for(self._stack.cuda):
+            raise BuildFailedError(source.label, f"there is no nvcc for CUDA {self._stack.cuda}.")
+        files = self._solvers.indexes.files_of(source.label)
+        version = next(file.version for file in files if file.filename == source.origin.name)
+        return f"Metadata-Version: 2.1\nName: {source.label}\nVersion: {version}\n".encode()
 
     def _cap_fragile(self, deps: list[Dependency]) -> list[Dependency]:
         """Caps packages such as numpy at their as-of versions, since conda ignores that date."""

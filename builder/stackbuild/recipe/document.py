@@ -18,7 +18,7 @@ MAX_ITEMS = 10_000
 _LONGEST_WORD = 500
 KEYS = (
     *("name", "framework", "python", "cuda", "cudnn", "extends", "as-of"),
-    *("pip", "conda", "apt", "index", "env", "run"),
+    *("pip", "conda", "apt", "index", "env", "run", "gpus", "nvcc"),
 )
 
 

@@ -35,6 +35,7 @@ class Draft:
     cuda: str
     """A version, or `NO_CUDA`."""
     cudnn: str | None = None
+    gpus: tuple[str, ...] = ()
     index: str | None = None
     as_of: date | None = None
     pip: tuple[PipRequirement, ...] = ()

@@ -18,7 +18,7 @@ from stackbuild.recipe.read import CONDA_SPEC, INDEX, VERSION, parse_date
 from stackbuild.recipe.requirements import ARCHIVES, SIZE_LIMIT
 
 FORMAT = 2
-"""Format 2 adds `index-withheld`. A recipe without that key is still written as format 1."""
+"""Format 2 adds `index-withheld`, `gpus` and `nvcc`. A recipe with none is written as format 1."""
 _LINE = r"[ -~]+"
 
 
@@ -36,7 +36,7 @@ def recipe_to_json(recipe: Recipe, lock: Lock) -> str:
     index = redact(recipe.index or "")
     is_withheld = may_hold_token(index)
     document = {
-        "format": FORMAT if is_withheld else 1,
+        "format": FORMAT if is_withheld or recipe.gpus or recipe.nvcc else 1,
         "framework": recipe.framework,
         "python": recipe.python,
         "cuda": recipe.cuda,
@@ -48,6 +48,8 @@ def recipe_to_json(recipe: Recipe, lock: Lock) -> str:
         "conda": sorted(recipe.conda),
         "index": None if is_withheld else index,
         "index-withheld": is_withheld,
+        "gpus": recipe.gpus,
+        "nvcc": recipe.nvcc,
     }
     return json.dumps({key: value for key, value in document.items() if value}, indent=2) + "\n"
 
@@ -85,6 +87,8 @@ def read_embedded_recipe(path: Path, lock: Lock, image: str) -> Recipe:
             index_withheld=bool(document.get("index-withheld")),
             env=lock.env,
             run=lock.run,
+            gpus=texts("gpus", VERSION),
+            nvcc=bool(document.get("nvcc")),
             image=image,
         )
     except (ValueError, LookupError, TypeError, RecursionError) as error:

@@ -9,6 +9,8 @@ from pathlib import Path
 from stackbuild.base.errors import InputError
 from stackbuild.base.files import is_file, read_text
 from stackbuild.base.masking import mask_in_messages
+from stackbuild.base.versions import version_key
+from stackbuild.compat.gpus import find_gpu
 from stackbuild.model.recipe import NO_CUDA, Recipe
 from stackbuild.recipe.catalogue import locate, unknown_stack_error
 from stackbuild.recipe.document import MAX_DEPTH, Document, Text
@@ -21,6 +23,7 @@ CONDA_SPEC = r"\w[\w .*+!<>=~,|-]*"
 INDEX = r"https?://[!-~]+"
 _NAME = r"[a-z0-9]+([._-][a-z0-9]+)*"
 _LONGEST_NAME = 64
+_ANSWERS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 FromImage = Callable[[str, Recipe | None], Recipe | None]
 """Returns the parent recipe from a stored image, given its name and its catalogue recipe."""
@@ -76,6 +79,8 @@ def read_recipe(
         index=index,
         env=read_variables(document.pairs("env"), inherited.env),
         run=(*inherited.run, *(step.value for step in document.items("run"))),
+        gpus=_capabilities(document.items("gpus")) or inherited.gpus,
+        nvcc=_flag(document.scalar("nvcc"), inherited.nvcc),
         parent=parent,
         lock_stem=_lock_stem(path, name),
     )
@@ -155,6 +160,25 @@ def _cuda(text: Text | None) -> str | None:
     if text and text.value.lower() in (NO_CUDA, "cpu"):
         return NO_CUDA
     return _version(text, f"11.2, or {NO_CUDA} for a CPU stack")
+
+
+def _capabilities(names: list[Text]) -> tuple[str, ...]:
+    hint = "Give a name such as RTX 3060, or a compute capability such as 8.6."
+    found: set[str] = set()
+    for name in names:
+        gpu = find_gpu(name.value)
+        if not (gpu and all(gpu.capabilities)):
+            raise name.error(f"`{name.value}` is not an NVIDIA GPU that stackbuild knows.", hint)
+        found.update(filter(None, gpu.capabilities))
+    return tuple(sorted(found, key=version_key))
+
+
+def _flag(text: Text | None, default: bool) -> bool:
+    if text is None:
+        return default
+    if (answer := _ANSWERS.get(text.value.lower())) is None:
+        raise text.error(f"`{text.value}` is neither true nor false.", "Write true or false.")
+    return answer
 
 
 def _version(text: Text | None, example: str) -> str | None:

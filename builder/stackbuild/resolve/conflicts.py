@@ -1,11 +1,14 @@
 """Finds conda packages and wheels that fit together, or explains why none do."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from packaging.requirements import Requirement
 
 from stackbuild.base.errors import InputError
+from stackbuild.compat.compilers import package_facts
 from stackbuild.model.lock import LockedFile
+from stackbuild.model.wheel_origin import SDIST, WheelOrigin
 from stackbuild.resolve.conda.chooser import CondaChoice, CondaChooser
 from stackbuild.resolve.pypi.chooser import WheelChooser
 from stackbuild.resolve.pypi.hashes import wrong_hash_error
@@ -14,7 +17,9 @@ from stackbuild.resolve.wheel_builder import BuildFailedError
 
 
 def solve_together(
-    conda: CondaChooser, pip: WheelChooser
+    conda: CondaChooser,
+    pip: WheelChooser,
+    uncompiled: Callable[[Sequence[LockedFile]], list[LockedFile]],
 ) -> tuple[CondaChoice, tuple[LockedFile, ...]]:
     """Returns both choices. In a conflict, conda's versions change before the as-of date does."""
     chosen, may_be_newer = conda.choose(), False
@@ -36,9 +41,29 @@ def solve_together(
             may_be_newer = True
         else:
             compiled = {wheel.name for wheel in wheels if not wheel.filename.endswith("-any.whl")}
-            if not (misplaced := compiled.intersection(conda.absent_companions(chosen))):
+            if misplaced := compiled.intersection(conda.absent_companions(chosen)):
+                chosen = conda.with_companion(chosen, min(misplaced))
+            elif prebuilt := _with_prebuilt(conda, chosen, uncompiled(wheels)):
+                chosen = prebuilt
+            else:
                 return chosen, wheels
-            chosen = conda.with_companion(chosen, min(misplaced))
+
+
+def _with_prebuilt(
+    conda: CondaChooser, chosen: CondaChoice, uncompiled: Sequence[LockedFile]
+) -> CondaChoice | None:
+    """Adds conda-forge's build of a release that would be compiled, if its framework is in use."""
+    if conda.stack.distribution not in chosen.distributions:
+        return None
+    for wheel in uncompiled:
+        name = package_facts(wheel.name).conda
+        if name and WheelOrigin.parse(wheel.origin).kind == SDIST:
+            spec = f"{name} =={wheel.version} {'cuda' if conda.stack.cuda else 'cpu'}*"
+            with suppress(InputError):
+                revised = conda.choose(chosen.limits, (*chosen.added, spec))
+                if wheel.name in revised.distributions:
+                    return revised
+    return None
 
 
 def _revise_conda(

@@ -70,6 +70,11 @@ def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
 def current_lock(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock | None:
     """Returns the recipe's lock, or None if it has to be locked. Offline, that is an error."""
     if lock := matching_lock(recipe):
+        compiled = {extension.name for extension in lock.extensions}
+        files = (recipe.wheels_folder / x.filename for x in lock.wheels if x.name in compiled)
+        if not settings.offline and (absent := next((x for x in files if not x.exists()), None)):
+            reporter.note(f"{absent} is missing, so it is made again from the lock's inputs.")
+            return None
         for warning in credential_warnings(recipe):
             reporter.warn(warning)
         return lock

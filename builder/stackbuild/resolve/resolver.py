@@ -1,9 +1,10 @@
-"""Locks a recipe: chooses Debian's packages, then conda's, then the wheels that fit those."""
+"""Locks a recipe: chooses Debian's packages, conda's and the wheels, and compiles extensions."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from packaging.version import Version
@@ -24,12 +25,15 @@ from stackbuild.resolve.conda.chooser import CondaChooser
 from stackbuild.resolve.conda.distributions import ReadInstalled
 from stackbuild.resolve.conflicts import solve_together
 from stackbuild.resolve.debian.solver import DebianFiles, reusable_debian
+from stackbuild.resolve.extensions import Extensions
 from stackbuild.resolve.newer import release_look_up
 from stackbuild.resolve.pypi.chooser import WheelChooser
 from stackbuild.resolve.pypi.folders import with_code_hashes
 from stackbuild.resolve.pypi.hashes import hash_mismatch
 from stackbuild.resolve.pypi.indexes import Indexes
+from stackbuild.resolve.pypi.solver import WheelSolver
 from stackbuild.resolve.solvers import Solvers
+from stackbuild.resolve.toolchain import require_nvcc
 from stackbuild.resolve.wheel_builder import WheelBuilder
 
 
@@ -79,46 +83,90 @@ def resolve(
     The parts of an `earlier` lock that the recipe's changes cannot affect are reused as they are.
     """
     _require_index(solvers.indexes, recipe, stack)
-    cache = solvers.client.settings.cache
-    reused = earlier and reusable_debian(recipe, earlier, cache, security=solvers.security)
-    debian = reused or solvers.debian(recipe.apt)
-    sandbox = earlier.sandbox if earlier else solvers.conda.sandbox()
-    installer = earlier.micromamba if earlier else solvers.conda.installer()
+    if recipe.nvcc:
+        require_nvcc(stack, "`nvcc: true`")
+    empty = _without_packages(recipe, stack, solvers, earlier)
+    debian = DebianFiles(empty.base, empty.debian, empty.debian_snapshot)
 
-    solver = solvers.wheels(recipe, stack, builder, debian)
-    chosen, wheels = solve_together(
-        CondaChooser(solvers, recipe, stack, installed, earlier),
-        WheelChooser(recipe, stack, solvers.keep, solver),
-    )
-    if mismatch := hash_mismatch(recipe, stack.python, wheels, chosen.distributions):
-        raise mismatch
-    solver.wheelhouse.publish(wheels)
+    def solve(recipe: Recipe) -> tuple[Lock, WheelSolver]:
+        solver = solvers.wheels(recipe, stack, builder, extensions.describe, debian)
+        chosen, wheels = solve_together(
+            CondaChooser(solvers, recipe, stack, installed, earlier),
+            WheelChooser(recipe, stack, solvers.keep, solver),
+            extensions.uncompiled,
+        )
+        if mismatch := hash_mismatch(recipe, stack.python, wheels, chosen.distributions):
+            raise mismatch
+        versions = {name: found.version for name, found in chosen.distributions.items()}
+        versions |= {wheel.name: Version(wheel.version) for wheel in wheels}
+        version, constraints = str(versions[stack.distribution]), _pip_constraints(stack, versions)
+        filled = replace(empty, conda=chosen.files, wheels=wheels, constraints=constraints)
+        return replace(filled, version=version), solver
 
-    versions = {name: found.version for name, found in chosen.distributions.items()}
-    versions |= {wheel.name: Version(wheel.version) for wheel in wheels}
+    with_framework = cache(lambda: solve(_only_framework(recipe, stack)))
+    extensions = Extensions(recipe, stack, solvers, builder, earlier, empty, with_framework)
+    lock, solver = solve(recipe)
+    if any(wheel.name == "triton" for wheel in lock.wheels):  # It compiles C at its first use.
+        lock = _with_debian(lock, {*lock.apt, "g++"}, solvers, earlier)
+    lock = extensions.compile(lock, solver)
+    solver.wheelhouse.publish(lock.wheels)
+    return lock
+
+
+def _without_packages(recipe: Recipe, stack: Stack, solvers: Solvers, earlier: Lock | None) -> Lock:
+    """Returns the lock as far as it goes without the conda packages and the wheels."""
+    apt = sorted({*recipe.apt, *stack.apt})
+    debian = _debian(apt, solvers, earlier)
     return Lock(
         name=recipe.name,
         recipe_fingerprint=recipe.fingerprint(),
         framework=stack.framework,
         distribution=stack.distribution,
-        version=str(versions[stack.distribution]),
+        version=stack.version,
         python=stack.python,
         cuda=stack.cuda,
         cudnn=stack.cudnn,
         as_of=stack.as_of.isoformat() if stack.as_of else None,
         libraries=stack.libraries,
-        constraints=_pip_constraints(stack, versions),
-        debian_snapshot=_snapshot(debian, solvers.keep),
+        constraints=(),
+        debian_snapshot=debian.snapshot,
         base=debian.base,
         debian=debian.extra,
-        conda=chosen.files,
-        wheels=wheels,
-        sandbox=sandbox,
-        micromamba=installer,
-        apt=tuple(sorted(recipe.apt)),
+        conda=(),
+        wheels=(),
+        sandbox=earlier.sandbox if earlier else solvers.conda.sandbox(),
+        micromamba=earlier.micromamba if earlier else solvers.conda.installer(),
+        apt=tuple(apt),
         env=dict(recipe.env),
         run=recipe.run,
+        install_scripts=bool(recipe.conda or {*recipe.apt} - {*stack.apt}),
+        gpus=stack.gpus if recipe.gpus else (),
+        nvcc=recipe.nvcc,
     )
+
+
+def _only_framework(recipe: Recipe, stack: Stack) -> Recipe:
+    """Returns the recipe without the packages that may have to be built."""
+    names = (stack.distribution, *stack.fragile)
+    pip = (
+        x for x in recipe.pip if x.text.endswith(".whl") or (x.name in names and "@" not in x.text)
+    )
+    return replace(recipe, pip=tuple(pip), hashed_constraints=())
+
+
+def _with_debian(lock: Lock, apt: set[str], solvers: Solvers, earlier: Lock | None) -> Lock:
+    found = _debian(sorted(apt), solvers, earlier)
+    lock = replace(lock, base=found.base, debian=found.extra, debian_snapshot=found.snapshot)
+    return replace(lock, apt=tuple(sorted(apt)))
+
+
+def _debian(apt: Sequence[str], solvers: Solvers, earlier: Lock | None) -> DebianFiles:
+    """Returns Debian's files, with an earlier lock's snapshot if that has the same ones."""
+    folder = solvers.client.settings.cache
+    reused = earlier and reusable_debian(apt, earlier, folder, security=solvers.security)
+    found = reused or solvers.debian(apt)
+    same = (lock for lock in solvers.keep if (lock.base, lock.debian) == (found.base, found.extra))
+    return replace(found, snapshot=next((lock.debian_snapshot for lock in same), found.snapshot))
 
 
 def _require_index(indexes: Indexes, recipe: Recipe, stack: Stack) -> None:
@@ -130,12 +178,6 @@ def _require_index(indexes: Indexes, recipe: Recipe, stack: Stack) -> None:
         if error.code == "index-unreachable":
             error.hint = other_sources_hint(recipe, stack, catalogue_recipes())
         raise
-
-
-def _snapshot(debian: DebianFiles, keep: Sequence[Lock]) -> str:
-    """Returns an earlier lock's snapshot if it has the same files, to keep the lock unchanged."""
-    same = (lock for lock in keep if (lock.base, lock.debian) == (debian.base, debian.extra))
-    return next((lock.debian_snapshot for lock in same), debian.snapshot)
 
 
 def _pip_constraints(stack: Stack, installed: Mapping[str, Version]) -> tuple[str, ...]:

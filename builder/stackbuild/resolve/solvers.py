@@ -18,7 +18,7 @@ from stackbuild.resolve.conda.solver import CondaSolver
 from stackbuild.resolve.debian.solver import DebianFiles, resolve_debian
 from stackbuild.resolve.pypi.index_files import IndexFiles
 from stackbuild.resolve.pypi.indexes import Indexes
-from stackbuild.resolve.pypi.solver import WheelSolver
+from stackbuild.resolve.pypi.solver import Describe, WheelSolver
 from stackbuild.resolve.pypi.uv import CONNECTIONS, Uv
 from stackbuild.resolve.wheel_builder import BuildSystem, WheelBuilder
 
@@ -39,6 +39,7 @@ class Solvers(ExitStack):
         super().__init__()
         self.client = client
         self._mirrors = load_mirrors()
+        self._debian: dict[frozenset[str], DebianFiles] = {}
         self.keep = keep
         self.security = security
         self.downloads = Downloads(client.settings, self._mirrors, client.reporter, index=index)
@@ -60,10 +61,20 @@ class Solvers(ExitStack):
         return CondaSolver(PackageLists(self.client, self._mirrors.conda, self), self.keep)
 
     def debian(self, apt: Sequence[str]) -> DebianFiles:
-        return resolve_debian(apt, self.client, self._mirrors, security=self.security)
+        if (names := frozenset(apt)) not in self._debian:
+            found = resolve_debian(
+                sorted(names), self.client, self._mirrors, security=self.security
+            )
+            self._debian[names] = found
+        return self._debian[names]
 
     def wheels(
-        self, recipe: Recipe, stack: Stack, builder: WheelBuilder, base: DebianFiles | None = None
+        self,
+        recipe: Recipe,
+        stack: Stack,
+        builder: WheelBuilder,
+        describe: Describe,
+        base: DebianFiles | None = None,
     ) -> WheelSolver:
         """Returns a solver that also builds sdists, on the Debian `base` if one is given."""
 
@@ -76,4 +87,4 @@ class Solvers(ExitStack):
                 stack.python, debian.base, python, self.conda.sandbox(), debian.snapshot, extra
             )
 
-        return WheelSolver(recipe, stack, self.uv, builder, system, self.keep)
+        return WheelSolver(recipe, stack, self.uv, builder, system, self.keep, describe)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackbuild.model import places
+from stackbuild.rootfs.loader_cache import libraries_among
 from stackbuild.runtime.gpus import (
     ALL,
     NO_WSL_DRIVER,
@@ -29,8 +30,6 @@ from stackbuild.runtime.protocol import Mount
 # The loader searches this folder by default, and it has few entries to bind around.
 _LIBRARIES_INSIDE = "/usr/lib"
 _SMI_INSIDE = f"{places.SYSTEM_COMMANDS}/nvidia-smi"
-# Triton, and so torch.compile, would ask ldconfig, which has not seen the driver.
-_ENV = {"TRITON_LIBCUDA_PATH": _LIBRARIES_INSIDE}
 
 _LIBRARY_FOLDERS = (
     *("usr/local/nvidia/lib64", "usr/local/nvidia/lib"),
@@ -64,6 +63,12 @@ class Passthrough:
     links: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def libraries(self) -> dict[str, str]:
+        """Returns the driver's libraries in the sandbox, by name, for the loader's cache."""
+        paths = (*(file.target for file in self.files), *self.links)
+        return libraries_among({path: path in self.links for path in paths})
+
 
 def find_passthrough(root: Path, gpus: str) -> Passthrough:
     """Returns the parts of the driver under `root` that `gpus` need, or raises NoGpuError."""
@@ -84,7 +89,7 @@ def find_passthrough(root: Path, gpus: str) -> Passthrough:
     programs = [*(str(root / folder) for folder in _PROGRAM_FOLDERS), *os.get_exec_path()]
     if smi := shutil.which("nvidia-smi", path=os.pathsep.join(programs)):
         files.append(Mount(Path(smi), _SMI_INSIDE))
-    return Passthrough(devices, tuple(files), links, _ENV)
+    return Passthrough(devices, tuple(files), links)
 
 
 def _loaded_version(root: Path) -> str | None:
@@ -194,7 +199,7 @@ def _wsl_passthrough(root: Path, gpus: str) -> Passthrough:
             "WSL has no usable /dev/dxg.",
             "It needs WSL2 on Windows 10 21H2 or later. Run `wsl --update` and `wsl --shutdown`.",
         )
-    env = dict(_ENV)
+    env = {}
     if gpus != ALL:
         select_indexes(gpus, _count_by_smi(folder))
         env["CUDA_VISIBLE_DEVICES"] = gpus

@@ -53,7 +53,7 @@ command -v -- "$1" >/dev/null && exec "$@"
 printf 'stackbuild: %s: command not found in %s\\n' "$1" "$0" >&2
 exit 127"""
 
-_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _SYSTEM_BUNDLES = (places.CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
@@ -77,7 +77,7 @@ def plan_launch(request: RunRequest, image: Image, stack_home: Path, settings: S
     # Debian's prompt shows debian_chroot.
     env |= {"SHELL": "/bin/bash", "debian_chroot": image.name}
     # By default, pip, requests and conda's OpenSSL each trust a bundle of their own.
-    env |= dict.fromkeys(_BUNDLE_VARIABLES, places.CA_BUNDLE)
+    env |= dict.fromkeys(BUNDLE_VARIABLES, places.CA_BUNDLE)
     env |= host_variables(_HOST_VARIABLES) | pip_variables() | proxy_variables()
     env |= image.env
     workdir, mounts = "/tmp", []
@@ -213,7 +213,7 @@ def _with_entry(table: bytes, entry: str) -> bytes:
 
 
 def _host_bundles() -> list[bytes]:
-    paths = [*filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
+    paths = [*filter(None, map(os.environ.get, BUNDLE_VARIABLES)), *_SYSTEM_BUNDLES]
     with suppress(StackbuildError):
         paths += [found.value] if (found := load_certificates()) else []
     bundles = []

@@ -21,7 +21,9 @@ from typing import Any
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.holds import Hold, temporary_folder
 from stackbuild.base.progress import Reporter
+from stackbuild.model import places
 from stackbuild.model.image import Image
+from stackbuild.rootfs.loader_cache import read_cache, write_cache
 from stackbuild.rootfs.unpack import hold_root, repair_root
 from stackbuild.runtime.bubblewrap import add_mount_points, image_options
 from stackbuild.runtime.console import (
@@ -184,6 +186,9 @@ class Sandbox(Runtime):
         self, launch: Launch, tmp: Path, driver: Passthrough, prefix: Sequence[str], **popen: Any
     ) -> tuple[BwrapProcess, int]:
         files = file_overrides(self._read, os.getuid(), os.getgid(), launch.env["HOME"])
+        if libraries := driver.libraries:
+            own = read_cache(self._read(places.LOADER_CACHE))
+            files[places.LOADER_CACHE] = write_cache(own | libraries)
         for path in _HOST_NETWORK_FILES:
             with suppress(OSError):
                 files[path] = Path(path).read_bytes()

@@ -134,8 +134,9 @@ def _find_reclaimable(store: Store, lab_key: str) -> tuple[Reclaimable, Reclaima
     current_lab = [lab for lab in labs if lab.name == lab_key]
     outdated = _old_tools(store, images) + [x for x in labs if x not in current_lab]
     indexes = [x for folder in cache.indexes for x in _matching(folder, rf"{_HASH}(\.[\w.-]+)?")]
+    logs = _matching(cache.build_logs, r".+\.log")
     cheap = [
-        ("scratch", "leftovers of stopped commands", scratch + abandoned),
+        ("scratch", "leftovers of stopped commands", scratch + abandoned + logs),
         ("unused", "layers that no image uses", [x for x in unused if x not in pulled]),
         ("unpacked", "unpacked files, which the next run makes again", _idle_trees(store, images)),
         ("outdated", "outdated JupyterLab, kernels and sandboxes", outdated),
@@ -144,6 +145,7 @@ def _find_reclaimable(store: Store, lab_key: str) -> tuple[Reclaimable, Reclaima
         ("downloads", "downloaded packages", _matching(cache.downloads, _HASH)),
         ("unfinished", "unfinished downloads and pulls", unfinished + pulled),
         ("indexes", "package lists and the solvers' caches", [*indexes, cache.uv]),
+        ("compiled", "compiled wheels", _matching(cache.compiled, _HASH)),
         ("jupyter", "JupyterLab", current_lab),
         ("jit", "GPU code that the driver compiled", [cache.cuda_jit]),
     ]

@@ -14,6 +14,7 @@ from stackbuild.base.files import move_into_place, scratch_path
 from stackbuild.model import places
 
 INPUTS = "stack-files"
+TOOLKIT = "cuda-toolkit.tar.gz"
 NOTICE = "Written by `stackbuild render`. Delete this line to keep it from being replaced."
 
 
@@ -33,7 +34,7 @@ def fill_template(template: Path, **values: object) -> str:
         sh=shlex.quote,
     )
     return environment.get_template(template.name).render(
-        header=f"# {NOTICE}", places=places, inputs=INPUTS, **values
+        header=f"# {NOTICE}", places=places, inputs=INPUTS, toolkit=TOOLKIT, **values
     )
 
 

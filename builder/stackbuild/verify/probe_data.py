@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stackbuild.compat.drivers import required_driver_cuda
 from stackbuild.compat.frameworks import find_framework
+from stackbuild.compat.gpus import generations
 from stackbuild.model.check import Check
 from stackbuild.model.lock import Lock
 from stackbuild.verify.audit.verdict import Verdict, judge_lock
@@ -33,8 +34,18 @@ def expectations(lock: Lock, *, allow_extra_packages: bool = False) -> Expected:
         "libraries": lock.libraries,
         "conda": {file.name: file.version for file in lock.conda},
         "wheels": {file.name: file.version for file in lock.wheels},
+        "target_gpu": _target_gpu(lock),
+        "nvcc": lock.nvcc,
+        "extensions": {each.name: each.binaries for each in lock.extensions},
         "allow_extra_packages": allow_extra_packages or bool(lock.run),
     }
+
+
+def _target_gpu(lock: Lock) -> str | None:
+    """Returns the newest GPU that the stack is compiled for, or else that it serves natively."""
+    own = (each.capability for each in generations()) if lock.cuda else ()
+    native = [gpu for gpu in own if judge_lock(lock, gpu).runs == "native"]
+    return next(reversed(lock.gpus or native), None)
 
 
 def support_for(verdict: Verdict, cuda: str | None) -> GpuSupport:

@@ -92,6 +92,12 @@ class StackProber(HostProber):
         self.expected = probe_data.expectations(lock)
         self._runtime = runtime
 
+    def suggest_alternatives(self, device: GpuInfo) -> str:
+        limit = str(self.judge(device.capability).limited_by).partition(" (")[0]
+        if limit in self.expected["extensions"]:
+            return f"Add {device.capability} to the recipe's `gpus:`, and build again."
+        return super().suggest_alternatives(device)
+
     def gpu_problem(self) -> str | None:
         return self._runtime.gpu_problem(self.gpus) if self.cuda else "this is a CPU stack"
 

@@ -119,11 +119,11 @@ def _unpack(writer: LayerWriter, deb: Path, base: LayerWriter) -> UnpackedDeb:
     """
     control = {
         posixpath.basename(member.name): read_limited(content)
-        for member, content in _members(deb, "control.tar")
+        for member, content in deb_members(deb, "control.tar")
         if member.isfile()
     }
     package = UnpackedDeb(control)
-    for member, content in _members(deb, "data.tar"):
+    for member, content in deb_members(deb, "data.tar"):
         listed = safe_join("/", member.name)
         package.paths.append(listed)
         path = writer.real_path(_usr_merged(listed))
@@ -159,7 +159,8 @@ def _usr_merged(path: str) -> str:
     return path
 
 
-def _members(deb: Path, part: str) -> Iterator[Member]:
+def deb_members(deb: Path, part: str) -> Iterator[Member]:
+    """Yields the members of `control.tar` or `data.tar`."""
     with deb.open("rb") as file:
         for packed in ArFile(fileobj=file):
             if packed.name.startswith(part):

@@ -1,7 +1,6 @@
 """Provides a lock's package layers from the cache, from other images, or by packing them."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +18,6 @@ from stackbuild.build.packages.plan import (
     plan_layers,
 )
 from stackbuild.build.reuse import LayerSources, ReusedLayers
-from stackbuild.model import places
 from stackbuild.model.image import Layer
 from stackbuild.model.lock import Lock
 from stackbuild.net.disk_space import warn_if_build_may_not_fit
@@ -29,9 +27,6 @@ from stackbuild.store.store import Store
 
 OnReady = Callable[[LayerPlan, BuiltLayer], None]
 """Called with each finished layer, on that layer's thread, while others are being packed."""
-
-_LINK_SCRIPT = re.compile(rf"{places.PREFIX}/bin/\.(.+)-post-link\.sh")
-_SCRIPT_ONLY_PRINTS_A_LICENCE = ("cudatoolkit", "cudnn")
 
 
 def package_layers(
@@ -74,7 +69,7 @@ class PackageInstaller:
             built = self._build(plans, lock.python, reused)
         reused = {plan: layer for plan, layer in reused.items() if plan in built}
 
-        for warning in (*collisions, *_script_warnings(built)):
+        for warning in collisions:
             self.reporter.warn(warning)
         if names := sorted({layer.image_name for layer in reused.values()}):
             size = sum(layer.built.layer.size for layer in reused.values())
@@ -125,13 +120,3 @@ def _key(plan: LayerPlan, python: str | None) -> str:
     beneath = [file.sha256 for file in plan.beneath]
     links = sorted(plan.links_to_follow)
     return layer_cache.key(plan.kind, files, beneath, sorted(plan.omit), python, *links)
-
-
-def _script_warnings(built: BuiltLayers) -> Iterator[str]:
-    for path in (path for layer in built.values() for path in layer.listing):
-        script = _LINK_SCRIPT.fullmatch(path)
-        if script and script[1] not in _SCRIPT_ONLY_PRINTS_A_LICENCE:
-            yield (
-                f"{script[1]} has a post-link script, which the assembler does not run. "
-                "If the package misbehaves, build with `--with docker`."
-            )

@@ -14,10 +14,18 @@ from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
 from stackbuild.base.settings import describe_setting, read_setting
-from stackbuild.build.wheels.pep517 import build_wheel, run_python
-from stackbuild.build.wheels.runner import Runner, run_process
+from stackbuild.build import logs
+from stackbuild.build.processes import run_process
+from stackbuild.build.wheels.pep517 import build_wheel
+from stackbuild.build.wheels.runner import Runner
 from stackbuild.build.wheels.source import open_source
-from stackbuild.resolve.wheel_builder import BuildFailedError, BuildSystem, GetSystem, GetWheels
+from stackbuild.resolve.wheel_builder import (
+    BuildFailedError,
+    BuildSystem,
+    Compilation,
+    GetSystem,
+    GetWheels,
+)
 
 LockSystem = Callable[[], BuildSystem]
 _START_SECONDS = 120
@@ -58,13 +66,35 @@ class IsolatedBuilder:
             scratch = cleanup.enter_context(temporary_folder())
             opened = open_source(source, name, subdirectory, scratch)
             debian = ("git",) if opened.has_repository else ()
-            runner = self._open_runner(name, python, cache(lambda: system(debian)), cleanup)
+            runner = self._open_runner(cache(lambda: system(debian)), cleanup)
+            if isinstance(runner, list):
+                runner = open_host(name, python, runner, self.reporter)
             return build_wheel(runner, opened, get_wheels, day, into)
 
+    def compile(
+        self,
+        source: Path,
+        name: str,
+        into: Path,
+        compilation: Compilation,
+        *,
+        get_wheels: GetWheels,
+        day: date | None,
+        subdirectory: str = "",
+    ) -> Path:
+        with ExitStack() as cleanup:
+            opened = open_source(
+                source, name, subdirectory, cleanup.enter_context(temporary_folder())
+            )
+            runner = self._open_runner(lambda: compilation.system, cleanup)
+            if isinstance(runner, list):
+                raise _no_sandbox(name, runner)
+            return build_wheel(runner, opened, get_wheels, day, into, compilation, self.reporter)
+
     def _open_runner(
-        self, name: str, python: str, system: LockSystem, cleanup: ExitStack
-    ) -> Runner:
-        """Returns the first runner that works here, and leaves its removal to `cleanup`."""
+        self, system: LockSystem, cleanup: ExitStack
+    ) -> Runner | list[StackbuildError]:
+        """Returns the first runner that works here, or else why none does. `cleanup` removes it."""
         errors = []
         for kind, open_runner in self.runners.items():
             try:
@@ -78,7 +108,7 @@ class IsolatedBuilder:
                 if error.code not in (f"no-{kind}", f"{kind}-failed"):
                     raise
                 errors.append(error)
-        return open_host(name, python, errors, self.reporter)
+        return errors
 
 
 def _check_start(runner: Runner, kind: str) -> None:
@@ -86,9 +116,11 @@ def _check_start(runner: Runner, kind: str) -> None:
     with temporary_folder() as work:
         (work / "tmp").mkdir()
         try:
-            exit_code, last_lines = run_python(runner, ["-S", "-c", "pass"], work, _START_SECONDS)
+            with (work / "log").open("wb") as log:
+                exit_code = runner.run(["-I", "-S", "-c", "pass"], work, log, _START_SECONDS)
         except TimeoutError:
-            exit_code, last_lines = 1, ""
+            exit_code = 1
+        last_lines = logs.summary(work / "log")
     if exit_code:
         raise StackbuildError(
             f"no-{kind}",
@@ -113,26 +145,33 @@ def open_host(
     package: str, python: str, errors: Sequence[StackbuildError], reporter: Reporter
 ) -> HostRunner:
     """Returns the host's runner if the user allows it. `errors` say why no other one works."""
-    reasons = "".join(f"\n  {error.message}" for error in errors)
-    problem = f"{package} must be built from source, and no sandbox can start here:{reasons}"
+    refusal = _no_sandbox(package, errors)
     allowed = _read_consent()
     if allowed is None:
         allowed = reporter.confirm(
-            f"{problem}\nOutside the sandbox, a package's build code can read and change your "
+            f"{refusal.message}\nOutside the sandbox, a package's build code can read and change your "
             f"files. It would also run on this machine's Python {HostRunner.python}, and may "
             f"list other dependencies than on the stack's Python {python}.\n"
             "Run the build code of this command's source packages directly on this machine?"
         )
     if not allowed:
-        ways = [
-            *(error.hint for error in errors),
-            "Or use a release that has a wheel, or take the package from conda-forge (`conda:`).",
-            "Or, if you trust the package, let its code run directly on this machine: answer "
-            f"the question in a terminal, or set {describe_setting(_SETTING)} to true.",
-        ]
-        raise StackbuildError("no-build-sandbox", problem, "\n".join(ways))
+        refusal.hint += (
+            "\nOr, if you trust the package, let its code run directly on this machine: answer "
+            f"the question in a terminal, or set {describe_setting(_SETTING)} to true."
+        )
+        raise refusal
     reporter.warn(f"Building {package} outside the sandbox, on Python {HostRunner.python}.")
     return HostRunner()
+
+
+def _no_sandbox(package: str, errors: Sequence[StackbuildError]) -> StackbuildError:
+    reasons = "".join(f"\n  {error.message}" for error in errors)
+    other = "Or use a release that has a wheel, or take the package from conda-forge (`conda:`)."
+    return StackbuildError(
+        "no-build-sandbox",
+        f"{package} must be built from source, and no sandbox can start here:{reasons}",
+        "\n".join([*(error.hint for error in errors), other]),
+    )
 
 
 def _read_consent() -> bool | None:

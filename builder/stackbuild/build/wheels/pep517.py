@@ -1,9 +1,7 @@
 """Builds a wheel through its PEP 517 backend, with the first set of build tools that works."""
 
 import json
-import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -22,34 +20,51 @@ from stackbuild.archives.zip import open_zip
 from stackbuild.base.errors import StackbuildError
 from stackbuild.base.files import is_file, read_text
 from stackbuild.base.holds import temporary_folder
+from stackbuild.base.platforms import memory_limit
+from stackbuild.base.progress import Reporter
+from stackbuild.base.settings import load_settings
+from stackbuild.build import logs
 from stackbuild.build.wheels.runner import Runner
 from stackbuild.build.wheels.source import SourcePackage
-from stackbuild.resolve.wheel_builder import BuildFailedError, GetWheels
+from stackbuild.resolve.wheel_builder import BuildFailedError, Compilation, GetWheels
 
 _WITH_PKG_RESOURCES = "setuptools<81"
 _SCHEMES = ("https", "git+https")
 _MAX_ROUNDS = 4
 """How often a backend may ask for more tools."""
 TIME_LIMIT = 15 * 60
+_COMPILE_TIME_LIMIT = 24 * 60 * 60
 _FRONTEND = Path(__file__).with_name("inside") / "frontend.py"
-_LOG_TAIL = 16 << 10
 
 
 class NoToolsError(BuildFailedError):
     """No versions of the build tools fit the requirements."""
 
 
+class CompilerError(BuildFailedError):
+    """A compiler rejected the code, so other build tools would not help."""
+
+
 def build_wheel(
-    runner: Runner, source: SourcePackage, get_wheels: GetWheels, day: date | None, into: Path
+    runner: Runner,
+    source: SourcePackage,
+    get_wheels: GetWheels,
+    day: date | None,
+    into: Path,
+    compilation: Compilation | None = None,
+    reporter: Reporter | None = None,
 ) -> Path:
     """Builds with the tools released by `day`, and with the newest ones if those cannot do it."""
 
     def build(day: date | None, *extra: str) -> Path:
-        requires = [*source.requires, *extra]
+        requires = [*source.requires, *(compilation.tools if compilation else ()), *extra]
         for _ in range(_MAX_ROUNDS):
             tools = _get_tools(requires, source, get_wheels, runner.python, day)
             with temporary_folder() as work:
-                result = _run_backend(runner, source, requires, tools, work)
+                _prepare(work, runner, source, requires, tools, compilation)
+                result = _run_backend(
+                    runner, source, requires, work, compilation, reporter or Reporter()
+                )
                 if isinstance(result, Path):
                     _check_wheel(result, source)
                     return Path(shutil.copyfile(result, into / result.name))
@@ -61,12 +76,14 @@ def build_wheel(
     for last_day in dict.fromkeys([day, None]):
         try:
             wheel = build(last_day)
+        except CompilerError:
+            raise
         except BuildFailedError as failure:
             failures.append(failure)
             continue
         if incomplete and incomplete != wheel:
             incomplete.unlink()
-        if not last_day or not _looks_incomplete(wheel):
+        if not last_day or not _looks_incomplete(wheel, compilation):
             return wheel
         incomplete = wheel
     if "pkg_resources" in failures[-1].reason and not incomplete:
@@ -102,17 +119,15 @@ def _parse_requirement(text: str, source: SourcePackage) -> str:
     raise BuildFailedError(source.label, reason)
 
 
-def _run_backend(
+def _prepare(
+    work: Path,
     runner: Runner,
     source: SourcePackage,
     provided: Sequence[str],
     tools: Sequence[Path],
-    work: Path,
-) -> Path | list[str]:
-    """Returns the wheel, or the requirements that the backend asks for beyond those `provided`.
-
-    Once build code has run in `work`, nothing more is written there and no link in it is followed.
-    """
+    compilation: Compilation | None,
+) -> None:
+    """Fills the work folder with all that inside/frontend.py reads."""
     work = work.resolve()
     project = f"source/{source.root.name}"  # versioneer can read the version in this name.
     shutil.copytree(source.root, work / project, symlinks=True)
@@ -125,39 +140,60 @@ def _run_backend(
         "backend": source.backend,
         "backend_path": source.backend_path,
         "provided": provided,
+        "compile": compilation
+        and {
+            "variables": compilation.variables,
+            "memory_per_job": compilation.memory << 30,
+            "memory_limit": memory_limit(),
+            "pretended_gpu": compilation.pretended_gpu,
+            "only_metadata": compilation.only_metadata,
+        },
     }
     (work / "job.json").write_text(json.dumps(job), "utf-8")
     shutil.copyfile(_FRONTEND, work / _FRONTEND.name)
 
-    try:
-        exit_code, last_lines = run_python(runner, [_FRONTEND.name], work, TIME_LIMIT)
-    except TimeoutError:
-        raise StackbuildError(
-            "build-timeout",
-            f"The build of {source.label} was stopped after {TIME_LIMIT // 60} minutes.",
-            "Use a release that has a wheel, or install it in a `run:` step.",
-        ) from None
-    if exit_code:
-        raise BuildFailedError(source.label, last_lines or "its build failed with no message.")
+
+def _run_backend(
+    runner: Runner,
+    source: SourcePackage,
+    provided: Sequence[str],
+    work: Path,
+    compilation: Compilation | None,
+    reporter: Reporter,
+) -> Path | list[str]:
+    """Returns the wheel, or the requirements that the backend asks for beyond those `provided`.
+
+    Once build code has run in `work`, nothing more is written there and no link in it is followed.
+    """
+    work, seconds = work.resolve(), _COMPILE_TIME_LIMIT if compilation else TIME_LIMIT
+    with temporary_folder() as folder:
+        log = folder / "log"
+        try:
+            with log.open("wb", buffering=0) as file, logs.watching(log, source.label, reporter):
+                exit_code = runner.run(["-I", _FRONTEND.name], work, file, seconds)
+        except TimeoutError:
+            raise StackbuildError(
+                "build-timeout",
+                f"The build of {source.label} was stopped after {seconds // 60} minutes.",
+                "Use a release that has a wheel, or install it in a `run:` step.",
+            ) from None
+        last_lines = logs.summary(log)
+        if exit_code:
+            kind = (
+                CompilerError
+                if compilation and logs.first_compiler_error(log)
+                else BuildFailedError
+            )
+            failure = kind(source.label, last_lines or "its build failed with no message.")
+            if compilation:
+                failure.hint += f"\n{logs.keep(log, source.label, load_settings())}"
+            raise failure
     if missing := [text for text in _read_requires(work / "requires.json") if text not in provided]:
         return missing
     wheels = list(filter(_is_plain_file, work.glob("dist/*.whl")))
     if len(wheels) != 1:
         raise BuildFailedError(source.label, f"its build left {len(wheels)} wheels.{last_lines}")
     return wheels[0]
-
-
-def run_python(
-    runner: Runner, arguments: Sequence[str], work: Path, seconds: float
-) -> tuple[int, str]:
-    """Returns the exit code, and the last lines of the output in a form that is safe to print."""
-    with tempfile.TemporaryFile() as log:
-        exit_code = runner.run(["-I", *arguments], work, log, seconds)
-        log.seek(max(log.seek(0, 2) - _LOG_TAIL, 0))
-        text = log.read().decode(errors="replace")
-    text = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    return exit_code, "".join(f"\n  {line[:200]}" for line in lines[-10:])
 
 
 def _install_tools(tools: Sequence[Path], runner: Runner, work: Path) -> None:
@@ -203,8 +239,9 @@ def _check_wheel(wheel: Path, source: SourcePackage) -> None:
             raise BuildFailedError(source.label, reason)
 
 
-def _looks_incomplete(wheel: Path) -> bool:
+def _looks_incomplete(wheel: Path, compilation: Compilation | None) -> bool:
     """Returns whether the wheel has no version or no files, which newer tools might find."""
     with translate_archive_errors(wheel.name), open_zip(wheel) as archive:
         is_empty = all(".dist-info/" in path for path in archive.namelist())
-    return is_empty or parse_wheel_filename(wheel.name)[1] == Version("0")
+    should_have_files = not (compilation and compilation.only_metadata)
+    return (is_empty and should_have_files) or parse_wheel_filename(wheel.name)[1] == Version("0")

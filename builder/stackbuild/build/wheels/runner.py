@@ -1,21 +1,22 @@
 """Runs a build's Python in the sandbox, and defines the interface of the other runners."""
 
-import os
-import signal
-import subprocess
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Protocol
 
+from stackbuild.base.platforms import HOST_RUNS_STACKS
 from stackbuild.base.progress import Reporter
+from stackbuild.build.assemble import Assembler
 from stackbuild.build.bubblewrap import require_linux, working_bwrap
 from stackbuild.build.packages.installer import package_layers
 from stackbuild.build.packages.plan import plan_layers
+from stackbuild.build.processes import run_process
 from stackbuild.model import places
 from stackbuild.model.image import Layer
+from stackbuild.net.downloads import Downloads
+from stackbuild.net.mirrors import load_mirrors
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.unpack import unpack_root
 from stackbuild.runtime.bubblewrap import image_options
@@ -38,34 +39,14 @@ class Runner(Protocol):
         """Runs Python in the work folder and returns its exit code, or raises TimeoutError."""
 
 
-def run_process(
-    command: Sequence[str], env: Mapping[str, str], work: Path, log: IO[bytes], seconds: float
-) -> int:
-    """Runs a command with no terminal, and afterwards ends the processes that it started."""
-    with subprocess.Popen(
-        command,
-        cwd=work,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-    ) as process:
-        try:
-            return process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError from None
-        finally:
-            if sys.platform == "win32":
-                tree = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
-                subprocess.run(tree, capture_output=True, check=False)
-            else:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-
-
 def system_layers(system: BuildSystem, store: Store, reporter: Reporter) -> list[Layer]:
     """Returns a build system's layers, from the bottom up. The store must be in use."""
+    if stack := system.stack:
+        snapshot = stack.debian_snapshot
+        downloads = Downloads(
+            store.settings, load_mirrors(), reporter, index=system.index, debian_snapshot=snapshot
+        )
+        return Assembler(store, downloads, reporter, unpack=HOST_RUNS_STACKS).build_system(stack)
     plans = plan_layers(system.base, system.debian, system.conda)
     return package_layers(plans, system.python, store, reporter, system.debian_snapshot)
 

@@ -23,7 +23,7 @@ _CHOOSE = "`stackbuild choose FRAMEWORK` picks a stack that suits this machine's
 _STACK_FIXES: dict[Cause, str] = {
     "apt-key-rotated": f"Remove NVIDIA's repository from `run:`, {_AGAIN}",
     "base-image-missing": "Leave the Dockerfile's BASE at its default.",
-    "compiler-missing": f"Add build-essential to `apt:`, or list the package in `conda:`, {_AGAIN}",
+    "compiler-missing": f"Add `nvcc: true` for CUDA code, or else g++ to `apt:`, {_AGAIN}",
     "cpu-only-build": f"Remove `cuda: none` and whatever replaces the framework, {_AGAIN}",
     "cuda-library-hidden": _OWN_CUDA,
     "cuda-library-missing": _OWN_CUDA,
@@ -42,7 +42,7 @@ _STACK_FIXES: dict[Cause, str] = {
     "system-library-missing": f"Add its Debian package to the recipe's `apt:`, {_AGAIN}",
     "system-too-old": f"Pin an older release of that package in the recipe, {_AGAIN}",
     "windows-gpu-unsupported": "Install the stack with `stackbuild wsl install STACK`.",
-    "xla-toolchain-missing": f"Drop XLA_FLAGS from `env:`, or add cuda-nvcc to `conda:`, {_AGAIN}",
+    "xla-toolchain-missing": f"Drop XLA_FLAGS from `env:`, run `stackbuild lock`, {_AGAIN}",
 }
 
 

@@ -40,8 +40,8 @@ def read_project(path: Path) -> Project:
     project = _read_folder(path)
     if compiled := list(islice(_cuda_sources(path), 3)):
         warning = (
-            f"The project compiles CUDA code ({', '.join(compiled)}), and stacks have no nvcc."
-            " Those parts will not build."
+            f"The project compiles CUDA code ({', '.join(compiled)}). List each folder that has a"
+            " setup.py under `pip:`, and add `nvcc: true` if it compiles as it runs."
         )
         return replace(project, warnings=(*project.warnings, warning))
     return project

@@ -34,6 +34,12 @@ class CondaSolver:
         keep = [file for lock in self._keep for file in lock.conda]
         return self._solve(specs, system, [*limits, *(() if cuda else _NO_CUDA)], keep)
 
+    def toolkit(self, specs: Sequence[str]) -> tuple[LockedFile, ...]:
+        """Returns CUDA's own files among those that `specs` need, which leaves out conda's gcc."""
+        keep = [file for lock in self._keep for file in lock.toolkit if file.source == "conda"]
+        files = self._solve(specs, {"__glibc": _STACK_GLIBC}, [], keep)
+        return tuple(file for file in files if file.name.startswith("cuda-"))
+
     def sandbox(self) -> tuple[LockedFile, ...]:
         """Returns bubblewrap and its libraries, in builds that run on any Linux host."""
         keep = [file for lock in self._keep for file in lock.sandbox]

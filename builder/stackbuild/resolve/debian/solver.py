@@ -13,7 +13,6 @@ from stackbuild.base.files import write_atomically
 from stackbuild.base.folders import CacheFolders
 from stackbuild.base.settings import describe_setting
 from stackbuild.model.lock import Lock, LockedFile
-from stackbuild.model.recipe import Recipe
 from stackbuild.net.client import Client
 from stackbuild.net.mirrors import SNAPSHOT_STAMP, Archive, Mirrors
 from stackbuild.resolve.debian.archive import RELEASE, fetch_suite
@@ -61,13 +60,13 @@ def resolve_debian(
 
 
 def reusable_debian(
-    recipe: Recipe, earlier: Lock, cache: Path, *, security: bool
+    apt: Sequence[str], earlier: Lock, cache: Path, *, security: bool
 ) -> DebianFiles | None:
     """Returns the earlier lock's Debian files, if `apt:` and `security` are what they were."""
     files = DebianFiles(earlier.base, earlier.debian, earlier.debian_snapshot)
     has_base = {file.name for file in earlier.base}.issuperset(BASE)
     had_security = _has_security_files(files) or _no_updates_marker(files, cache).exists()
-    is_same = earlier.apt == tuple(sorted(recipe.apt)) and had_security == security
+    is_same = earlier.apt == tuple(sorted(apt)) and had_security == security
     return files if has_base and is_same else None
 
 

@@ -74,6 +74,7 @@ class WheelChooser:
             hashes=self.hashes,
             preferred=self._preferred,
             as_of=as_of if as_of and as_of < date.today() else None,
+            own_as_of=dict.fromkeys(self.stack.undated),
         )
         return with_requirements(self.wanted, problem)
 
@@ -117,7 +118,7 @@ class WheelChooser:
 
     def _note_newer(self, solution: Solution, problem: Problem) -> None:
         days = _newer(solution, problem.as_of) if problem.as_of else {}
-        exempt = [name for name in days if name in problem.own_as_of]
+        exempt = [name for name in days if name in problem.own_as_of.keys() - self.stack.undated]
         if newer := ", ".join(f"{x} {solution[x].version} ({days[x]})" for x in exempt):
             self._reporter.note(f"The recipe needs packages from after {problem.as_of}: {newer}.")
 

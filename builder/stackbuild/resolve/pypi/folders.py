@@ -22,6 +22,7 @@ from stackbuild.model.content_hash import content_hash
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PROJECT_FILES, Recipe
 from stackbuild.model.wheel_origin import FOLDER, SDIST, WheelOrigin
+from stackbuild.resolve.pypi.sources import NATIVE_BUILD_FILES, NATIVE_SUFFIXES
 
 _LARGE_DATA = 64 << 20
 _GENERATED = "_version.py"
@@ -32,6 +33,7 @@ _IMPORT = re.compile(r"""(?m)^\s*(?:import\s|from\s|build-backend\s*=\s*["'])\s*
 # A data set may have millions of files, and every `run` looks at the folder.
 _MOST_ENTRIES = 2000
 _MOST_ENTRIES_WITHOUT_CODE = 50
+_NATIVE_LEVELS = 4
 
 
 def copy_project(project: Path, copy: Path, recipe: Recipe, work: Path) -> WheelOrigin:
@@ -73,6 +75,14 @@ def with_code_hashes(lock: Lock, recipe: Recipe, started: float) -> Lock:
         return replace(wheel, origin=FOLDER if was_edited else str(origin))
 
     return replace(lock, wheels=tuple(map(with_hash, lock.wheels)))
+
+
+def code_origin(project: Path, wheel: Path | None) -> WheelOrigin:
+    """Returns the hash of the files that a wheel was made from, or else of the build files."""
+    if not wheel:
+        return _origin(project, _source_files(project, ()))
+    with ZipFile(wheel) as archive:
+        return _origin(project, _source_files(project, _members(archive)))
 
 
 def has_current_code(lock: Lock, recipe: Recipe, wheels_folder: Path) -> bool:
@@ -170,10 +180,12 @@ def _is_large_data(path: Path) -> bool:
     return not any(_python_files(path)) and any(size > _LARGE_DATA for size in sizes)
 
 
-def _source_files(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
+def _source_files(project: Path, members: Collection[PurePosixPath]) -> set[Path]:
     """Returns the files whose change would change a wheel that holds `members`."""
     files = {project / word for word in _named_by_build(project) if not _NOT_CODE.fullmatch(word)}
     files.update(_build_files(project))
+    if any(".so" in member.suffixes for member in members):
+        files.update(_native_files(project))
     for top, inside in _by_package(members).items():
         roots = _package_roots(project, top, inside)
         suffixes = {".py", *(member.suffix for member in inside if member.suffix)}
@@ -187,7 +199,8 @@ def _source_files(project: Path, members: Iterable[PurePosixPath]) -> set[Path]:
                 x for x in root.glob("*/__init__.py") if not _is_ignored(x.parent, project)
             )
             files.update(root.glob("*.py") if root != project else ())
-        if not roots:  # The build renames or generates these files, so any code may be theirs.
+        # The build renames or generates these files, so any code may be theirs.
+        if not roots and any(".so" not in member.suffixes for member in inside):
             names = {member.name for member in inside}
             near = list(_files_near_code(project))
             files.update(x for x in near if x.suffix == ".py" or x.name in names)
@@ -221,13 +234,29 @@ def _python_files(folder: Path) -> Iterator[Path]:
     return (file for file in _files_near_code(folder) if file.suffix == ".py")
 
 
-def _files_near_code(folder: Path, levels: int = 3) -> Iterator[Path]:
-    """Yields the files below `folder`, but goes only `levels` deep where there is no Python."""
+def _native_files(folder: Path, levels: int = _NATIVE_LEVELS) -> Iterator[Path]:
+    """Yields every file that a compiler may read. The wheel does not show which ones it did."""
+    found = _entries(folder)
+    native = [x for x in found if x.name.endswith(NATIVE_SUFFIXES) or x.name in NATIVE_BUILD_FILES]
+    yield from map(Path, native)
+    has_code = native or any(entry.name.endswith(".py") for entry in found)
+    if has_code or (levels and len(found) <= _MOST_ENTRIES_WITHOUT_CODE):
+        for entry in found:
+            if entry.is_dir(follow_symlinks=False) and not _is_ignored(Path(entry), folder):
+                yield from _native_files(Path(entry), _NATIVE_LEVELS if has_code else levels - 1)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            found = [x for x in islice(entries, _MOST_ENTRIES) if not x.name.startswith(".")]
+            return [x for x in islice(entries, _MOST_ENTRIES) if not x.name.startswith(".")]
     except OSError:
-        return
+        return []
+
+
+def _files_near_code(folder: Path, levels: int = 3) -> Iterator[Path]:
+    """Yields the files below `folder`, but goes only `levels` deep where there is no Python."""
+    found = _entries(folder)
     has_code = any(entry.name.endswith(".py") for entry in found)
     if not has_code and len(found) > _MOST_ENTRIES_WITHOUT_CODE:
         return

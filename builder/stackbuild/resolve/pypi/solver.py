@@ -1,7 +1,7 @@
 """Solves pip requirements with uv, and builds the sdists that a solution needs."""
 
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -14,19 +14,25 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackbuild.archives.malformed import translate_archive_errors
-from stackbuild.base.errors import InputError
+from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
+from stackbuild.model.wheel_origin import SDIST
+from stackbuild.resolve.pypi.sources import Needs, Source, read_needs
 from stackbuild.resolve.pypi.uv import ConflictError, Problem, Solution, SolvedPackage, Uv
 from stackbuild.resolve.pypi.wheelhouse import Wheelhouse
-from stackbuild.resolve.pypi.wheels import applies, parse_named, read_metadata
+from stackbuild.resolve.pypi.wheels import applies, parse_named, read_metadata, write_placeholder
 from stackbuild.resolve.wheel_builder import BuildFailedError, GetSystem, WheelBuilder
 
 SolveOnce = Callable[[Problem], tuple[Problem, Solution]]
 """Solves a problem, or a looser one, and returns the problem that it solved."""
 # A project that stopped publishing wheels is better built than taken from long ago.
 _WHEEL_AGE_LIMIT = timedelta(days=730)
+_FALLBACK_AGE_LIMIT = timedelta(days=365)
+
+Describe = Callable[[Source, Needs, "WheelSolver"], bytes]
+"""Returns the METADATA of a source package that will be compiled once the versions are settled."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class WheelSolver:
         builder: WheelBuilder,
         system: GetSystem,
         keep: Sequence[Lock],
+        describe: Describe,
     ) -> None:
         self.uv = uv
         self._files = uv.files
@@ -55,6 +62,11 @@ class WheelSolver:
         self._stack = stack
         self._builder = builder
         self._system = system
+        self._describe = describe
+        self._has_wheel: set[str] = set()
+        """The projects of which an older release has a wheel that fits."""
+        self._placeholders: set[str] = set()
+        self._is_solving_tools = False
 
     def prepare(self, entries: Iterable[PipRequirement], python: str) -> list[WheelRequirement]:
         """Returns the requirements that apply, with each path and URL turned into a wheel."""
@@ -87,6 +99,10 @@ class WheelSolver:
         problem, solution = attempt(problem)
         while True:
             problem, solution = self._prefer_wheels(problem, solution)
+            if name := next((x for x in solution if self._is_fallback(x, problem, solution)), None):
+                too_old = {**problem.sdists_after, name: solution[name].version}
+                problem, solution = attempt(replace(problem, sdists_after=too_old))
+                continue
             try:
                 if not self._build_sdists(solution):
                     return problem, solution
@@ -151,33 +167,110 @@ class WheelSolver:
             if chosen.sdist and problem.preferred.get(name) != str(chosen.version):
                 with suppress(ConflictError):
                     found = self.uv.solve(stricter := problem.without_sdists_of(name))
+                    self._has_wheel.add(name)
                     if _is_wheel_acceptable(name, solution, found):
                         problem, solution = stricter, found
         return problem, solution
 
-    def _build(self, source: Path, name: str, subdirectory: str) -> Path:
-        return self._builder.build(
-            source,
-            name,
+    def _is_fallback(self, name: str, problem: Problem, solution: Solution) -> bool:
+        """Returns whether an old sdist was chosen only because later releases conflict.
+
+        An sdist seems to need nothing until it is built, so it would hide any such conflict.
+        """
+        chosen = solution[name]
+        if not (chosen.sdist and chosen.uploaded) or problem.preferred.get(name) == str(
+            chosen.version
+        ):
+            return False
+        limit = chosen.uploaded + _FALLBACK_AGE_LIMIT
+        if all((x.uploaded or limit) <= limit for x in self.uv.candidates(name, problem).values()):
+            return False
+        newest = self.uv.solve(replace(problem, without_dependencies=(name,))).get(name, chosen)
+        return newest.version > chosen.version and (newest.uploaded or limit) > limit
+
+    def _build(self, source: Source) -> Path:
+        """Returns a pure wheel, or a placeholder for one that needs compilers or the framework."""
+        needs = read_needs(source, self._stack.framework)
+        is_for_stack = needs.uses_framework or (needs.uses_cuda and bool(self._stack.cuda))
+        # Without its tools, such a build may succeed and leave the extension out. Only in a
+        # published package that is for any stack is that likely to be an optional speed-up.
+        must_compile = needs.declares_extension and (is_for_stack or source.origin.kind != SDIST)
+        failure = None
+        if self._is_solving_tools or not must_compile:
+            try:
+                return self._build_pure(source)
+            except BuildFailedError as error:
+                failure = error
+                if f"No module named '{self._stack.framework}'" in error.reason:
+                    needs, is_for_stack = replace(needs, uses_framework=True), True
+                has_wheel = source.label in self._has_wheel and not is_for_stack
+                if (
+                    self._is_solving_tools
+                    or has_wheel
+                    or not (needs.has_native_code or is_for_stack)
+                ):
+                    raise
+        try:
+            metadata = self._describe(source, needs, self)
+        except StackbuildError as error:
+            if error.code != "no-build-sandbox" or is_for_stack:
+                raise
+            if failure:
+                raise failure from None
+            return self._build_pure(source)  # The user may allow that outside a sandbox.
+        self._placeholders.add(str(source.origin))
+        return write_placeholder(self.wheelhouse.new_folder(), metadata)
+
+    def _build_pure(self, source: Source) -> Path:
+        self._files.reporter.note(f"Building a wheel of {source.label}.")
+        built = self._builder.build(
+            source.path,
+            source.label,
             self.wheelhouse.new_folder(),
             system=self._system,
             python=self._stack.python,
-            get_wheels=self._build_tools,
+            get_wheels=self.build_tools,
             day=self._stack.as_of,
-            subdirectory=subdirectory,
+            subdirectory=source.subdirectory,
         )
+        if not built.name.endswith("-none-any.whl"):
+            raise BuildFailedError(source.label, f"its build gave {built.name}.")
+        return built
 
-    def _build_tools(self, needs: Sequence[str], python: str, day: date | None) -> list[Path]:
-        wanted = self.prepare(map(PipRequirement, needs), python)
-        _, solution = self.solve(with_requirements(wanted, Problem(python, (), as_of=day)))
-        folder, paths = self.wheelhouse.new_folder(), []
-        for chosen in solution.values():
-            if chosen.file and not chosen.sdist:
-                target = folder / chosen.file.filename
-                paths.append(shutil.copyfile(self._files.get(chosen.file), target))
-            else:
-                paths.append(self.wheelhouse.path_of(self.wheel_of(chosen)))
-        return paths
+    def build_tools(
+        self,
+        needs: Sequence[str],
+        python: str,
+        day: date | None,
+        preferred: Mapping[str, str] | None = None,
+        excluded: tuple[str, ...] = (),
+    ) -> list[Path]:
+        """Returns the wheels of some build requirements, but for the `excluded` projects."""
+        was_solving_tools, self._is_solving_tools = self._is_solving_tools, True
+        try:
+            wanted = self.prepare(map(PipRequirement, needs), python)
+            problem = Problem(
+                python,
+                (),
+                excluded=excluded,
+                preferred=preferred or {},
+                as_of=day,
+                own_as_of=dict.fromkeys(preferred or ()),
+            )
+            wanted = [entry for entry in wanted if entry.name not in excluded]
+            solution = self.solve(with_requirements(wanted, problem))[1] if wanted else {}
+            return [self._tool_path(chosen) for chosen in solution.values()]
+        finally:
+            self._is_solving_tools = was_solving_tools
+
+    def _tool_path(self, chosen: SolvedPackage) -> Path:
+        if chosen.file and not chosen.sdist:
+            target = self.wheelhouse.new_folder() / chosen.file.filename
+            return shutil.copyfile(self._files.get(chosen.file), target)
+        wheel = self.wheel_of(chosen)
+        if wheel.origin in self._placeholders:
+            raise BuildFailedError(wheel.name, "another build needs it before it is compiled.")
+        return self.wheelhouse.path_of(wheel)
 
 
 def _is_wheel_acceptable(name: str, with_source: Solution, with_wheel: Solution) -> bool:

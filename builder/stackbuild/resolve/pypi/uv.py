@@ -63,6 +63,10 @@ class Problem:
     """Names whose requirements are ignored wherever they appear."""
     wheels_only: tuple[str, ...] = ()
     """Names whose sdists are ignored, or EVERY_PROJECT."""
+    sdists_after: Mapping[str, Version] = field(default_factory=dict)
+    """Names whose sdists are ignored up to and including a version."""
+    without_dependencies: tuple[str, ...] = ()
+    """Names whose own requirements are ignored."""
     hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Names that may take only a file with one of these sha256 hashes."""
     preferred: Mapping[str, str] = field(default_factory=dict)
@@ -199,6 +203,8 @@ class Uv:
             files = [x for x in files if x.is_private or (x.uploaded and x.uploaded <= last_day)]
         if {project, EVERY_PROJECT}.intersection(problem.wheels_only):
             files = [file for file in files if file.is_wheel]
+        if too_old := problem.sdists_after.get(project):
+            files = [file for file in files if file.is_wheel or file.version > too_old]
         if (hashes := problem.hashes.get(project)) is not None:
             files = [file for file in files if file.sha256 in (None, *hashes)]
         return {file.version: file for file in files}
@@ -216,7 +222,7 @@ class Uv:
                     return _project_page(project, candidates(project))
                 case [given, project, version, name] if given == secret:
                     if name.endswith(".metadata"):
-                        return self._metadata(candidates(project)[Version(version)])
+                        return self._metadata(candidates(project)[Version(version)], problem)
             return None
 
         class Handler(BaseHTTPRequestHandler):
@@ -258,10 +264,12 @@ class Uv:
                 ranked.append(((not file.is_yanked, rank, is_tarball), file))
         return [file for _, file in sorted(ranked, key=lambda pair: pair[0])]
 
-    def _metadata(self, file: IndexFile) -> bytes:
+    def _metadata(self, file: IndexFile, problem: Problem) -> bytes:
+        unknown = f"Metadata-Version: 2.1\nName: {file.project}\nVersion: {file.version}\n"
+        if file.project in problem.without_dependencies:
+            return unknown.encode()
         if file.is_wheel:
             return self.files.metadata(file)
-        unknown = f"Metadata-Version: 2.1\nName: {file.project}\nVersion: {file.version}\n"
         return self.built.get(file.filename, unknown.encode())
 
 

@@ -10,7 +10,6 @@ from urllib.request import url2pathname
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from stackbuild.archives.malformed import translate_archive_errors
-from stackbuild.archives.sdist import check_sdist
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
@@ -20,11 +19,11 @@ from stackbuild.model.wheel_origin import GIT, SDIST, STAND_IN, WHEEL, WheelOrig
 from stackbuild.resolve.pypi.folders import copy_project
 from stackbuild.resolve.pypi.git import GitSource
 from stackbuild.resolve.pypi.index_files import IndexFiles
+from stackbuild.resolve.pypi.sources import Source
 from stackbuild.resolve.pypi.wheels import best_wheel, repack, write_empty_wheel
 from stackbuild.resolve.wheel_builder import BuildFailedError
 
-BuildWheel = Callable[[Path, str, str], Path]
-"""Takes an sdist or a folder, its name, and the project's subfolder in it. Returns the wheel."""
+BuildWheel = Callable[[Source], Path]
 
 
 class Wheelhouse:
@@ -41,7 +40,13 @@ class Wheelhouse:
         self._python = python
         self._origins = [WheelOrigin.parse(file.origin) for lock in keep for file in lock.wheels]
         # A build script may list other dependencies on another Python, whatever its wheel's tag.
-        self._kept = [file for lock in keep if lock.python == python for file in lock.wheels]
+        # A compiled wheel depends on far more, which `Extensions` checks.
+        self._kept = [
+            file
+            for lock in keep
+            for file in lock.wheels
+            if lock.python == python and all(x.name != file.name for x in lock.extensions)
+        ]
         self._own = [file for lock in keep if lock.name == recipe.name for file in lock.wheels]
         self._build_wheel = build
         self._files = files
@@ -61,8 +66,6 @@ class Wheelhouse:
         if origin in self._failed:
             raise self._failed[origin]
         sdist = shutil.copyfile(get(), self.new_folder() / filename)  # The name tells the format.
-        with translate_archive_errors(filename):
-            check_sdist(sdist)
         self._failed[origin] = BuildFailedError(name, "its build needs itself.")
         try:
             return self._build(sdist, name, origin)
@@ -105,6 +108,13 @@ class Wheelhouse:
         requires = [f"{distribution}=={public}"]
         wheel = write_empty_wheel(self.new_folder(), name, f"{public}+standin", requires)
         return self._stage(wheel, WheelOrigin(STAND_IN, distribution))
+
+    def add(self, built: Path, origin: WheelOrigin) -> LockedFile:
+        """Takes in a wheel that has just been built."""
+        wheel = self.new_folder() / built.name
+        with translate_archive_errors(built.name):
+            repack(built, wheel)
+        return self._stage(wheel, origin)
 
     def publish(self, wheels: Iterable[LockedFile]) -> None:
         """Fills NAME.wheels/, and removes what only the earlier lock needed."""
@@ -153,14 +163,7 @@ class Wheelhouse:
     def _build(
         self, source: Path, name: str, origin: WheelOrigin, subdirectory: str = ""
     ) -> LockedFile:
-        self._files.reporter.note(f"Building a wheel of {name}.")
-        built = self._build_wheel(source, name, subdirectory)
-        if not built.name.endswith("-none-any.whl"):
-            raise BuildFailedError(name, f"its build gave {built.name}.")
-        wheel = self.new_folder() / built.name
-        with translate_archive_errors(built.name):
-            repack(built, wheel)
-        return self._stage(wheel, origin)
+        return self.add(self._build_wheel(Source(source, name, origin, subdirectory)), origin)
 
     def _stage(self, wheel: Path, origin: WheelOrigin) -> LockedFile:
         try:

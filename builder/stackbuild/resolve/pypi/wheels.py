@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import IO
 
 from packaging import tags
+from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from stackbuild.archives.zip import open_zip
 
@@ -122,6 +124,16 @@ def write_empty_wheel(
     with zipfile.ZipFile(wheel, "w") as archive:
         for path, data in files.items():
             archive.writestr(_entry(path, is_executable=False), data)
+    return wheel
+
+
+def write_placeholder(folder: Path, metadata: bytes) -> Path:
+    """Writes a wheel with only this METADATA, which the solver uses until the real one exists."""
+    fields, _ = parse_email(metadata)
+    stem = f"{canonicalize_name(fields['name']).replace('-', '_')}-{Version(fields['version'])}"
+    wheel = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr(_entry(f"{stem}.dist-info/METADATA", is_executable=False), metadata)
     return wheel
 
 

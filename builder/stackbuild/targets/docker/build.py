@@ -54,7 +54,15 @@ def build_with_docker(
     name = name or lock.name
     mask_in_messages(index or "")  # pip prints it, and a failed build's output is shown.
     with engine.session(f"build {name}") as api, temporary_folder() as context, store.in_use():
-        render(lock, context, mirrors=mirrors, index=index, wheels_folder=wheels_folder)
+        toolkit = assembler.toolkit_archive(lock)
+        render(
+            lock,
+            context,
+            mirrors=mirrors,
+            index=index,
+            wheels_folder=wheels_folder,
+            toolkit=toolkit,
+        )
         Path(context, CERTIFICATES, "host.crt").write_bytes(trusted_authorities())
         if recipe:
             _embed_recipe(lock, recipe, context)

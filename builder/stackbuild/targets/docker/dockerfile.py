@@ -12,7 +12,7 @@ from stackbuild.model import places
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.net.mirrors import Mirrors
 from stackbuild.targets.docker.quoting import env_instruction, quoted, run_instruction
-from stackbuild.targets.rendering import INPUTS, fill_template, is_user_owned, write_files
+from stackbuild.targets.rendering import INPUTS, TOOLKIT, fill_template, is_user_owned, write_files
 
 CERTIFICATES = f"{INPUTS}/certificates"
 
@@ -23,9 +23,18 @@ The build trusts them, and the image does not keep them.
 
 
 def render(
-    lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None, wheels_folder: Path
+    lock: Lock,
+    folder: Path,
+    *,
+    mirrors: Mirrors,
+    index: str | None,
+    wheels_folder: Path,
+    toolkit: Path | None = None,
 ) -> list[Path]:
-    """Writes the build context into `folder`, whose other files stay as they are."""
+    """Writes the build context into `folder`, whose other files stay as they are.
+
+    `toolkit` is the layer with nvcc, if the stack has it. No package manager could lay that out.
+    """
     # The lists name no host. The Dockerfile puts the mirror's address in front of conda's paths.
     conda = (f"{file.path}#sha256:{file.sha256}\n" for file in lock.conda)
     wheels = (f"{w.name}=={w.version} --hash=sha256:{w.sha256}\n" for w in lock.wheels)
@@ -39,6 +48,8 @@ def render(
         contents[f"{INPUTS}/{posixpath.basename(path)}"] = content
     for wheel in local_wheels(lock):
         contents[f"{INPUTS}/{wheel.filename}"] = _verified_wheel(wheel, wheels_folder)
+    if toolkit:
+        contents[f"{INPUTS}/{TOOLKIT}"] = toolkit
     if is_user_owned(folder / "Dockerfile"):
         raise InputError(
             "foreign-dockerfile",

@@ -27,6 +27,7 @@ def cyclonedx(image: Image, lock: Lock, metadata: ImageMetadata) -> Json:
         *map(_conda, lock.conda),
         *(_wheel(file, metadata.wheel_licences.get(file.name, ())) for file in lock.wheels),
     ]
+    packages += (_toolkit_part(x) for x in lock.toolkit if lock.nvcc and x not in lock.wheels)
     system = {"type": "operating-system", "bom-ref": "debian", "name": "debian", "version": _DEBIAN}
     tool = {"type": "application", "name": "stackbuild", "version": __version__}
     subject = {
@@ -97,6 +98,13 @@ def _wheel(file: LockedFile, licences: Sequence[str]) -> Json:
     qualifiers = {"file_name": file.filename if file.source != "local" else None}
     stated = [file.license] if file.license else licences
     return _library("pypi" if is_published else "generic", file, qualifiers, file, stated)
+
+
+def _toolkit_part(file: LockedFile) -> Json:
+    """Describes a package of which the image has only the compiler or the headers."""
+    if file.source == "debian":
+        return _library("deb/debian", file, {"arch": "amd64"}, file, [])
+    return _conda(file) if file.source == "conda" else _wheel(file, [])
 
 
 def _library(

@@ -27,12 +27,13 @@ POWERSHELL = "setup-wsl.ps1"
 
 _OLDEST_GLIBC = "2.17"
 """The glibc that conda-forge builds for, unless a package asks for a newer one."""
+_DEBIAN_NVCC_GLIBC = "2.34"
 
 
 def render(lock: Lock, folder: Path, *, mirrors: Mirrors, index: str | None) -> list[Path]:
     """Writes the scripts and their inputs, and returns the paths. A user-owned script is kept."""
     scripts = {
-        SHELL: _shell_script(lock, build_arguments(lock, mirrors, index)).encode(),
+        SHELL: _shell_script(lock, build_arguments(lock, mirrors, index), folder).encode(),
         POWERSHELL: _powershell_script(lock).encode("ascii"),
     }
     contents = {name: text for name, text in scripts.items() if not is_user_owned(folder / name)}
@@ -55,12 +56,12 @@ def _download_line(file: LockedFile) -> str:
     return f"{file.source} {canonicalize_name(file.name)} {file.path} {file.size} {file.sha256}\n"
 
 
-def _shell_script(lock: Lock, addresses: dict[str, str]) -> str:
+def _shell_script(lock: Lock, addresses: dict[str, str], folder: Path) -> str:
     return fill_template(
         Path(__file__).with_name(f"{SHELL}.j2"),
         lock=lock,
         addresses=default_addresses(addresses),
-        glibc=_glibc_needed(lock),
+        glibc=_glibc_needed(lock, folder / INPUTS),
         download_size=sum(file.size for file in _downloads(lock)),
         site=_below_prefix(places.site_packages(lock.python)),
         libdevice=_below_prefix(places.LIBDEVICE),
@@ -94,10 +95,16 @@ def _below_prefix(path: str) -> str:
     return path.removeprefix(f"{places.PREFIX}/")
 
 
-def _glibc_needed(lock: Lock) -> str:
+def _glibc_needed(lock: Lock, wheels: Path) -> str:
     """Returns the oldest glibc that runs the stack. pip would complain only after the download."""
     needs = [_OLDEST_GLIBC]
     for wheel in lock.wheels:
         if minors := re.findall(r"manylinux_2_(\d+)_", wheel.filename):
             needs.append(f"2.{min(map(int, minors))}")
+        if any(extension.name == wheel.name for extension in lock.extensions):
+            # It is stored uncompressed, and its libraries name the symbol versions that they need.
+            versions = re.findall(rb"GLIBC_(2\.\d+)", (wheels / wheel.filename).read_bytes())
+            needs += map(bytes.decode, versions)
+    if any(file.source == "debian" for file in lock.toolkit if lock.nvcc):
+        needs.append(_DEBIAN_NVCC_GLIBC)
     return max(needs, key=version_key)

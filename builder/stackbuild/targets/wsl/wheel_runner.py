@@ -6,13 +6,16 @@ A distro alone would not isolate the build, as it can reach every drive and star
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from stackbuild.base.holds import temporary_folder
 from stackbuild.base.progress import Reporter
-from stackbuild.build.wheels.runner import WORK, isolated_python, run_process, system_layers
+from stackbuild.build.packages.installer import package_layers
+from stackbuild.build.packages.plan import plan_layers
+from stackbuild.build.processes import run_process
+from stackbuild.build.wheels.runner import WORK, isolated_python, system_layers
 from stackbuild.model import places
 from stackbuild.resolve.wheel_builder import BuildSystem
 from stackbuild.rootfs.splice import root_tar
@@ -38,7 +41,8 @@ def open_wsl_runner(
         wsl, _ = require_wsl()
     present = {file.name for file in system().conda}
     bubblewrap = tuple(file for file in system().sandbox if file.name not in present)
-    layers = system_layers(replace(system(), conda=system().conda + bubblewrap), store, reporter)
+    layers = package_layers(plan_layers((), (), bubblewrap), system().python, store, reporter)
+    layers += system_layers(system(), store, reporter)
     distro = f"stackbuild-builder-{uuid.uuid4().hex[:8]}"
     with temporary_folder() as folder:
         argv = [wsl.program, "--import", distro, str(folder / "disk"), "-", "--version", "2"]

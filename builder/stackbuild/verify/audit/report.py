@@ -6,9 +6,10 @@ from itertools import groupby
 from pathlib import Path
 
 from stackbuild.base.progress import Reporter
+from stackbuild.base.versions import join_sorted
 from stackbuild.compat.frameworks import load_framework
 from stackbuild.compat.gpus import Generation, Gpu, generations
-from stackbuild.compat.kernels import BEST_FIRST
+from stackbuild.compat.kernels import BEST_FIRST, capability_of
 from stackbuild.model import places
 from stackbuild.model.check import Check
 from stackbuild.model.image import Image
@@ -49,6 +50,8 @@ class Audit:
     libraries: Sequence[GpuLibrary]
     cudnn: str | None
     cpu_only: bool
+    extensions: frozenset[str] = frozenset()
+    """The names of the packages that were compiled for the stack."""
     is_image: bool = False
     """If false, the system around the files is unknown."""
 
@@ -84,7 +87,10 @@ def audit_image(store: Store, image: Image, reporter: Reporter) -> Audit:
     # Debian's own libraries are apt's concern, unless one of these links them.
     paths = [path for path in tree.binaries() if path.startswith(f"{places.PREFIX}/")]
     missing = missing_libraries(tree, paths, requests, search)
-    return replace(_audit(tree, missing, lock.cudnn, cpu_only=lock.cuda is None), is_image=True)
+    site = places.site_packages(lock.python)
+    extensions = {f"{site}/{path}": each.name for each in lock.extensions for path in each.binaries}
+    found = _audit(tree, missing, lock.cudnn, extensions, cpu_only=lock.cuda is None)
+    return replace(found, is_image=True)
 
 
 def audit_path(path: Path, reporter: Reporter) -> Audit:
@@ -95,11 +101,18 @@ def audit_path(path: Path, reporter: Reporter) -> Audit:
     paths, requests = list(tree.binaries()), dlopen_requests(tree)
     search = LoaderPaths(inherited=_conda_rpath(path), packages=tree.top)
     missing = missing_libraries(tree, paths, requests, search)
-    return _audit(tree, missing, cudnn_of(tree, requests), cpu_only=is_cpu_build(tree, requests))
+    return _audit(
+        tree, missing, cudnn_of(tree, requests), {}, cpu_only=is_cpu_build(tree, requests)
+    )
 
 
 def _audit(
-    tree: Tree, missing: Sequence[MissingLibrary], cudnn: str | None, *, cpu_only: bool
+    tree: Tree,
+    missing: Sequence[MissingLibrary],
+    cudnn: str | None,
+    extensions: Mapping[str, str],
+    *,
+    cpu_only: bool,
 ) -> Audit:
     binaries = tree.binaries()
     return Audit(
@@ -107,7 +120,8 @@ def _audit(
         missing=[library for library in missing if not library.optional_for],
         optional=[library for library in missing if library.optional_for],
         unreadable={tree.shown(path): b.damage for path, b in binaries.items() if b.damage},
-        libraries=gpu_libraries(tree),
+        libraries=gpu_libraries(tree, extensions),
+        extensions=frozenset(extensions.values()),
         cudnn=cudnn,
         cpu_only=cpu_only,
     )
@@ -125,6 +139,7 @@ def audit_check(audit: Audit) -> Check:
     lines = [f"{each.name} is missing: {needed_by(each)}" for each in audit.missing]
     lines = lines or [f"{audit.binary_count} binaries find every library that they need"]
     lines += (f"{path} could not be read: {why}" for path, why in audit.unreadable.items())
+    lines += _extension_lines(audit)
     lines += _supported_generations(audit)
     return Check("audit", "failed" if audit.missing else "passed", "\n".join(lines))
 
@@ -146,12 +161,23 @@ def verdict_sentence(audit: Audit, gpu: Gpu) -> str:
     if gpu.capability is None:
         return f"The capability of {gpu.name} is unknown: give it as a number, as in --gpu 8.6."
     verdict = audit.verdict(gpu)
+    if verdict.runs == "no" and str(verdict.limited_by).partition(" (")[0] in audit.extensions:
+        return f"{gpu.name} cannot run {verdict.limited_by}. Add it to the recipe's `gpus:`."
     return _VERDICTS[verdict.runs].format(gpu=gpu.name, limit=verdict.limited_by)
 
 
 def needed_by(library: MissingLibrary) -> str:
     named, others = library.asked_by[:_MAX_NAMED], library.asked_by[_MAX_NAMED:]
     return f"asked for by {', '.join(named)}" + (f" and {len(others)} more" if others else "")
+
+
+def _extension_lines(audit: Audit) -> Iterator[str]:
+    for name in sorted(audit.extensions):
+        code = [x.targets for x in audit.libraries if x.part == name]
+        if sass := {capability_of(each) for targets in code for each in targets.sass}:
+            yield f"{name} has GPU code for {join_sorted(sass)}"
+        elif not (code or audit.cpu_only):
+            yield f"{name} has no GPU code"
 
 
 def _supported_generations(audit: Audit) -> Iterator[str]:

@@ -33,7 +33,7 @@ class GpuLibrary:
     targets: Targets
     """Everything in the file."""
     part: str | None
-    """The framework, `cuDNN` or `cuBLAS`."""
+    """The framework, `cuDNN`, `cuBLAS` or a compiled extension."""
     deciding: Targets | None
     """What a GPU must be able to run, or None if the file does not affect the verdict."""
 
@@ -44,10 +44,14 @@ class Verdict:
     limited_by: str | None = None
 
 
-def gpu_libraries(tree: Tree) -> list[GpuLibrary]:
-    """Returns every binary with GPU code, and any damaged one that should have some."""
+def gpu_libraries(tree: Tree, extensions: Mapping[str, str] | None = None) -> list[GpuLibrary]:
+    """Returns every binary with GPU code, and any damaged one that should have some.
+
+    `extensions` has the name of the package that each compiled binary belongs to.
+    """
     binaries = tree.binaries()
     titles = {path: nvidia_part(path) or framework_of(path) for path in binaries}
+    titles |= extensions or {}
     code = {path: b for path, b in binaries.items() if b.fatbins or (b.damage and titles[path])}
     groups: dict[str, dict[str, Binary]] = defaultdict(dict)
     for path, binary in code.items():
@@ -86,6 +90,9 @@ def judge_lock(lock: Lock, capability: str) -> Verdict:
         Verdict(own, f"{lock.distribution} {lock.version}"),
         Verdict(toolkit, f"CUDA {lock.cuda}"),
     ]
+    for extension in lock.extensions:
+        if sass := [gpu.replace(".", "") for gpu in extension.gpus]:
+            verdicts.append(Verdict(runs_on(sass, sass[-1:], capability), extension.name))
     return _worst(verdicts, lock.cudnn, capability)
 
 

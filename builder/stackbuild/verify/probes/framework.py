@@ -8,7 +8,8 @@ Each `with_FRAMEWORK.py` supplies:
 - timed_matmul(), which puts two matrices on the device and returns a function. That function
   multiplies them, and returns the product's last row.
 It may add own_versions(), which returns the framework's CUDA and cuDNN versions, a function for
-each companion package, and preload(), which loads the CUDA libraries outside a stack.
+each companion package, compile_kernel(), which compiles for a GPU with the framework's own
+compiler, and preload(), which loads the CUDA libraries outside a stack.
 """
 
 import importlib
@@ -16,9 +17,10 @@ import importlib.util
 from functools import partial
 from typing import Any
 
+from . import compilers
 from .harness import Checks, Expected, FailedError, SkippedError, require_version
 
-COMPUTATIONS = ("matmul", "convolution", "cholesky", "training")
+COMPUTATIONS = ("matmul", "convolution", "cholesky", "training", "fft", "compile")
 
 
 def checks(expected: Expected) -> Checks:
@@ -27,6 +29,8 @@ def checks(expected: Expected) -> Checks:
     if expected["cuda"] or expected.get("for_gpu"):
         found.append(("cuda build", probe.cuda_build))
     found += [(name, partial(probe.compute, name, "CPU")) for name in COMPUTATIONS]
+    if expected.get("target_gpu"):
+        found.append(("kernel", probe.kernel))
     found += [(name, partial(probe.companion, name)) for name in expected["companions"]]
     return found
 
@@ -60,6 +64,10 @@ class FrameworkProbe:
         cuda = require_version("CUDA", cuda, self._expected["cuda"])
         cudnn = require_version("cuDNN", cudnn, self._expected["cudnn"])
         return f"{self._name} reports {cuda} and {cudnn}"
+
+    def kernel(self) -> str:
+        compile_kernel = getattr(self._framework(), "compile_kernel", compilers.with_ptxas)
+        return str(compile_kernel(self._expected["target_gpu"]))
 
     def companion(self, name: str) -> str:
         if hasattr(self._framework(), name):

@@ -46,11 +46,25 @@ def training(inputs: Any, targets: Any, weights: Any, rate: float, steps: int) -
     return weights
 
 
+def fft(signals: Any) -> Any:
+    """Returns the magnitudes of each row's real Fourier transform, from the definition."""
+    length = signals.shape[1]
+    turns = np.outer(np.arange(length), np.arange(length // 2 + 1)) / length
+    return np.abs(matmul(signals, np.exp(-2j * np.pi * turns)))
+
+
+def fused(left: Any, right: Any) -> Any:
+    """Returns what a compiler can turn into one kernel."""
+    return (np.sin(left) * right + left).sum(axis=1)
+
+
 _CASES: Any = {
     "matmul": (matmul, [(96, 128), (128, 64)], (), "96x128 by 128x64"),
     "convolution": (convolution, [(2, 16, 12, 4), (3, 3, 4, 8)], (), "3x3 over 2x16x12x4"),
     "cholesky": (cholesky, [(64, 64)], (), "a 64x64 matrix"),
     "training": (training, [(32, 8), (32, 2), (8, 2)], (0.2, 5), "5 steps of gradient descent"),
+    "fft": (fft, [(4, 64)], (), "4 signals of length 64"),
+    "compile": (fused, [(32, 64), (32, 64)], (), "a fused sum over 32x64"),
 }
 
 

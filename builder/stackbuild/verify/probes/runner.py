@@ -101,6 +101,10 @@ class Prober(ABC):
 def stack_checks(prober: Prober, *, require_gpu: bool, strict: bool) -> Iterator[Outcome]:
     yield from prober.run("system", {}, TIMEOUT)
     yield from framework_checks(prober, require_gpu=require_gpu, strict=strict)
+    if prober.expected.get("extensions"):
+        has_gpu = not prober.gpu_problem()
+        env = {"STACKBUILD_HAS_GPU": "1"} if has_gpu else _CPU_VARIABLES
+        yield from prober.run("extensions", env, TIMEOUT, with_driver=has_gpu)
 
 
 def framework_checks(prober: Prober, *, require_gpu: bool, strict: bool) -> Iterator[Outcome]:

@@ -10,7 +10,7 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Dict, Iterator, List, Set, Tuple
 
-from . import cuda
+from . import compilers, cuda
 from .harness import Checks, Expected, FailedError, require_version
 
 
@@ -22,6 +22,7 @@ def checks(expected: Expected) -> Checks:
         ("one framework", lambda: one_copy(expected["distributions"], site)),
         ("pip check", lambda: pip_check("-I")),
         *cuda.checks(expected),
+        *([("nvcc", compilers.with_nvcc)] if expected.get("nvcc") else []),
     ]
 
 

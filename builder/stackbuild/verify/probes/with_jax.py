@@ -76,3 +76,11 @@ def training(
     for _ in range(steps):
         weights = weights - rate * gradient(weights, inputs, targets)
     return _result(weights, device)
+
+
+def fft(signals: Any, device: str) -> Result:
+    return _run(lambda x: abs(jax.numpy.fft.rfft(x)), device, signals)
+
+
+def compile(left: Any, right: Any, device: str) -> Result:
+    return _run(lambda x, y: (jax.numpy.sin(x) * y + x).sum(1), device, left, right)

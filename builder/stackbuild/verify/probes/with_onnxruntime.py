@@ -124,3 +124,14 @@ def cholesky(*arguments: Any) -> Result:
 
 def training(*arguments: Any) -> Result:
     raise SkippedError("ONNX Runtime only runs inference")
+
+
+def fft(*arguments: Any) -> Result:
+    raise SkippedError("ONNX Runtime's standard operators do not use cuFFT")
+
+
+def compile(*arguments: Any) -> Result:
+    raise SkippedError("ONNX Runtime compiles no code")
+
+
+compile_kernel = compile

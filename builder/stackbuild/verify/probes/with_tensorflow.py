@@ -1,13 +1,16 @@
 """The computations in TensorFlow 1.13 and later: as graphs in version 1, and eagerly in 2."""
 
+import sys
 from typing import Any, Callable
 
 import tensorflow as tf
 from tensorflow.python.client import device_lib
 
-from .harness import FailedError, Result
+from . import compilers
+from .harness import FailedError, Result, SkippedError
 
 VERSION = tf.__version__
+_SERIES = [int(number) for number in VERSION.split(".")[:2]]
 CPU, GPU = "CPU:0", "GPU:0"
 
 # 1.13 does not know TF_FORCE_GPU_ALLOW_GROWTH. The first configuration decides for the process.
@@ -112,3 +115,28 @@ def training(
     if tf.executing_eagerly():
         return Result(layer.kernel.numpy(), _short(layer.kernel.handle.device))
     return _fetch(tf.keras.backend.get_session(), layer.kernel, layer.kernel.handle)
+
+
+def fft(signals: Any, device: str) -> Result:
+    return _through("cuFFT", _prepare(lambda x: tf.abs(tf.signal.rfft(x)), device, signals)())
+
+
+def compile(left: Any, right: Any, device: str) -> Result:
+    _require_xla()
+    if device == GPU and not compilers.find_ptxas("nvidia"):  # XLA would abort the process.
+        raise SkippedError(compilers.NO_COMPILER.format("ptxas"))
+    option = "experimental_compile" if _SERIES < [2, 5] else "jit_compile"
+    function = tf.function(lambda x, y: tf.reduce_sum(tf.sin(x) * y + x, 1), **{option: True})
+    return _prepare(function, device, left, right)()._replace(through="XLA")
+
+
+def compile_kernel(capability: str) -> str:
+    _require_xla()
+    return compilers.with_ptxas(capability)
+
+
+def _require_xla() -> None:
+    if _SERIES < [2, 4]:
+        raise SkippedError("XLA is checked from TensorFlow 2.4 on")
+    if sys.platform != "linux":
+        raise SkippedError("XLA is checked only on Linux")

@@ -1,12 +1,15 @@
 """The computations in PyTorch."""
 
+import importlib.util
 import math
+import shutil
 from typing import Any, Callable, Tuple
 
 import torch
 
+from . import compilers
 from .cuda import dotted_cudnn
-from .harness import FailedError, Result
+from .harness import FailedError, Result, SkippedError
 
 VERSION = str(torch.__version__)
 CPU, GPU = "cpu", "cuda:0"
@@ -100,3 +103,41 @@ def training(
         torch.nn.functional.mse_loss(inputs @ weights, targets).backward()
         optimizer.step()
     return _result(weights)
+
+
+def fft(signals: Any, device: str) -> Result:
+    signals = _tensor(signals, device)
+    if hasattr(torch, "rfft"):  # Before 1.8, which gives real and imaginary parts.
+        magnitudes = torch.rfft(signals, 1).pow(2).sum(-1).sqrt()
+    else:
+        magnitudes = torch.fft.rfft(signals).abs()
+    return _result(magnitudes, "cuFFT" if magnitudes.is_cuda else "")
+
+
+def compile(left: Any, right: Any, device: str) -> Result:
+    if not hasattr(torch, "compile"):
+        raise SkippedError("torch.compile came with PyTorch 2.0")
+    if not shutil.which("g++"):
+        raise SkippedError(compilers.NO_COMPILER.format("g++"))
+    if device == GPU and torch.cuda.get_device_capability() < (7, 0):
+        raise SkippedError("Triton needs a GPU of capability 7.0 or later")
+    try:
+        function = torch.compile(lambda x, y: (x.sin() * y + x).sum(1), fullgraph=True)
+    except RuntimeError as error:  # It compiles only at the first call.
+        if "not supported" not in str(error) and "not yet supported" not in str(error):
+            raise
+        raise SkippedError(str(error)) from None
+    result = function(_tensor(left, device), _tensor(right, device))
+    return _result(result, "Triton" if result.is_cuda else "Inductor and g++")
+
+
+def compile_kernel(capability: str) -> str:
+    if importlib.util.find_spec("triton") is None:
+        raise SkippedError("this PyTorch has no Triton")
+    if float(capability) < 7:
+        raise SkippedError("Triton needs a GPU of capability 7.0 or later")
+    if int(importlib.import_module("triton").__version__.partition(".")[0]) < 3:
+        return "Triton's " + compilers.with_ptxas(capability, "triton")  # The rest needs a driver.
+    from . import triton_kernel
+
+    return triton_kernel.compile_kernel(capability)
