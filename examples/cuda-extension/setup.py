@@ -5,6 +5,7 @@ setup(
     name="twice",
     version="1.0",
     packages=["twice"],
+    package_dir={"": "src"},
     ext_modules=[CUDAExtension("twice._kernels", ["twice.cu"])],
     cmdclass={"build_ext": BuildExtension},
 )

@@ -21,9 +21,19 @@ class HostBuilder:
 
     def __init__(self):
         self.built = []
+        self.compiled = []
+        """The name and the `Compilation` of each package that was compiled."""
 
     def build(self, source, name, into, *, system, python, get_wheels, day, subdirectory=""):
         self.built.append(name)
+        with temporary_folder() as scratch:
+            opened = open_source(source, name, subdirectory, scratch)
+            return build_wheel(HostRunner(), opened, get_wheels, day, into)
+
+    def compile(self, source, name, into, compilation, *, get_wheels, day, subdirectory=""):
+        """Compiles nothing: the sources of these tests hold their finished wheels."""
+        if not compilation.only_metadata:
+            self.compiled.append((name, compilation))
         with temporary_folder() as scratch:
             opened = open_source(source, name, subdirectory, scratch)
             return build_wheel(HostRunner(), opened, get_wheels, day, into)

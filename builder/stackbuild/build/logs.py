@@ -24,7 +24,7 @@ _COMPILER_CALL = re.compile(rb"\S*(gcc|g\+\+|cc|c\+\+) .* -c |\[ *\d+%\] Buildin
 # A compiler's own errors. The tracebacks and summaries of build tools only repeat that it failed.
 _COMPILER_ERROR = re.compile(
     r"\S+(:\d+:\d+:|:\d+:|\(\d+\):) (fatal |catastrophic )?error\b"
-    r"|(\S+: )?(nvcc|ptxas|nvlink|cc1\w*|g?cc|[gc]\+\+)\b[^ ]* *(fatal|error)"
+    r"|(\S+: )?(nvcc|ptxas|nvlink|cc1\w*|g?cc|[gc]\+\+):? +(fatal|error)"
     r"|ptxas .*; (error|fatal)|.*undefined reference to|\S*ld: cannot find|CMake Error|Killed$"
 )
 
@@ -44,8 +44,8 @@ def watching(log: Path, label: str, reporter: Reporter) -> Iterator[None]:
                     elif _COMPILER_CALL.match(line):
                         done += 1
                 # A package may run ninja several times, so the total is only known in part.
-                files = f"{done} of {done + left}" if left else str(done)
-                show(f"{files} files done" if done else "running")
+                total = f" of {done + left}" if left else ""
+                show(f"files done: {done}{total}" if done else "running")
 
     with reporter.status(label) as show:
         watcher = threading.Thread(target=watch, daemon=True)

@@ -69,12 +69,10 @@ def with_found_lock(recipe: Recipe, home: Path) -> Recipe:
 
 def current_lock(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock | None:
     """Returns the recipe's lock, or None if it has to be locked. Offline, that is an error."""
+    if not settings.offline and (absent := _absent_compiled_wheel(recipe)):
+        reporter.note(f"{absent.name} is not in {absent.parent.name}, so it is made again.")
+        return None
     if lock := matching_lock(recipe):
-        compiled = {extension.name for extension in lock.extensions}
-        files = (recipe.wheels_folder / x.filename for x in lock.wheels if x.name in compiled)
-        if not settings.offline and (absent := next((x for x in files if not x.exists()), None)):
-            reporter.note(f"{absent} is missing, so it is made again from the lock's inputs.")
-            return None
         for warning in credential_warnings(recipe):
             reporter.warn(warning)
         return lock
@@ -89,6 +87,16 @@ def current_lock(recipe: Recipe, settings: Settings, reporter: Reporter) -> Lock
     if is_stale:
         reporter.warn(f"{problem} Locking again, and keeping its versions where possible.")
     return None
+
+
+def _absent_compiled_wheel(recipe: Recipe) -> Path | None:
+    """Returns a wheel that the lock has the inputs for. It may have been too large to commit."""
+    if not (recipe.pip and _fingerprint_matches(recipe)):
+        return None
+    lock = read_lock(recipe.lock_path)
+    compiled = {extension.name for extension in lock.extensions}
+    files = (recipe.wheels_folder / x.filename for x in lock.wheels if x.name in compiled)
+    return next((file for file in files if not file.exists()), None)
 
 
 def _has_code_or_hashes(recipe: Recipe) -> bool:

@@ -50,21 +50,16 @@ def require_exact_nvcc(lock: Lock, stack: Stack, user: str) -> None:
 
 
 def _nearest_stack(stack: Stack, cudas: str) -> str:
-    def distance(version: str) -> tuple[int, ...]:
-        pairs = zip(version_key(version), version_key(stack.version), strict=False)
-        return tuple(abs(a - b) for a, b in pairs)
-
-    options = {
-        recipe.name: chosen.option
+    able = sorted(
+        (version_key(chosen.option.release.version), recipe.name)
         for recipe in catalogue_recipes()
         if (chosen := select(recipe)).framework.name == stack.framework and not chosen.index
-    }
-    able = [
-        n for n, x in options.items() if x.cuda and nvcc_for(x.cuda) and in_ranges(x.cuda, cudas)
-    ]
+        if (cuda := chosen.option.cuda) and nvcc_for(cuda) and in_ranges(cuda, cudas)
+    )
     if not able:
         return "Choose a release of the framework for a later CUDA."
-    nearest = min(able, key=lambda name: distance(options[name].release.version))
+    own = version_key(minor(stack.version))
+    nearest = next((name for version, name in able if version >= own), able[-1][1])
     return f"The nearest stack that can compile it is {nearest}: write `extends: {nearest}`."
 
 

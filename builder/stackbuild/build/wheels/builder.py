@@ -149,8 +149,8 @@ def open_host(
     allowed = _read_consent()
     if allowed is None:
         allowed = reporter.confirm(
-            f"{refusal.message}\nOutside the sandbox, a package's build code can read and change your "
-            f"files. It would also run on this machine's Python {HostRunner.python}, and may "
+            f"{refusal.message}\nOutside the sandbox, a package's build code can read and change "
+            f"your files. It would also run on this machine's Python {HostRunner.python}, and may "
             f"list other dependencies than on the stack's Python {python}.\n"
             "Run the build code of this command's source packages directly on this machine?"
         )

@@ -189,27 +189,38 @@ class WheelSolver:
         return newest.version > chosen.version and (newest.uploaded or limit) > limit
 
     def _build(self, source: Source) -> Path:
-        """Returns a pure wheel, or a placeholder for one that needs compilers or the framework."""
         needs = read_needs(source, self._stack.framework)
+        try:
+            return self._build_or_describe(source, needs)
+        except BuildFailedError as failure:
+            # A setup.py may import the framework through a module of its own.
+            if (
+                needs.uses_framework
+                or f"module named '{self._stack.framework}'" not in failure.reason
+            ):
+                raise
+        return self._build_or_describe(
+            source, replace(needs, uses_framework=True, declares_extension=True)
+        )
+
+    def _build_or_describe(self, source: Source, needs: Needs) -> Path:
+        """Returns a pure wheel, or a placeholder for one that needs compilers or the framework."""
         is_for_stack = needs.uses_framework or (needs.uses_cuda and bool(self._stack.cuda))
-        # Without its tools, such a build may succeed and leave the extension out. Only in a
-        # published package that is for any stack is that likely to be an optional speed-up.
+        # Without its tools, such a build may succeed and leave the extension out. In a published
+        # package that suits any stack, that is usually an optional speed-up.
         must_compile = needs.declares_extension and (is_for_stack or source.origin.kind != SDIST)
+        if self._is_solving_tools:
+            return self._build_pure(source)
         failure = None
-        if self._is_solving_tools or not must_compile:
+        if not must_compile:
             try:
                 return self._build_pure(source)
             except BuildFailedError as error:
-                failure = error
-                if f"No module named '{self._stack.framework}'" in error.reason:
-                    needs, is_for_stack = replace(needs, uses_framework=True), True
-                has_wheel = source.label in self._has_wheel and not is_for_stack
-                if (
-                    self._is_solving_tools
-                    or has_wheel
-                    or not (needs.has_native_code or is_for_stack)
+                if not (
+                    is_for_stack or (needs.has_native_code and source.label not in self._has_wheel)
                 ):
                     raise
+                failure = error
         try:
             metadata = self._describe(source, needs, self)
         except StackbuildError as error:

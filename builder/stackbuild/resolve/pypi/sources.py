@@ -25,7 +25,7 @@ _USES_CUDA = re.compile(r"(?i)CUDAExtension|nvcc|CUDA_(HOME|ROOT|PATH)|CUDAToolk
 _INCLUDE = re.compile(
     rb'#\s*include\s*[<"](cublas|cufft|curand|cusolver|cusparse|nvrtc|torch(?=/)|tensorflow(?=/))'
 )
-_IMPORT = re.compile(r"(?m)^\s*(?:import|from)\s+(\w+)")
+_IMPORT = re.compile(r"(?m)^\s*(?:from[ \t]+(\w+)|import[ \t]+([\w., ]+))")
 _BUILD_REQUIRES = re.compile(r"(?ms)^requires\s*=\s*\[(.*?)\]\s*$")
 
 
@@ -65,7 +65,11 @@ def read_needs(source: Source, framework: str) -> Needs:
                 build_files[name] = next(content, b"").decode(errors="replace")
     text = "\n".join(build_files.values())
     python_build = "\n".join(build_files.get(name, "") for name in PROJECT_FILES)
-    imported = {*_IMPORT.findall(text), *(["Cython"] if ".pyx" in suffixes else [])}
+    statements = " ".join(map("".join, _IMPORT.findall(text)))
+    imported = {
+        *re.findall(r"(?<![\w.])\w+", statements),
+        *(["Cython"] if ".pyx" in suffixes else []),
+    }
     required = re.findall(r"[\w-]+", " ".join(_BUILD_REQUIRES.findall(python_build)))
     has_native_code = not suffixes.isdisjoint(SOURCE_SUFFIXES)
     projects = table("compilers")["build_imports"]
