@@ -14,13 +14,16 @@ from . import compilers, cuda
 from .harness import Checks, Expected, FailedError, require_version
 
 
+_WRONG_TAG = "is not supported on this platform"
+
+
 def checks(expected: Expected) -> Checks:
     python, site = platform.python_version(), sysconfig.get_path("purelib")
     return [
         ("python", lambda: require_version("Python", python, expected["python"])),
         ("packages", lambda: packages_match(expected)),
         ("one framework", lambda: one_copy(expected["distributions"], site)),
-        ("pip check", lambda: pip_check("-I")),
+        ("pip check", lambda: pip_check(in_stack=True)),
         *cuda.checks(expected),
         *([("nvcc", compilers.with_nvcc)] if expected.get("nvcc") else []),
     ]
@@ -92,8 +95,8 @@ def _same_version(found: str, locked: str) -> bool:
         return False
 
 
-def pip_check(*python_options: str) -> str:
-    pip = [sys.executable, *python_options, "-B", "-m", "pip"]
+def pip_check(*, in_stack: bool = False) -> str:
+    pip = [sys.executable, *(["-I"] if in_stack else []), "-B", "-m", "pip"]
     result = subprocess.run(
         [*pip, "check", "--disable-pip-version-check"],
         stdout=subprocess.PIPE,
@@ -101,6 +104,11 @@ def pip_check(*python_options: str) -> str:
         encoding="utf-8",
         errors="replace",
     )
-    if result.returncode != 0:
-        raise FailedError(result.stdout.strip())
+    # pip also checks the tags inside each wheel, which ninja's and others' have wrong. A stack's
+    # wheels were chosen by the tags in their names.
+    problems = [
+        line for line in result.stdout.splitlines() if not (in_stack and _WRONG_TAG in line)
+    ]
+    if result.returncode != 0 and (problems or not result.stdout):
+        raise FailedError("\n".join(problems).strip())
     return "every package's requirements are met"
