@@ -66,6 +66,7 @@ def test_every_toolkit_from_11_has_an_nvcc():
 def test_each_build_system_is_told_the_gpus_in_its_own_spelling():
     gpus = ("8.0", "8.6", "9.0")
     assert gpu_variables(gpus) == {
+        "FORCE_CUDA": "1",
         "TORCH_CUDA_ARCH_LIST": "8.0;8.6;9.0+PTX",
         "CUDAARCHS": "80-real;86-real;90",
     }

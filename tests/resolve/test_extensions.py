@@ -19,9 +19,9 @@ CUDA = {"cuda": "12.1", "gpus": ("7.5", "8.6")}
 TOOLS = ("g++", "g++-11", "make", "ninja-build", "pkgconf", "libfoo-dev", "ffmpeg")
 
 
-def source(name="ops", version="1.0", *, setup=SETUP, code="ops.cc", **options):
+def source(name="ops", version="1.0", *, setup=SETUP, code="ops.cc", tag=TAG, **options):
     binary = {f"{name.replace('-', '_')}/_C.so": ".nv_fatbin" if code.endswith(".cu") else ""}
-    package, content = sdist(name, version, binary, tag=TAG, **options), io.BytesIO()
+    package, content = sdist(name, version, binary, tag=tag, **options), io.BytesIO()
     with (
         tarfile.open(fileobj=io.BytesIO(package.content)) as old,
         tarfile.open(fileobj=content, mode="w:gz") as new,
@@ -156,7 +156,7 @@ def test_conda_forges_build_is_preferred_beside_its_framework(lock, mirror):
     [
         ("pip: [ops]", {"cuda": "10.1", "version": "2.1"}, "CUDA 10.1", "extends: tf-2.4-cu110"),
         ("nvcc: true", {"cuda": "10.0", "version": "1.15"}, "CUDA 10.0", "extends: tf-2.4-cu110"),
-        ("nvcc: true", {}, "needs CUDA", "a CUDA stack"),
+        ("nvcc: true", {}, "needs CUDA", "a CPU stack"),
         ("pip: [apex]", {**CUDA, "cuda": "12.3"}, "only 12.2 is", "extends: tf-2.15-cu122"),
         ("pip: [flash-attn]", {**CUDA, "gpus": ("7.5",)}, "capability 8.0", "`gpus:`"),
     ],
@@ -175,3 +175,8 @@ def test_triton_brings_a_compiler_to_any_framework(lock, mirror):
     locked = lock("pip: [triton]")
     assert (locked.apt, locked.install_scripts) == (("g++",), False)
     assert "g++" in versions(locked.debian)
+
+
+def test_optional_cuda_code_does_not_keep_a_package_from_an_old_stack(lock, mirror):
+    mirror.add(source("mmcv", code="ops.cu", tag="py3-none-any"))
+    assert versions(lock("pip: [mmcv]", cuda="10.2").wheels)["mmcv"] == "1.0"

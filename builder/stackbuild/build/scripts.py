@@ -95,9 +95,8 @@ def steps_layer(
     if re.search(r"\bapt(-get)?\b", steps) and not re.search(r"\bapt(-get)?\b.* update", steps):
         scripts.insert(0, ("`apt-get update`", "apt-get update"))
     hint = "Correct the step under `run:`, and build again."
-    commands = Commands(
-        "run steps", scripts, hint, {**env, "BASH_ENV": places.ACTIVATE}, _network()
-    )
+    network = None if sandbox.store.settings.offline else _network()
+    commands = Commands("run steps", scripts, hint, {**env, "BASH_ENV": places.ACTIVATE}, network)
     return sandbox.layer(commands, layers, system)
 
 

@@ -57,16 +57,16 @@ LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"
 """
 # nvcc links these two unasked, and CUDA 11 has them only in a package of 774 MB. The first is a
 # linker script that takes the shared library. The second is needed only to launch from a kernel.
-_STATIC_LIBRARIES = {"libcudart_static.a": b"INPUT(-lcudart)\n", "libcudadevrt.a": b"!<arch>\n"}
-_WRAPPER = Path(__file__).with_name("inside") / "nvcc.sh"
+_STATIC_LIBRARIES = {"libcudart_static.a": "INPUT(-lcudart)\n", "libcudadevrt.a": "!<arch>\n"}
+_INSIDE = Path(__file__).with_name("inside")
 
 
 def toolkit_layer(
     lock: Lock, store: Store, downloads: Downloads, reporter: Reporter, *, unpack: bool = False
 ) -> BuiltLayer:
-    wrapper = _WRAPPER.read_text(encoding="utf-8")
+    own = _own_files(lock)
     files = [(file.sha256, file in lock.wheels) for file in lock.toolkit]
-    key = layer_cache.key("toolkit", files, lock.toolkit_gcc, lock.python, wrapper, _PROFILE)
+    key = layer_cache.key("toolkit", files, lock.toolkit_gcc, own)
     if built := layer_cache.get(store, key):
         return built
     downloads.announce(lock.toolkit)
@@ -76,7 +76,9 @@ def toolkit_layer(
         for file, path in zip(lock.toolkit, paths, strict=True):
             with translate_archive_errors(file.filename):
                 _add_package(writer, file, path, lock)
-        _add_own_files(writer, lock, wrapper)
+        for path, text in own.items():  # The writer keeps a package's own static libraries.
+            writer.small_file(path, text.encode(), 0o755 if text.startswith("#!") else 0o644)
+        _add_links(writer, lock)
 
     with reporter.task("packing nvcc", None) as advance:
         built = layer_cache.write_layer(store, fill, advance, unpack=unpack)
@@ -118,12 +120,19 @@ def _members(file: LockedFile, path: Path) -> Iterator[Member]:
                     yield tar_header(entry.filename, kind, size=entry.file_size), chunks_of(content)
 
 
-def _add_own_files(writer: LayerWriter, lock: Lock, wrapper: str) -> None:
+def _own_files(lock: Lock) -> dict[str, str]:
+    home, site = places.CUDA_HOME, places.site_packages(lock.python)
+    return {
+        f"{home}/bin/nvcc": (_INSIDE / "nvcc.sh").read_text(encoding="utf-8"),
+        f"{home}/libexec/nvcc.profile": _PROFILE,
+        **{f"{home}/lib64/{name}": text for name, text in _STATIC_LIBRARIES.items()},
+        f"{site}/_stackbuild_pip.py": (_INSIDE / "pip_build.py").read_text(encoding="utf-8"),
+        f"{site}/stackbuild_pip.pth": "import _stackbuild_pip\n",
+    }
+
+
+def _add_links(writer: LayerWriter, lock: Lock) -> None:
     home = places.CUDA_HOME
-    writer.small_file(f"{home}/libexec/nvcc.profile", _PROFILE.encode())
-    writer.small_file(f"{home}/bin/nvcc", wrapper.encode(), 0o755)
-    for name, content in _STATIC_LIBRARIES.items():  # The writer keeps a real one.
-        writer.small_file(f"{home}/lib64/{name}", content)
     _link(writer, f"{home}/lib", f"{home}/lib64")
     _link(writer, f"{places.PREFIX}/bin/nvcc", f"{home}/bin/nvcc")
     writer.symlink("/usr/local/cuda", home)  # Many a Makefile knows no other place.

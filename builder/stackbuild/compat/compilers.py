@@ -93,6 +93,7 @@ def target_gpus(wanted: Sequence[str], cuda: str | None, kernels: Kernels) -> tu
 def gpu_variables(gpus: Sequence[str]) -> dict[str, str]:
     """Tells PyTorch and CMake what to compile for. The newest GPU's PTX serves later ones."""
     return {
+        "FORCE_CUDA": "1",  # Most packages otherwise leave their GPU code out if they see no GPU.
         "TORCH_CUDA_ARCH_LIST": ";".join(gpus) + "+PTX",
         "CUDAARCHS": "-real;".join(_numbers(gpus)),
     }
@@ -102,8 +103,7 @@ def package_variables(package: Package, gpus: Sequence[str]) -> dict[str, str]:
     majors = ";".join(dict.fromkeys(f"{major(gpu)}0" for gpu in gpus))
     spellings = {"numbers": ",".join(_numbers(gpus)), "majors": majors}
     own = {name: value.format(**spellings) for name, value in package.variables.items()}
-    # Most packages look for a GPU, and without one or FORCE_CUDA leave their GPU code out.
-    return {"FORCE_CUDA": "1", **gpu_variables(gpus), **own}
+    return gpu_variables(gpus) | own
 
 
 def _numbers(gpus: Iterable[str]) -> list[str]:

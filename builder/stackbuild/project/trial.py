@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from stackbuild.base.errors import InputError
-from stackbuild.compat.compilers import nvcc_for
 from stackbuild.model.recipe import Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.project.model import Dependency, Notes
@@ -15,6 +14,7 @@ from stackbuild.resolve.pypi.solver import WheelSolver
 from stackbuild.resolve.pypi.sources import Needs, Source
 from stackbuild.resolve.pypi.uv import ConflictError, Problem, Solution
 from stackbuild.resolve.solvers import Solvers
+from stackbuild.resolve.toolchain import require_nvcc_for_source
 from stackbuild.resolve.wheel_builder import BuildFailedError, WheelBuilder
 
 _NEEDS_COMPILER = "its source does not build for this stack, so try it under `conda:`"
@@ -118,8 +118,8 @@ class Trial:
 
     def _describe(self, source: Source, needs: Needs, solver: WheelSolver) -> bytes:
         """Takes a package for one with no requirements, as reading them downloads the stack."""
-        if needs.uses_cuda and self._stack.cuda and not nvcc_for(self._stack.cuda):
-            raise BuildFailedError(source.label, f"there is no nvcc for CUDA {self._stack.cuda}.")
+        if needs.uses_cuda and self._stack.cuda:
+            require_nvcc_for_source(self._stack, source.label)
         files = self._solvers.indexes.files_of(source.label)
         version = next(file.version for file in files if file.filename == source.origin.name)
         return f"Metadata-Version: 2.1\nName: {source.label}\nVersion: {version}\n".encode()

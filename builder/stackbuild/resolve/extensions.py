@@ -28,7 +28,7 @@ from stackbuild.resolve.pypi.wheels import read_metadata
 from stackbuild.resolve.solvers import Solvers
 from stackbuild.resolve.toolchain import (
     require_exact_nvcc,
-    require_nvcc,
+    require_nvcc_for_source,
     with_compilers,
     with_toolkit,
 )
@@ -84,7 +84,7 @@ class Extensions:
         needs = replace(needs, uses_cuda=needs.uses_cuda and bool(self._stack.cuda))
         job = _Job(source, needs, canonicalize_name(source.label))
         if needs.uses_cuda:
-            require_nvcc(self._stack, source.label)
+            require_nvcc_for_source(self._stack, source.label)
         if not (wheel := self._compiled.find(source, self._source_hash(job))):
             self._reporter.note(f"Reading the requirements of {source.label}.")
             lock, owner = (
@@ -197,6 +197,8 @@ class Extensions:
     def _compile(self, job: _Job, lock: Lock, solver: WheelSolver) -> Path:
         gpus = join_sorted(self._gpus(job)) if job.needs.uses_cuda else ""
         self._reporter.note(f"Compiling {job.name}" + (f" for GPUs of {gpus}." if gpus else "."))
+        if gpus and not self._recipe.gpus:
+            self._reporter.note("Naming your own GPUs in `gpus:` makes that several times quicker.")
         try:
             return self._run(job, lock, solver, only_metadata=False)
         except BuildFailedError as failure:

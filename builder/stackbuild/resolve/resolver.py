@@ -84,7 +84,7 @@ def resolve(
     """
     _require_index(solvers.indexes, recipe, stack)
     if recipe.nvcc:
-        require_nvcc(stack, "`nvcc: true`")
+        require_nvcc(stack)
     empty = _without_packages(recipe, stack, solvers, earlier)
     debian = DebianFiles(empty.base, empty.debian, empty.debian_snapshot)
 

@@ -17,6 +17,7 @@ from stackbuild.model.stack import Stack
 from stackbuild.recipe.listing import catalogue_recipes
 from stackbuild.resolve.pypi.uv import EVERY_PROJECT, Problem
 from stackbuild.resolve.solvers import Solvers
+from stackbuild.resolve.wheel_builder import NoNvccError
 
 _LIBRARIES = (
     *("cublas", "cudnn", "cufft", "cupti", "curand", "cusolver", "cusparse"),
@@ -25,17 +26,23 @@ _LIBRARIES = (
 """The toolkit gets the headers of those that the stack has as wheels, as they cost no download."""
 
 
-def require_nvcc(stack: Stack, user: str) -> Nvcc:
-    """Returns the stack's nvcc, or raises with the nearest stack that has one for `user`."""
+def require_nvcc(stack: Stack) -> Nvcc:
+    """Returns the stack's nvcc, or raises with the nearest stack that has one."""
     if nvcc := nvcc_for(stack.cuda):
         return nvcc
     if not stack.cuda:
-        raise InputError("no-nvcc", f"{user} needs CUDA.", "Leave it out, or use a CUDA stack.")
-    raise InputError(
-        "no-nvcc",
-        f"{user} needs nvcc, and no source that stackbuild uses has one for CUDA {stack.cuda}.",
-        _nearest_stack(stack, ".."),
-    )
+        raise InputError("no-nvcc", "`nvcc: true` needs CUDA.", "Leave it out of a CPU stack.")
+    message = f"`nvcc: true` is not possible: {_no_nvcc(stack)}"
+    raise InputError("no-nvcc", message, _nearest_stack(stack, ".."))
+
+
+def require_nvcc_for_source(stack: Stack, name: str) -> None:
+    if not nvcc_for(stack.cuda):
+        raise NoNvccError(name, _no_nvcc(stack), _nearest_stack(stack, ".."))
+
+
+def _no_nvcc(stack: Stack) -> str:
+    return f"Debian, conda-forge and PyPI have no nvcc for CUDA {stack.cuda}."
 
 
 def require_exact_nvcc(lock: Lock, stack: Stack, user: str) -> None:
@@ -65,7 +72,7 @@ def _nearest_stack(stack: Stack, cudas: str) -> str:
 
 def with_toolkit(lock: Lock, stack: Stack, solvers: Solvers, headers: Collection[str]) -> Lock:
     """Adds nvcc, and the headers of the framework's CUDA libraries and of those in `headers`."""
-    nvcc, cuda = require_nvcc(stack, "`nvcc: true`"), str(stack.cuda)
+    nvcc, cuda = require_nvcc(stack), str(stack.cuda)
     # A newer nvcc could call functions that the stack's libcudart lacks.
     newest = f"cuda-version >={major(cuda)},<{major(cuda)}.{version_key(cuda)[1] + 1}"
     specs = nvcc.conda or [

@@ -100,3 +100,7 @@ class BuildFailedError(InputError):
         )
         self.name = name
         self.reason = reason
+
+
+class NoNvccError(BuildFailedError):
+    """A source package has CUDA code, and the stack's CUDA is too old to get a compiler for."""

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.base.errors import InputError, StackbuildError
+from stackbuild.compat.compilers import package_facts
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
@@ -23,7 +24,7 @@ from stackbuild.resolve.pypi.sources import Needs, Source, read_needs
 from stackbuild.resolve.pypi.uv import ConflictError, Problem, Solution, SolvedPackage, Uv
 from stackbuild.resolve.pypi.wheelhouse import Wheelhouse
 from stackbuild.resolve.pypi.wheels import applies, parse_named, read_metadata, write_placeholder
-from stackbuild.resolve.wheel_builder import BuildFailedError, GetSystem, WheelBuilder
+from stackbuild.resolve.wheel_builder import BuildFailedError, GetSystem, NoNvccError, WheelBuilder
 
 SolveOnce = Callable[[Problem], tuple[Problem, Solution]]
 """Solves a problem, or a looser one, and returns the problem that it solved."""
@@ -223,6 +224,15 @@ class WheelSolver:
                 failure = error
         try:
             metadata = self._describe(source, needs, self)
+        except NoNvccError as error:
+            # Its CUDA code may be optional, as in mmcv 1, unless the facts say how to compile it.
+            if failure or package_facts(source.label).variables:
+                raise
+            with suppress(BuildFailedError):
+                wheel = self._build_pure(source)
+                self._files.reporter.warn(f"{source.label} is built without CUDA. {error.reason}")
+                return wheel
+            raise
         except StackbuildError as error:
             if error.code != "no-build-sandbox" or is_for_stack:
                 raise

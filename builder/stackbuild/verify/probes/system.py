@@ -13,7 +13,6 @@ from typing import Dict, Iterator, List, Set, Tuple
 from . import compilers, cuda
 from .harness import Checks, Expected, FailedError, require_version
 
-
 _WRONG_TAG = "is not supported on this platform"
 
 

@@ -16,6 +16,7 @@ import sys
 import venv
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 SCRIPT = Path(__file__).resolve()
@@ -91,11 +92,15 @@ def job_count() -> int:
 def pretend_gpu(capability: str) -> None:
     """Makes PyTorch claim a GPU. Many a setup.py otherwise fails, or leaves its GPU code out."""
     importlib.import_module("setuptools")  # It must come before anything imports distutils.
+    major, minor = map(int, capability.split("."))
+    properties = SimpleNamespace(name="NVIDIA GPU", major=major, minor=minor)
     vars(importlib.import_module("torch.cuda")).update(
         is_available=lambda: True,
         device_count=lambda: 1,
         current_device=lambda: 0,
-        get_device_capability=lambda device=None: tuple(map(int, capability.split("."))),
+        get_device_capability=lambda device=None: (major, minor),
+        get_device_properties=lambda device=None: properties,
+        get_device_name=lambda device=None: properties.name,
     )
 
 
