@@ -85,3 +85,9 @@ def test_an_unreachable_index_leads_to_another_source_before_any_list_is_read(
 def test_the_base_has_debians_security_updates():
     base = matching_lock(read_recipe(catalogue()[LOCKED[0]])).base
     assert "debian-security" in {file.source for file in base}
+
+
+@pytest.mark.parametrize("name", LOCKED)
+def test_no_entry_needs_a_sandbox_to_be_assembled(name):
+    lock = matching_lock(read_recipe(catalogue()[name]))
+    assert not (lock.run or lock.extensions or (lock.install_scripts and lock.debian))

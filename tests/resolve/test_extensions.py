@@ -3,6 +3,7 @@
 import io
 import shutil
 import tarfile
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
 
@@ -10,6 +11,7 @@ import pytest
 
 from stackbuild.base.errors import InputError
 from stackbuild.model.lock_json import lock_from_json, lock_to_json
+from stackbuild.resolve.pypi.folders import code_origin
 from support.locking import conda_python, versions
 from support.packages import conda, deb, sdist, wheel
 
@@ -19,9 +21,14 @@ CUDA = {"cuda": "12.1", "gpus": ("7.5", "8.6")}
 TOOLS = ("g++", "g++-11", "make", "ninja-build", "pkgconf", "libfoo-dev", "ffmpeg")
 
 
-def source(name="ops", version="1.0", *, setup=SETUP, code="ops.cc", tag=TAG, **options):
-    binary = {f"{name.replace('-', '_')}/_C.so": ".nv_fatbin" if code.endswith(".cu") else ""}
-    package, content = sdist(name, version, binary, tag=tag, **options), io.BytesIO()
+def source(
+    name="ops", version="1.0", *, setup=SETUP, code="ops.cc", tag=TAG, binary=True, **options
+):
+    files = {f"{name.replace('-', '_')}/_C.so": ".nv_fatbin" if code.endswith(".cu") else ""}
+    package, content = (
+        sdist(name, version, files if binary else {}, tag=tag, **options),
+        io.BytesIO(),
+    )
     with (
         tarfile.open(fileobj=io.BytesIO(package.content)) as old,
         tarfile.open(fileobj=content, mode="w:gz") as new,
@@ -180,3 +187,49 @@ def test_triton_brings_a_compiler_to_any_framework(lock, mirror):
 def test_optional_cuda_code_does_not_keep_a_package_from_an_old_stack(lock, mirror):
     mirror.add(source("mmcv", code="ops.cu", tag="py3-none-any"))
     assert versions(lock("pip: [mmcv]", cuda="10.2").wheels)["mmcv"] == "1.0"
+
+
+def test_a_build_that_gave_no_library_is_repeated_when_its_variables_change(lock, mirror):
+    mirror.add(source(tag="py3-none-any", binary=False))
+    lock("pip: [ops]\nenv: {WITH_OPS: 1}", keep=[lock("pip: [ops]")])
+    assert compiled(lock) == ["ops", "ops"]
+
+
+def test_a_given_wheel_may_require_a_package_that_is_compiled(lock, mirror, tmp_path):
+    mirror.add(source())
+    own = wheel("own", depends=["ops"])
+    (tmp_path / own.filename).write_bytes(own.content)
+    assert versions(lock(f"pip: [./{own.filename}]").wheels).keys() >= {"own", "ops"}
+
+
+def test_the_lock_has_the_gpus_that_the_recipes_own_variable_names(lock, mirror):
+    mirror.add(source(code="ops.cu"))
+    locked = lock("pip: [ops]\nenv: {TORCH_CUDA_ARCH_LIST: 7.0 9.0+PTX}", **CUDA)
+    assert locked.extensions[0].gpus == ("7.0", "9.0")
+
+
+@pytest.mark.parametrize("changes", [{}, {"cuda": "12.2"}, {"gpus": ("9.0",)}])
+def test_a_wheel_from_a_parent_image_must_suit_the_child(lock, mirror, changes):
+    mirror.add(source(code="ops.cu"))
+    parent = lock("pip: [ops]", **CUDA)
+    recipe = f"pip: [./demo.wheels/ops-1.0-{TAG}.whl]\ngpus: 8.6"
+    with pytest.raises(InputError, match="was compiled for") if changes else nullcontext():
+        child = lock(recipe, name="child", keep=[parent], **CUDA | changes)
+        assert child.extensions == parent.extensions
+
+
+@pytest.mark.parametrize(
+    "file", ["csrc/a.cpp", "csrc/deep/k.inc", "third/a/b/c/d.hpp", "config.h.in"]
+)
+def test_an_edit_to_any_native_file_of_a_folder_counts(tmp_path, file):
+    built = wheel("ops", files={"ops/__init__.py": ""})
+    (tmp_path / built.filename).write_bytes(built.content)
+    project = tmp_path / "project"
+    for name, text in {"setup.py": SETUP, "ops/__init__.py": "", "train.py": "", file: ""}.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+    before = code_origin(project, tmp_path / built.filename)
+    (project / "train.py").write_text("edited")
+    assert code_origin(project, tmp_path / built.filename) == before
+    (project / file).write_text("edited")
+    assert code_origin(project, tmp_path / built.filename) != before

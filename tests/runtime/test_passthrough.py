@@ -76,6 +76,13 @@ def test_the_loader_finds_the_driver_in_an_empty_environment(look, any_driver):
     assert sorted(look(any_driver, "all", prefix=("env", "-i"))["gpus"]) == sorted(NAMES)
 
 
+def test_ldconfig_lists_the_driver_beside_the_images_libraries(run, any_driver):
+    listing = run("ldconfig", "-p", options=["--gpus", "all"], env=any_driver.env).stdout
+    for name in ("libcuda.so.1", "libcuda.so"):
+        assert f"\t{name} (libc6,x86-64) => /usr/lib/{name}\n" in listing
+    assert "\tlibc.so.6 " in listing
+
+
 def test_indexes_are_those_of_nvidia_smi(look, any_driver):
     assert look(any_driver, "0,2")["gpus"] == [NAMES[0], NAMES[2]]
 

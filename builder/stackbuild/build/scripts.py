@@ -47,10 +47,10 @@ def install_scripts(
     error = _why_unavailable(sandbox) if lock.install_scripts else None
     if error or not lock.install_scripts:
         names = textwrap.shorten(", ".join([*conda, *debian]), 100, placeholder=" and others")
-        remedy = "Build it on Linux or in WSL2" if error else "Run `stackbuild lock` on its recipe"
+        remedy = "build on Linux or in WSL2" if error else "lock a recipe that names it in `conda:`"
         sandbox.reporter.warn(
             f"The install scripts of {names} are not run. {error.message + ' ' if error else ''}"
-            f"If a package misbehaves: {remedy}, or build with `--with docker`."
+            f"If one misbehaves, {remedy}, or use `--with docker`."
         )
         return
     system = [built.layer for built in of_debian]
@@ -90,9 +90,9 @@ def steps_layer(
     scripts = [
         (f"`{textwrap.shorten(redact(step), 80, placeholder='...')}`", step) for step in lock.run
     ]
-    steps = "\n".join(lock.run)
+    first_apt = re.search(r"\bapt(-get)?\s[^;&|\n]*", "\n".join(lock.run))
     # A Dockerfile's steps find the package lists there already.
-    if re.search(r"\bapt(-get)?\b", steps) and not re.search(r"\bapt(-get)?\b.* update", steps):
+    if first_apt and "update" not in first_apt[0].split():
         scripts.insert(0, ("`apt-get update`", "apt-get update"))
     hint = "Correct the step under `run:`, and build again."
     network = None if sandbox.store.settings.offline else _network()

@@ -60,7 +60,10 @@ def shell_definitions(lock: Lock, exported: Mapping[str, str]) -> str:
         action = "_extend" if name in referred_names(text) else "_set"
         action = "_extend_search_path" if name in search_paths else action
         word = "".join(_shell_word(piece, name) for piece in split_value(text))
-        lines.append(f"    _value={word}; {action} {name}")
+        # Our own caches move to the home folder only if the user has one, unlike `docker run -u`.
+        is_cache = name not in lock.env and "HOME" in referred_names(text)
+        guard = "[[ -w ${_now[HOME]} ]] && " if is_cache else ""
+        lines.append(f"    _value={word}; {guard}{action} {name}")
     return "\n".join([*lines, "    :", "}", "", ""])
 
 

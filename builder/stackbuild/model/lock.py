@@ -33,7 +33,7 @@ class Extension:
     inputs: str
     """A hash of all that decides the wheel, which is reused for as long as the hash holds."""
     binaries: tuple[str, ...]
-    """Its shared libraries, by their paths in site-packages."""
+    """Its shared libraries, by their paths in site-packages. Its variables may leave it none."""
     gpus: tuple[str, ...]
     """The capabilities that it was compiled for, or none if it has no GPU code."""
     variables: dict[str, str]

@@ -77,6 +77,7 @@ class Extensions:
         self._with_framework = with_framework
         self._compiled = CompiledWheels(recipe, solvers.keep, solvers.client.settings.cache)
         self._reporter = solvers.client.reporter
+        self._is_solving_framework = False
         self._jobs: dict[str | None, _Job] = {}
 
     def describe(self, source: Source, needs: Needs, solver: WheelSolver) -> bytes:
@@ -87,13 +88,21 @@ class Extensions:
             require_nvcc_for_source(self._stack, source.label)
         if not (wheel := self._compiled.find(source, self._source_hash(job))):
             self._reporter.note(f"Reading the requirements of {source.label}.")
-            lock, owner = (
-                self._with_framework() if self._needs_stack(job) else (self._empty, solver)
-            )
+            lock, owner = self._stack_so_far(job, solver)
             wheel = self._run(job, self._with_tools(lock, [job]), owner, only_metadata=True)
         self._jobs[str(source.origin)] = replace(job, name=parse_wheel_filename(wheel.name)[0])
         with translate_archive_errors(wheel.name):
             return read_metadata(wheel)
+
+    def _stack_so_far(self, job: _Job, solver: WheelSolver) -> tuple[Lock, WheelSolver]:
+        """Returns a lock with the framework, unless the job is for one of the framework's needs."""
+        if self._is_solving_framework or not self._needs_stack(job):
+            return self._empty, solver
+        self._is_solving_framework = True
+        try:
+            return self._with_framework()
+        finally:
+            self._is_solving_framework = False
 
     def uncompiled(self, wheels: Sequence[LockedFile]) -> list[LockedFile]:
         return [wheel for wheel in wheels if wheel.origin in self._jobs]
@@ -113,8 +122,7 @@ class Extensions:
             if not found:
                 self._compiled.add(job.source, inputs, path)
             wheels[wheels.index(placeholder)] = wheel
-            if (extension := self._record(job, inputs, path)).binaries:
-                extensions.append(extension)
+            extensions.append(extension := self._record(job, inputs, path))
             if job.needs.uses_cuda and not (found or extension.gpus):
                 self._reporter.warn(f"{job.name} has CUDA sources, but its build compiled none.")
         extensions.sort(key=lambda extension: extension.name)
@@ -130,12 +138,15 @@ class Extensions:
             for extension in parent.extensions:
                 if given.get(extension.name, "") != hashes.get(extension.name):
                     continue
-                if (parent.version, parent.cuda) != (lock.version, lock.cuda):
+                lacking = self._recipe.gpus and extension.gpus and {*lock.gpus} - {*parent.gpus}
+                if extension.binaries and (
+                    lacking or (parent.version, parent.cuda) != (lock.version, lock.cuda)
+                ):
                     raise InputError(
                         "conflict",
-                        f"{extension.name} was compiled for {parent.framework} {parent.version},"
-                        " which this recipe replaces.",
-                        "Extend the parent's recipe and not its image, to compile it again.",
+                        f"{extension.name} was compiled for the framework and the GPUs of"
+                        f" {parent.name}, and this recipe has others.",
+                        "Extend that stack's recipe and not its image, to compile it again.",
                     )
                 del given[extension.name]
                 yield extension
@@ -243,7 +254,7 @@ class Extensions:
 
     def _system(self, job: _Job, lock: Lock, solver: WheelSolver) -> BuildSystem:
         """Returns the stack with its compilers. Plain C needs no more of it than Python."""
-        if self._needs_stack(job):
+        if self._needs_stack(job) and lock.conda:
             conda, wheels = lock.conda, tuple(x for x in lock.wheels if x.origin not in self._jobs)
         else:
             conda, wheels = self._solvers.conda.solve([f"python {lock.python}.*"]), ()
@@ -267,7 +278,7 @@ class Extensions:
         with open_zip(wheel) as archive:
             binaries = list(filter(None, map(_BINARY.fullmatch, archive.namelist())))
             has_gpu_code = any(b".nv_fatbin" in archive.read(binary[0]) for binary in binaries)
-        gpus = self._gpus(job) if has_gpu_code and job.needs.uses_cuda else ()
-        return Extension(
-            job.name, inputs, tuple(x[1] for x in binaries), gpus, self._variables(job)
-        )
+        variables = self._variables(job)  # The recipe's `env:` may name other GPUs than `gpus:`.
+        named = re.findall(r"\b\d\d?\.\d\b", variables.get("TORCH_CUDA_ARCH_LIST", ""))
+        gpus = tuple(sorted(set(named), key=version_key)) if has_gpu_code else ()
+        return Extension(job.name, inputs, tuple(x[1] for x in binaries), gpus, variables)

@@ -1,5 +1,6 @@
 """Locks a recipe: chooses Debian's packages, conda's and the wheels, and compiles extensions."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackbuild.base.errors import StackbuildError
@@ -16,7 +18,7 @@ from stackbuild.compat.alternatives import other_sources_hint
 from stackbuild.compat.plan import plan
 from stackbuild.model.lock import Lock
 from stackbuild.model.lock_json import read_lock, write_lock
-from stackbuild.model.recipe import Recipe
+from stackbuild.model.recipe import PipRequirement, Recipe
 from stackbuild.model.stack import Stack
 from stackbuild.net.client import Client
 from stackbuild.recipe.listing import catalogue_recipes
@@ -147,11 +149,14 @@ def _without_packages(recipe: Recipe, stack: Stack, solvers: Solvers, earlier: L
 
 def _only_framework(recipe: Recipe, stack: Stack) -> Recipe:
     """Returns the recipe without the packages that may have to be built."""
-    names = (stack.distribution, *stack.fragile)
-    pip = (
-        x for x in recipe.pip if x.text.endswith(".whl") or (x.name in names and "@" not in x.text)
-    )
-    return replace(recipe, pip=tuple(pip), hashed_constraints=())
+
+    def is_kept(entry: PipRequirement) -> bool:
+        if entry.text.endswith(".whl"):
+            name = canonicalize_name(re.split(r"[/\\]", entry.text)[-1].partition("-")[0])
+            return name == stack.distribution
+        return entry.name in (stack.distribution, *stack.fragile) and "@" not in entry.text
+
+    return replace(recipe, pip=tuple(filter(is_kept, recipe.pip)), hashed_constraints=())
 
 
 def _with_debian(lock: Lock, apt: set[str], solvers: Solvers, earlier: Lock | None) -> Lock:

@@ -36,7 +36,7 @@ def expectations(lock: Lock, *, allow_extra_packages: bool = False) -> Expected:
         "wheels": {file.name: file.version for file in lock.wheels},
         "target_gpu": _target_gpu(lock),
         "nvcc": lock.nvcc,
-        "extensions": {each.name: each.binaries for each in lock.extensions},
+        "extensions": {each.name: each.binaries for each in lock.extensions if each.binaries},
         "allow_extra_packages": allow_extra_packages or bool(lock.run),
     }
 

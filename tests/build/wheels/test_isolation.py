@@ -11,8 +11,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from stackbuild.app.wheel_builder import wheel_builder
+from stackbuild.app.workspace import Workspace
 from stackbuild.base.errors import StackbuildError
+from stackbuild.base.progress import Reporter
 from stackbuild.build.wheels import pep517
+from stackbuild.recipe.read import read_recipe
+from stackbuild.resolve.resolver import relock
 from stackbuild.resolve.wheel_builder import BuildFailedError
 from support.packages import sdist, wheel
 from support.running import only_sandbox, runtime_or_skip
@@ -143,3 +148,24 @@ def test_windows_without_virtualisation_is_told_how_to_turn_it_on(build_in, tmp_
     with pytest.raises(StackbuildError, match=r"(?i)virtual") as raised:
         build_in("wsl", sdist("demo").write(tmp_path))
     assert raised.value.code == "no-build-sandbox"
+
+
+def test_every_runtime_compiles_c(runtime, real_stack, tmp_path, monkeypatch):
+    (project := tmp_path / "plain").mkdir()
+    (project / "plain.c").write_text(f"int {runtime}(void) {{ return 0; }}")
+    extension = "setuptools.Extension('plain', ['plain.c'])"
+    setup = (
+        f"import setuptools; setuptools.setup(name='plain', version='1', ext_modules=[{extension}])"
+    )
+    (project / "setup.py").write_text(
+        f"# No earlier run has this in its cache: {uuid.uuid4()}\n{setup}"
+    )
+    (tmp_path / "c.yaml").write_text("extends: tf-2.8-cpu\npip: [./plain]\n")
+    monkeypatch.setattr("stackbuild.app.wheel_builder.candidates", lambda name: (runtime,))
+    workspace = Workspace(real_stack.settings, Reporter())
+    with real_stack.store.in_use():
+        recipe = read_recipe(tmp_path / "c.yaml")
+        lock = relock(
+            recipe, real_stack.settings, Reporter(), wheel_builder(workspace), refresh=False
+        )
+    assert lock.extensions[0].binaries == ("plain.cpython-38-x86_64-linux-gnu.so",)

@@ -22,7 +22,7 @@ from stackbuild.model.content_hash import content_hash
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import PROJECT_FILES, Recipe
 from stackbuild.model.wheel_origin import FOLDER, SDIST, WheelOrigin
-from stackbuild.resolve.pypi.sources import NATIVE_BUILD_FILES, NATIVE_SUFFIXES
+from stackbuild.resolve.pypi.sources import DECLARES_EXTENSION, NATIVE_BUILD_FILES, NATIVE_SUFFIXES
 
 _LARGE_DATA = 64 << 20
 _GENERATED = "_version.py"
@@ -184,7 +184,8 @@ def _source_files(project: Path, members: Collection[PurePosixPath]) -> set[Path
     """Returns the files whose change would change a wheel that holds `members`."""
     files = {project / word for word in _named_by_build(project) if not _NOT_CODE.fullmatch(word)}
     files.update(_build_files(project))
-    if any(".so" in member.suffixes for member in members):
+    is_declared = any(DECLARES_EXTENSION.search(_read(file)) for file in _build_files(project))
+    if is_declared or any(".so" in member.suffixes for member in members):
         files.update(_native_files(project))
     for top, inside in _by_package(members).items():
         roots = _package_roots(project, top, inside)

@@ -59,7 +59,7 @@ class WheelSolver:
     ) -> None:
         self.uv = uv
         self._files = uv.files
-        self.wheelhouse = Wheelhouse(recipe, stack.python, keep, self._build, uv.files, uv.work)
+        self.wheelhouse = Wheelhouse(recipe, stack, keep, self._build, uv.files, uv.work)
         self._stack = stack
         self._builder = builder
         self._system = system
@@ -210,16 +210,16 @@ class WheelSolver:
         # Without its tools, such a build may succeed and leave the extension out. In a published
         # package that suits any stack, that is usually an optional speed-up.
         must_compile = needs.declares_extension and (is_for_stack or source.origin.kind != SDIST)
-        if self._is_solving_tools:
+        # A wheel that needs the framework would have been compiled for another build of it.
+        has_wheel = source.origin.kind == SDIST and source.label in self._has_wheel
+        if self._is_solving_tools or (has_wheel and not needs.uses_framework):
             return self._build_pure(source)
         failure = None
         if not must_compile:
             try:
                 return self._build_pure(source)
             except BuildFailedError as error:
-                if not (
-                    is_for_stack or (needs.has_native_code and source.label not in self._has_wheel)
-                ):
+                if not (is_for_stack or needs.has_native_code):
                     raise
                 failure = error
         try:

@@ -15,9 +15,13 @@ from stackbuild.model.recipe import PROJECT_FILES
 from stackbuild.model.wheel_origin import WheelOrigin
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
-NATIVE_SUFFIXES = (*SOURCE_SUFFIXES, ".h", ".hh", ".hpp", ".cuh", ".inl", ".pxd", ".pxi", ".cmake")
+NATIVE_SUFFIXES = (
+    *SOURCE_SUFFIXES,
+    *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def", ".in"),
+    *(".pxd", ".pxi", ".cmake", ".ptx", ".s", ".S", ".asm", ".f", ".f90", ".proto", ".i", ".jinja"),
+)
 NATIVE_BUILD_FILES = ("CMakeLists.txt", "Makefile", "meson.build")
-_DECLARES_EXTENSION = re.compile(
+DECLARES_EXTENSION = re.compile(
     r"""(?i)ext[_-]modules|cythonize|cffi_modules|build_ext|distclass|cmake|meson|scikit.build"""
     r"""|nvcc|["']make["' ]"""
 )
@@ -76,7 +80,7 @@ def read_needs(source: Source, framework: str) -> Needs:
     optional = {"cmake": "CMakeLists.txt" in build_files, "git": (source.path / ".git").exists()}
     return Needs(
         has_native_code=has_native_code,
-        declares_extension=has_native_code and bool(_DECLARES_EXTENSION.search(python_build)),
+        declares_extension=has_native_code and bool(DECLARES_EXTENSION.search(python_build)),
         uses_cuda=has_native_code and (".cu" in suffixes or bool(_USES_CUDA.search(text))),
         uses_framework=framework in {*imported, *required, *included},
         headers=frozenset(name for name in included if name.startswith(("cu", "nv"))),

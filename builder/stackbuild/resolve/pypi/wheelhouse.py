@@ -13,8 +13,10 @@ from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.base.errors import InputError, StackbuildError
 from stackbuild.base.files import move_into_place, scratch_path, sha256_of
 from stackbuild.base.masking import redact
+from stackbuild.compat.compilers import nvcc_for
 from stackbuild.model.lock import Lock, LockedFile
 from stackbuild.model.recipe import Recipe
+from stackbuild.model.stack import Stack
 from stackbuild.model.wheel_origin import GIT, SDIST, STAND_IN, WHEEL, WheelOrigin
 from stackbuild.resolve.pypi.folders import copy_project
 from stackbuild.resolve.pypi.git import GitSource
@@ -30,22 +32,23 @@ class Wheelhouse:
     def __init__(
         self,
         recipe: Recipe,
-        python: str,
+        stack: Stack,
         keep: Sequence[Lock],
         build: BuildWheel,
         files: IndexFiles,
         work: Path,
     ) -> None:
         self._recipe = recipe
-        self._python = python
+        self._python = stack.python
         self._origins = [WheelOrigin.parse(file.origin) for lock in keep for file in lock.wheels]
         # A build script may list other dependencies on another Python, whatever its wheel's tag.
         # A compiled wheel depends on far more, which `Extensions` checks.
         self._kept = [
             file
             for lock in keep
+            if lock.python == stack.python and not (_lacks_nvcc(lock) and lock.cuda != stack.cuda)
             for file in lock.wheels
-            if lock.python == python and all(x.name != file.name for x in lock.extensions)
+            if all(x.name != file.name for x in lock.extensions)
         ]
         self._own = [file for lock in keep if lock.name == recipe.name for file in lock.wheels]
         self._build_wheel = build
@@ -187,6 +190,11 @@ class Wheelhouse:
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._work))
+
+
+def _lacks_nvcc(lock: Lock) -> bool:
+    """Returns whether the lock's packages may have been built without their CUDA code."""
+    return bool(lock.cuda) and not nvcc_for(lock.cuda)
 
 
 def _has_file(folder: Path, file: LockedFile) -> bool:

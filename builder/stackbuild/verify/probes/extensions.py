@@ -14,7 +14,9 @@ from .harness import Checks, Expected, FailedError, SkippedError, run_check
 
 _LONGEST = 2000  # A longer message would fill the pipe.
 _NEEDS_GPU = re.compile(
-    r"(?i)libcuda\.so|no (NVIDIA|CUDA)|CUDA (is )?(not |un)available|driver|GPU"
+    r"(?is)(?!.*undefined symbol).*"
+    r"(libcuda\.so|no (NVIDIA|CUDA)|CUDA (is )?(not |un)available"
+    r"|(?<![\w/])(driver|GPU)s?\b(?![./]\w))"
 )
 
 
@@ -46,7 +48,7 @@ def check(framework: str, binaries: List[str]) -> str:
     for action in [import_packages, *actions]:
         status, detail = _in_child(action)
         if status == "failed":
-            lacks_gpu = not os.environ.get("STACKBUILD_HAS_GPU") and _NEEDS_GPU.search(detail)
+            lacks_gpu = not os.environ.get("STACKBUILD_HAS_GPU") and _NEEDS_GPU.match(detail)
             raise SkippedError(f"it needs a GPU: {detail}") if lacks_gpu else FailedError(detail)
     count = f"{len(binaries)} libraries load" if binaries[1:] else "its library loads"
     return f"{', '.join(packages)} imports, and {count}" if packages else count

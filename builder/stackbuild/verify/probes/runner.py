@@ -170,6 +170,11 @@ def _skipped(names: Sequence[str], reason: str) -> List[Outcome]:
 def _fail_skipped(on_gpu: List[Outcome], on_cpu: List[Outcome]) -> Iterator[Outcome]:
     """Turns skips into failures, except for what the framework cannot do on the CPU either."""
     excused = {gpu.COMPUTE_CHECKS.get(c.name): c.detail for c in on_cpu if c.status == "skipped"}
+    # Once the GPU computes, only a compiler that the build or the GPU lacks can cause a skip.
+    if any(c.name == gpu.COMPUTE_CHECKS["matmul"] and c.status == "passed" for c in on_gpu):
+        excused.update(
+            (c.name, c.detail) for c in on_gpu if c.name == gpu.COMPUTE_CHECKS["compile"]
+        )
     for check in on_gpu:
         if check.status != "skipped":
             yield check

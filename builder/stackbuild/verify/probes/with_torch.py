@@ -119,8 +119,8 @@ def compile(left: Any, right: Any, device: str) -> Result:
         raise SkippedError("torch.compile came with PyTorch 2.0")
     if not shutil.which("g++"):
         raise SkippedError(compilers.NO_COMPILER.format("g++"))
-    if device == GPU and torch.cuda.get_device_capability() < (7, 0):
-        raise SkippedError("Triton needs a GPU of capability 7.0 or later")
+    if device == GPU:
+        _require_triton("{}.{}".format(*torch.cuda.get_device_capability()))
     try:
         function = torch.compile(lambda x, y: (x.sin() * y + x).sum(1), fullgraph=True)
     except RuntimeError as error:  # It compiles only at the first call.
@@ -131,11 +131,15 @@ def compile(left: Any, right: Any, device: str) -> Result:
     return _result(result, "Triton" if result.is_cuda else "Inductor and g++")
 
 
-def compile_kernel(capability: str) -> str:
+def _require_triton(capability: str) -> None:
     if importlib.util.find_spec("triton") is None:
         raise SkippedError("this PyTorch has no Triton")
     if float(capability) < 7:
         raise SkippedError("Triton needs a GPU of capability 7.0 or later")
+
+
+def compile_kernel(capability: str) -> str:
+    _require_triton(capability)
     if int(importlib.import_module("triton").__version__.partition(".")[0]) < 3:
         return "Triton's " + compilers.with_ptxas(capability, "triton")  # The rest needs a driver.
     from . import triton_kernel
