@@ -111,6 +111,8 @@ def _minimal_lock() -> Lock:
         lock,
         name=IMAGE,
         base=tuple(file for file in lock.base if file.name in _DEBIAN),
+        debian=(),
+        apt=(),
         conda=tuple(file for file in lock.conda if file.name in _CONDA),
         wheels=(),
     )

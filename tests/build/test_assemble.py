@@ -144,7 +144,8 @@ def test_layers_stay_within_dockers_limit(mirror, monkeypatch):
     assert sum(len(layer.files) for layer in plans) == 201
 
 
-def test_run_steps_are_sent_to_docker(site, lock):
+def test_run_steps_are_sent_to_docker_where_there_is_no_sandbox(site, lock, monkeypatch):
+    monkeypatch.setattr("stackbuild.build.bubblewrap.HOST_RUNS_STACKS", False)
     with pytest.raises(InputError) as refusal:
         site.assemble(replace(lock, run=("make",)))
     assert "--with docker" in refusal.value.hint

@@ -84,10 +84,15 @@ def test_noarch_python_follows_the_stacks_python(site, mirror, extension):
         assert b"from pip.cli import main" in found["/opt/stack/bin/pip"]
 
 
-def test_a_post_link_script_is_reported(site, mirror):
+@pytest.mark.parametrize("install_scripts", [False, True])
+def test_a_script_is_reported_for_an_old_lock_or_without_a_sandbox(
+    site, mirror, monkeypatch, install_scripts
+):
+    monkeypatch.setattr("stackbuild.build.bubblewrap.HOST_RUNS_STACKS", False)
     scripted = [conda(n, files={f"bin/.{n}-post-link.sh": "true"}) for n in ("cudnn", "graphviz")]
-    site.assemble(lock_of(mirror, *scripted))
-    assert [warning.split()[0] for warning in site.warnings] == ["graphviz"]
+    site.assemble(lock_of(mirror, *scripted, install_scripts=install_scripts))
+    [warning] = site.warnings
+    assert warning.startswith("The install scripts of graphviz are not run.")
 
 
 @pytest.mark.parametrize(

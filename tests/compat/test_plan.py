@@ -32,7 +32,7 @@ def planned(framework, **keys):
 
 def test_tensorflow_2_7_takes_its_cuda_from_conda_forge():
     stack = planned("tensorflow==2.7.*")
-    assert stack.pip == ("tensorflow==2.7.4",)
+    assert stack.pip == ("tensorflow==2.7.4", "nvidia-cuda-nvcc-cu11==11.8.89")
     assert {"python 3.8.*", "pip", "cudatoolkit 11.2.*", "cudnn 8.1.*"} <= set(stack.conda)
     assert "protobuf<3.21" in stack.known_breaks
     assert set(stack.rivals) == {"tensorflow-cpu", "tensorflow-gpu"}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
+from stackbuild.archives.deb import deb_members
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.archives.unpacker import Unpacker
@@ -18,7 +19,6 @@ from stackbuild.base.files import delete, scratch_path
 from stackbuild.base.progress import Reporter
 from stackbuild.build import layer_cache, logs
 from stackbuild.build.bubblewrap import working_bwrap
-from stackbuild.build.packages.debian import deb_members
 from stackbuild.build.packages.plan import BuiltLayer
 from stackbuild.build.processes import run_process
 from stackbuild.model import places

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from stackbuild.archives.conda import conda_members
+from stackbuild.archives.deb import deb_members
 from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.safety import safe_join
 from stackbuild.archives.streams import chunks_of
@@ -20,7 +21,6 @@ from stackbuild.archives.zip import open_zip
 from stackbuild.base.progress import Reporter
 from stackbuild.base.workers import run_all
 from stackbuild.build import layer_cache
-from stackbuild.build.packages.debian import deb_members
 from stackbuild.build.packages.plan import BuiltLayer
 from stackbuild.model import places
 from stackbuild.model.lock import Lock, LockedFile

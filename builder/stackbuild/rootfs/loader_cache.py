@@ -27,11 +27,11 @@ def libraries_among(files: Mapping[str, bool]) -> dict[str, str]:
         names = set(filter(_LIBRARY.fullmatch, map(posixpath.basename, inside)))
         stems = {name.partition(".so.")[0] + ".so" for name in names if ".so." in name}
         for name in names:
-            # libz.so.1.2.13 is listed as libz.so.1, and a file such as libc.so is a linker script.
+            # libz.so.1.2.13 is listed by its links, and the file libc.so is a linker script.
             parts = name.split(".")
             shorter = (".".join(parts[:end]) for end in range(len(parts)))
             is_full_name = any(".so." in each and each in names for each in shorter)
-            if not (is_full_name or (name in stems and not files[f"{folder}/{name}"])):
+            if files[f"{folder}/{name}"] or not (is_full_name or name in stems):
                 found[name] = f"{folder}/{name}"
     return found
 

@@ -9,14 +9,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, cast
 
-from debian.arfile import ArFile
 from debian.deb822 import Deb822
 
+from stackbuild.archives.deb import deb_members
 from stackbuild.archives.safety import read_limited, safe_join
-from stackbuild.archives.streams import chunks_of, decompress, stream_of
-from stackbuild.archives.tar import Member, read_tar
 from stackbuild.archives.tar_writer import LayerWriter, follow_links, not_a_folder_error
 from stackbuild.model import places
 
@@ -157,15 +154,6 @@ def _usr_merged(path: str) -> str:
             folder = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
             return folder + path.removeprefix(link)
     return path
-
-
-def deb_members(deb: Path, part: str) -> Iterator[Member]:
-    """Yields the members of `control.tar` or `data.tar`."""
-    with deb.open("rb") as file:
-        for packed in ArFile(fileobj=file):
-            if packed.name.startswith(part):
-                stream = stream_of(chunks_of(cast(IO[bytes], packed)))  # igzip needs `readinto`.
-                yield from read_tar(decompress(stream, packed.name, packed.size))
 
 
 def _database(
