@@ -38,7 +38,7 @@ def test_a_lock_matches_its_recipe_its_name_and_todays_facts(name):
 def test_cuda_comes_from_one_source_at_most(name):
     lock = matching_lock(read_recipe(catalogue()[name]))
     from_conda = any(file.name in ("cudatoolkit", "cudnn") for file in lock.conda)
-    from_wheels = any(re.match(r"nvidia-(cu|nccl)", file.name) for file in lock.wheels)
+    from_wheels = any(re.match(r"nvidia-(cu(?!da-nvcc)|nccl)", file.name) for file in lock.wheels)
     assert from_conda + from_wheels <= bool(lock.cuda)
 
 
@@ -90,4 +90,4 @@ def test_the_base_has_debians_security_updates():
 @pytest.mark.parametrize("name", LOCKED)
 def test_no_entry_needs_a_sandbox_to_be_assembled(name):
     lock = matching_lock(read_recipe(catalogue()[name]))
-    assert not (lock.run or lock.extensions or (lock.install_scripts and lock.debian))
+    assert not any([lock.run, lock.extensions, lock.install_scripts and lock.debian])

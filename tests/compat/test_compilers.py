@@ -51,7 +51,7 @@ def test_run_time_compilers_come_unasked(framework, keys, apt):
     assert planned(framework, **keys).apt == tuple(apt.split())
 
 
-@pytest.mark.parametrize("series", ["2.3", "2.4", "2.7", "2.10", "2.11", "2.14"])
+@pytest.mark.parametrize("series", ["2.3", "2.4", "2.7", "2.10", "2.11", "2.13", "2.14"])
 def test_tensorflow_has_ptxas_from_2_4_whatever_the_date(series):
     stack = planned(f"tensorflow=={series}.*")
     has_ptxas = "nvidia-cuda-nvcc-cu11==11.8.89" in stack.pip

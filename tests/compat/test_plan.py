@@ -212,9 +212,3 @@ def test_any_recipe_gets_a_stack_or_a_refusal(name, operator, version, keys):
     except InputError as refusal:
         answer = name if refusal.message and refusal.hint else None
     assert answer == name
-
-
-@pytest.mark.parametrize("series", ["2.10", "2.11", "2.12", "2.13", "2.14", "2.15"])
-def test_tensorflow_gets_ptxas_once_keras_needs_it(series):
-    has_ptxas = any(line.startswith("nvidia-cuda-nvcc") for line in planned(f"tf {series}").pip)
-    assert has_ptxas == (series != "2.10")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from stackbuild.app.diagnose import explaining_failed_step
+from stackbuild.app.failures import explaining_failures
 from stackbuild.base.errors import StackbuildError
 from stackbuild.cli import main
 from stackbuild.cli.checks import checks_json, print_checks
@@ -235,7 +235,7 @@ def test_a_failed_check_is_explained_with_a_change_to_the_recipe(capsys):
 
 def test_a_failed_docker_step_is_explained():
     failure = StackbuildError("docker-build-failed", "fatal: Python.h: No such file", "Mend it.")
-    with pytest.raises(StackbuildError), explaining_failed_step():
+    with pytest.raises(StackbuildError), explaining_failures():
         raise failure
     assert failure.hint.startswith("compiler-missing: ")
     assert "`apt:`" in failure.hint

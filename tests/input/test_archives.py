@@ -16,7 +16,7 @@ import zstandard
 from stackbuild.archives import safety
 from stackbuild.archives.conda import conda_members
 from stackbuild.archives.malformed import ARCHIVE_ERRORS, translate_archive_errors
-from stackbuild.archives.sdist import check_sdist
+from stackbuild.archives.sdist import sdist_files
 from stackbuild.archives.tar import read_tar
 from stackbuild.archives.tar_writer import LayerWriter
 from stackbuild.base.errors import StackbuildError
@@ -120,7 +120,7 @@ def test_a_package_is_refused(kind, fault, tmp_path, monkeypatch):
     if kind == "sdist":
         (tmp_path / "a.tar.gz").write_bytes(gzip.compress(spoilt({"payload": ""})))
         with pytest.raises(safety.UnsafeArchiveError, match=problem):
-            check_sdist(tmp_path / "a.tar.gz")
+            list(sdist_files(tmp_path / "a.tar.gz"))
         return
     make, option = (conda, "extension") if kind.startswith(".") else (deb, "compression")
     with refused(problem):
@@ -139,7 +139,7 @@ def test_a_wheel_or_a_zipped_sdist_is_refused(fault, tmp_path):
     with pytest.raises(safety.UnsafeArchiveError, match=problem):
         repack(path, tmp_path / "copy.whl")
     with pytest.raises(safety.UnsafeArchiveError, match=problem):
-        check_sdist(path.rename(tmp_path / "a.zip"))
+        list(sdist_files(path.rename(tmp_path / "a.zip")))
 
 
 def test_a_zip_cannot_hide_its_size(tmp_path):

@@ -140,6 +140,13 @@ def test_a_projects_cuda_holds_unless_it_cannot(new, gpu, cuda, stack, yields):
     assert any(f"has CUDA {cuda}" in change for change in result["changes"]) == yields
 
 
+@pytest.mark.parametrize(("gpu", "written_as"), [("rtx 3060", "RTX 3060"), ("sm_75", "7.5")])
+def test_the_recipe_names_the_gpu_that_it_was_made_for(new, written, gpu, written_as):
+    new(text="dependencies: [python=3.7, pytorch=1.9.1]", file="environment.yml", gpu=gpu)
+    assert f"\ngpus: [{written_as}]" in written.read_text()
+    assert len(read_recipe(written).gpus) == 1
+
+
 def test_a_cpu_build_comes_from_the_projects_index_or_gives_way(new, written):
     assert stack_of(new(text="torch==1.4.0+cpu")) == ("torch==1.4.0", "3.7", "10.1")
     new("--force", text="-f https://example.org/whl/torch_stable.html\ntorch==1.4.0+cpu")
@@ -160,12 +167,12 @@ def test_a_build_from_torchs_index_needs_no_edit(
 
 
 def test_leftovers_are_left_out_and_named(new, written):
-    names = ["pkg-resources", "pywin32", "pickle", "nvidia-cublas-cu11", "triton", "flash-attn"]
+    names = ["pkg-resources", "pywin32", "pickle", "nvidia-cublas-cu11", "triton", "detectron2"]
     result = new(text="\n".join(["tensorflow==2.8.4", "opencv-python", *names]))
     assert [entry["what"] for entry in result["left_out"]] == names
     assert all(name in written.read_text() for name in names)
     assert (result["pip"], result["apt"][0]) == (["opencv-python"], "libgl1")
-    assert "no nvcc to compile flash-attn" in result["warnings"][0]
+    assert "To compile detectron2, add the git address" in result["warnings"][0]
 
 
 @pytest.mark.parametrize(

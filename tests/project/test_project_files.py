@@ -211,7 +211,7 @@ def test_subfolders_are_searched_when_the_root_has_nothing(tmp_path):
 )
 def test_cuda_extensions_are_warned_of(tmp_path, files, warned):
     fill(tmp_path, {"requirements.txt": "torch", **files})
-    assert any("no nvcc" in warning for warning in read_project(tmp_path).warnings) == warned
+    assert any("`nvcc: true`" in warning for warning in read_project(tmp_path).warnings) == warned
 
 
 def commit(folder, day, name, author="Someone"):

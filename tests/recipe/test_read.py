@@ -238,3 +238,11 @@ def test_a_recipe_named_without_its_extension_is_suggested(recipe, tmp_path, mon
     with pytest.raises(InputError) as refusal:
         find_recipe("paper")
     assert refusal.value.hint.startswith("Did you mean paper.yaml?")
+
+
+def test_gpus_mean_their_capabilities_and_a_child_replaces_them(recipe):
+    parent = recipe("framework: torch\ngpus: [geforce rtx 3060, 12.0, sm_86]\nnvcc: Yes", "a.yaml")
+    assert (parent.gpus, parent.nvcc) == (("8.6", "12.0"), True)
+    child = recipe("extends: a.yaml\ngpus: H100")
+    assert (child.gpus, child.nvcc) == (("9.0",), True)
+    assert not recipe("extends: a.yaml\nnvcc: false").nvcc

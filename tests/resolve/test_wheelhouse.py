@@ -101,12 +101,11 @@ def test_a_recent_wheel_beats_an_sdist_and_an_ancient_one_does_not(lock, mirror)
 
 
 @pytest.mark.parametrize("options", [{"backend": FAILS}, {"tag": NATIVE}], ids=["fails", "native"])
-def test_an_sdist_that_is_not_pure_points_to_conda_and_run(lock, mirror, options):
+def test_an_sdist_that_does_not_build_points_to_conda(lock, mirror, options):
     mirror.add(sdist("native", **options))
     with pytest.raises(InputError, match="native has no wheel") as caught:
         lock("pip: [native]")
     assert "`conda:`" in caught.value.hint
-    assert "`run:`" in caught.value.hint
     assert not lock.wheels_folder.exists()
 
     mirror.add(wheel("native", "2", tag=NATIVE), uploaded="2023-01-01")

@@ -32,7 +32,7 @@ def test_unpacking_on_the_way_gives_what_unpacking_the_layer_gives(new_site, mir
     assert late.assemble(lock).digest == image.digest
     assert not late.store.unpacked.exists()
 
-    for layer in image.layers[:-1]:
+    for layer in image.layers[:-2]:
         early.store.blob_path(layer.digest).unlink()
         assert described(unpack_layer(early.store, layer)) == described(
             unpack_layer(late.store, layer)

@@ -35,6 +35,8 @@ gpu_name = lambda: "a stand-in"
 _by = lambda function: lambda *inputs: Result(function(*inputs[:-1]), inputs[-1])
 matmul, convolution = _by(reference.matmul), _by(reference.convolution)
 cholesky, training = _by(np.linalg.cholesky), _by(reference.training)
+fft, compile = _by(lambda signals: abs(np.fft.rfft(signals))), _by(reference.fused)
+compile_kernel = lambda capability: "a kernel for " + capability
 timed_matmul = lambda left, right, device: lambda: Result(left[-1:] @ right, device)
 """
 

@@ -86,7 +86,16 @@ def on_gpu(stack_prefix, real_stack, tmp_path, monkeypatch, capsys):
 def test_a_real_tensorflow_passes_without_the_checks_that_need_a_lock(cli, stack_prefix, tmp_path):
     result = cli("test", "--python", stack_prefix, "--json", "--junit", "report.xml")
     checks = by_name(result)
-    own = ("one framework", "framework", "matmul", "convolution", "cholesky", "training")
+    own = (
+        "one framework",
+        "framework",
+        "matmul",
+        "convolution",
+        "cholesky",
+        "training",
+        "fft",
+        "compile",
+    )
     passed = {"python", "pip check", *(f"tensorflow: {name}" for name in own)}
     assert (result.returncode, with_status(checks, "passed")) == (0, passed)
     assert checks["tensorflow: gpu"] == ("skipped", "TensorFlow 2.8.4 was built without CUDA")

@@ -97,8 +97,12 @@ def test_tensorflow_1_13_gets_the_driver_that_its_import_needs(run):
 
 def test_tensorflows_gpu_code_runs_when_the_gpu_is_its_cpu(run):
     smaller = "from . import reference; reference.TIMED_SHAPES = ((100, 10), (10, 20))\n"
-    checks = run(REAL + smaller + LOADS.format(OURS) + "GPU, gpu_name = CPU, lambda: 'it'")
-    assert named(checks.values(), "passed") == {"gpu driver", *CHECKS}
+    checks = run(
+        REAL + smaller + LOADS.format(OURS) + "GPU, gpu_name = CPU, lambda: 'it'", required=True
+    )
+    assert named(checks.values(), "passed") == {"gpu driver", *CHECKS} - {"gpu compile"}
+    assert checks["gpu compile"].status == "skipped"
+    assert "no ptxas" in checks["gpu compile"].detail
     assert re.match(r"100x10 by 10x20: CPU [\d.]+ ms, GPU [\d.]+ ms", checks["gpu speed"].detail)
 
 

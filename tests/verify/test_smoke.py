@@ -66,7 +66,7 @@ def test_a_whole_cpu_stack_passes_and_skips_the_gpu(real_stack, name):
     assert [check for check in checks if check.status == "failed"] == []
     assert named(checks, "passed") == {
         *("python", "packages", "one framework", "pip check", "framework"),
-        *("matmul", "convolution", "cholesky", "training"),
+        *("matmul", "convolution", "cholesky", "training", "fft", "compile"),
     }
     assert named(checks, "skipped") == GPU_CHECKS
 
@@ -78,7 +78,7 @@ def test_a_cpu_build_in_a_cuda_stack_fails_though_its_libraries_load(
     assert named(checks.values(), "failed") == {"cuda build"}
     assert checks["cuda libraries"].detail == "all 9 load by name"
     assert (checks["cuda"].detail, checks["cudnn"].detail) == ("CUDA 11.2", "cuDNN 8.1.0")
-    assert named(checks.values(), "skipped") == GPU_CHECKS
+    assert named(checks.values(), "skipped") == {"kernel", *GPU_CHECKS}
     assert "NVIDIA" in checks["gpu matmul"].detail
 
 
@@ -111,7 +111,15 @@ def test_wrong_versions_packages_and_numbers_each_fail(checks_of, cuda_files, cu
     metadata = b"Metadata-Version: 2.1\nName: stray\nVersion: 1\nRequires-Dist: unmet\n"
     lock = replace(cuda_lock, python="3.1", cuda="11.0", cudnn="8.10", wheels=wheels)
     checks = checks_of({**cuda_files, stray: metadata}, lock)
-    passed = {"one framework", "cuda libraries", "cuda build", "cholesky"}
+    passed = {
+        "one framework",
+        "cuda libraries",
+        "cuda build",
+        "cholesky",
+        "fft",
+        "compile",
+        "kernel",
+    }
     assert named(checks.values(), "passed") == passed
     assert named(checks.values(), "skipped") == GPU_CHECKS
     assert checks["cudnn"].detail == "cuDNN is 8.1.0, but the lock has 8.10"

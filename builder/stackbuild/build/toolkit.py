@@ -76,8 +76,8 @@ def toolkit_layer(
         for file, path in zip(lock.toolkit, paths, strict=True):
             with translate_archive_errors(file.filename):
                 _add_package(writer, file, path, lock)
-        for path, text in own.items():  # The writer keeps a package's own static libraries.
-            writer.small_file(path, text.encode(), 0o755 if text.startswith("#!") else 0o644)
+        for name, text in own.items():  # The writer keeps a package's own static libraries.
+            writer.small_file(name, text.encode(), 0o755 if text.startswith("#!") else 0o644)
         _add_links(writer, lock)
 
     with reporter.task("packing nvcc", None) as advance:
