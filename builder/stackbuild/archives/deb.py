@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+from debian.arfile import ArFile
+
 from stackbuild.archives.streams import chunks_of, decompress, stream_of
 from stackbuild.archives.tar import Member, read_tar
 
 
 def deb_members(deb: Path, part: str) -> Iterator[Member]:
     """Yields the members of `control.tar` or `data.tar`."""
-    from debian.arfile import ArFile  # An unchanged build need not load it.
-
     with deb.open("rb") as file:
         for packed in ArFile(fileobj=file):
             if packed.name.startswith(part):

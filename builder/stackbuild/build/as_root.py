@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from stackbuild.archives.deb import deb_members
-from stackbuild.archives.malformed import translate_archive_errors
 from stackbuild.archives.tar_writer import MTIME
 from stackbuild.archives.unpacker import Unpacker
 from stackbuild.base.errors import StackbuildError
@@ -150,6 +148,10 @@ class RootSandbox:
         return layer_cache.write_layer(self.store, fill, unpack=True)
 
     def _add_tools(self, tools: Path, files: Mapping[str, bytes]) -> None:
+        # The package readers are slow to import, and an unchanged build needs none.
+        from stackbuild.archives.deb import deb_members
+        from stackbuild.archives.malformed import translate_archive_errors
+
         tools.mkdir()
         unpacker = Unpacker(tools)
         for file in FAKEROOT:

@@ -16,7 +16,6 @@ from stackbuild.build.packages.plan import BuiltLayer, BuiltLayers, LayerPlan
 from stackbuild.build.reuse import LayerSources, layer_list, read_files
 from stackbuild.build.scripts import install_scripts, require_sandbox_for_steps, steps_layer
 from stackbuild.build.stack_files import stack_files, stack_links
-from stackbuild.build.toolkit import toolkit_layer
 from stackbuild.build.variables import ACTIVATION_SCRIPT, plain_exports
 from stackbuild.model import places
 from stackbuild.model.image import Image, Layer
@@ -104,6 +103,8 @@ class Assembler(PackageInstaller):
 
     def _toolkit(self, lock: Lock) -> LabelledLayers:
         if lock.nvcc:
+            from stackbuild.build.toolkit import toolkit_layer  # It loads every package reader.
+
             built = toolkit_layer(
                 lock, self.store, self.downloads, self.reporter, unpack=self.unpack
             )
