@@ -3,7 +3,6 @@
 A user namespace has only one user, so fakeroot answers for the others and records their files.
 """
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -127,7 +126,7 @@ class RootSandbox:
         before = changes.snapshot(root, permissions, _NOT_KEPT)
         sandbox = [
             *(*bwrap, "--unshare-all", *(["--share-net"] if network else [])),
-            *(("--uid", "0", "--gid", "0") if os.getuid() else ()),
+            *(("--uid", "0", "--gid", "0") if "--unshare-user" in bwrap else ()),
             *("--hostname", "localhost", "--new-session", "--die-with-parent", "--chdir", "/"),
             *("--bind", str(root), "/", "--bind", str(tools), TOOLS),
             *("--proc", "/proc", "--dev", "/dev", "--", *_FAKEROOT_COMMAND),
