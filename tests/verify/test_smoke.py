@@ -167,3 +167,14 @@ def test_a_framework_with_no_probe_is_skipped(real_stack):
     checks = smoke_test(runtime_or_skip("sandbox", real_stack), lock)
     assert named(checks, "passed") == {"python", "packages", "one framework", "pip check"}
     assert named(checks, "failed") == set()
+
+
+def test_pip_check_ignores_a_wheels_malformed_tag(checks_of, real_stack, use_probe):
+    use_probe(FRAMEWORK)
+    record = f"{places.site_packages(real_stack.lock.python)}/ninja-1.dist-info"
+    files = {
+        f"{record}/METADATA": b"Metadata-Version: 2.1\nName: ninja\nVersion: 1\n",
+        # As in ninja 1.11.1.1, an empty line ends the headers before the tag.
+        f"{record}/WHEEL": b"Wheel-Version: 1.0\n\nTag: py3-none-manylinux1_x86_64\n",
+    }
+    assert checks_of(files, real_stack.lock)["pip check"].status == "passed"
