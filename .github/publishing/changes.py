@@ -29,7 +29,7 @@ def lock_with_security_updates(recipe: Recipe) -> Lock:
         annotate("warning", f"{recipe.path.name} has no lock that matches it. {advice}")
         return read_lock(Path(stackbuild("lock", recipe.path)["path"]))
     client, mirrors = Client(load_settings(), Terminal()), load_mirrors()
-    debian = resolve_debian(recipe.apt, client, mirrors, security=True)
+    debian = resolve_debian(committed.apt, client, mirrors, security=True)
     lock = replace(
         committed, base=debian.base, debian=debian.extra, debian_snapshot=debian.snapshot
     )

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
 
-from publishing import catalogue, release, stack
+from publishing import catalogue, changes, release, stack
 from publishing.changes import check_same_recipe, reason_to_build
 from publishing.encryption import encrypt
 from publishing.policy import run_publishes
@@ -16,6 +17,7 @@ from stackbuild import __version__
 from stackbuild.base.errors import StackbuildError
 from stackbuild.model.lock_json import read_lock
 from stackbuild.recipe.read import find_recipe, read_recipe
+from stackbuild.resolve.debian.solver import DebianFiles
 from stackbuild.targets.registry.reference import Reference
 
 RECIPE = find_recipe("tf-2.7-cu112")
@@ -199,3 +201,19 @@ def test_the_page_names_what_the_registry_lacks(outputs, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "find_published", lambda name: None)
     catalogue.page.callback()
     assert "Not published: `tf-2.7-cu112`." in (tmp_path / "page/catalogue.md").read_text()
+
+
+def test_security_updates_keep_the_compiler_that_the_stack_adds(tmp_path, monkeypatch):
+    shipped = find_recipe("torch-2.10-cpu")
+    shutil.copy(shipped.lock_path, tmp_path)
+    shutil.copy(shipped.path, tmp_path)
+    recipe = read_recipe(tmp_path / shipped.path.name)
+    committed = read_lock(recipe.lock_path)
+
+    def resolve_debian(apt, client, mirrors, *, security):
+        wanted = tuple(file for file in committed.debian if file.name in apt)
+        return DebianFiles(committed.base, wanted, committed.debian_snapshot)
+
+    monkeypatch.setattr(changes, "resolve_debian", resolve_debian)
+    assert "g++" not in recipe.apt
+    assert "g++" in [file.name for file in changes.lock_with_security_updates(recipe).debian]

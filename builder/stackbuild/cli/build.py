@@ -35,7 +35,7 @@ def _parse_labels(
     "--with",
     "builder",
     type=click.Choice(["docker"], case_sensitive=False),
-    help="Build the rendered Dockerfile in the Docker engine, which `run:` steps need.",
+    help="Build the rendered Dockerfile in the Docker engine.",
 )
 @click.option("--no-test", is_flag=True, help="Skip the audit and the smoke test.")
 @click.option("--offline", is_flag=True, help="Use only files that are already downloaded.")
