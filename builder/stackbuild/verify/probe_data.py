@@ -43,9 +43,11 @@ def expectations(lock: Lock, *, allow_extra_packages: bool = False) -> Expected:
 
 def _target_gpu(lock: Lock) -> str | None:
     """Returns the newest GPU that the stack is compiled for, or else that it serves natively."""
+    if lock.gpus:
+        return lock.gpus[-1]
     own = (each.capability for each in generations()) if lock.cuda else ()
     native = [gpu for gpu in own if judge_lock(lock, gpu).runs == "native"]
-    return next(reversed(lock.gpus or native), None)
+    return next(reversed(native), None)
 
 
 def support_for(verdict: Verdict, cuda: str | None) -> GpuSupport:

@@ -183,8 +183,9 @@ def _is_large_data(path: Path) -> bool:
 def _source_files(project: Path, members: Collection[PurePosixPath]) -> set[Path]:
     """Returns the files whose change would change a wheel that holds `members`."""
     files = {project / word for word in _named_by_build(project) if not _NOT_CODE.fullmatch(word)}
-    files.update(_build_files(project))
-    is_declared = any(DECLARES_EXTENSION.search(_read(file)) for file in _build_files(project))
+    build_files = _build_files(project)
+    files.update(build_files)
+    is_declared = any(DECLARES_EXTENSION.search(_read(file)) for file in build_files)
     if is_declared or any(".so" in member.suffixes for member in members):
         files.update(_native_files(project))
     for top, inside in _by_package(members).items():
